@@ -1,0 +1,69 @@
+package vfs
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+type mount struct {
+	dir  string // absolute, with a trailing separator
+	fsys FS
+}
+
+var (
+	mountsMu sync.Mutex               // orders updates
+	mounts   atomic.Pointer[[]*mount] // an immutable list; nil when empty
+	osMount  = &mount{fsys: OS}
+)
+
+// Mount sends prefix and the paths under it to fsys, unchanged, until unmount is
+// called. The longest prefix wins, and among equals the latest.
+func Mount(prefix string, fsys FS) (unmount func()) {
+	added := &mount{dir: asDir(prefix), fsys: fsys}
+	updateMounts(func(list []*mount) []*mount { return append(list, added) })
+	return func() {
+		updateMounts(func(list []*mount) []*mount {
+			return slices.DeleteFunc(list, func(m *mount) bool { return m == added })
+		})
+	}
+}
+
+func updateMounts(change func([]*mount) []*mount) {
+	mountsMu.Lock()
+	defer mountsMu.Unlock()
+	var list []*mount
+	if old := mounts.Load(); old != nil {
+		list = slices.Clone(*old)
+	}
+	if list = change(list); len(list) == 0 {
+		mounts.Store(nil)
+		return
+	}
+	mounts.Store(&list)
+}
+
+func route(path string) *mount {
+	best := osMount
+	list := mounts.Load()
+	if list == nil {
+		return best
+	}
+	dir := asDir(path)
+	for _, m := range *list {
+		if len(m.dir) >= len(best.dir) && strings.HasPrefix(dir, m.dir) {
+			best = m
+		}
+	}
+	return best
+}
+
+func asDir(path string) string {
+	if abs, err := filepath.Abs(path); err == nil {
+		path = abs
+	}
+	const separator = string(filepath.Separator)
+	return strings.TrimSuffix(path, separator) + separator
+}

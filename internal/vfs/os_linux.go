@@ -1,0 +1,145 @@
+package vfs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// osHandle calls the kernel with the bare descriptor, which file owns.
+type osHandle struct {
+	file *os.File
+	fd   int
+}
+
+func openHandle(path string, flag int, mode fs.FileMode) (*osHandle, error) {
+	native := flag &^ (Direct | Dsync | Sync)
+	if flag&Direct != 0 {
+		native |= unix.O_DIRECT
+	}
+	if flag&Dsync != 0 {
+		native |= unix.O_DSYNC
+	}
+	if flag&Sync != 0 {
+		native |= unix.O_SYNC
+	}
+	file, err := openFile(path, native, mode)
+	if err != nil {
+		const newDirect = Direct | os.O_CREATE | os.O_EXCL
+		if flag&newDirect == newDirect && errors.Is(err, unix.EINVAL) {
+			_ = unix.Unlink(path) // Linux creates the file before it refuses O_DIRECT
+		}
+		return nil, err
+	}
+	return &osHandle{file: file, fd: int(file.Fd())}, nil
+}
+
+func (osFS) RenameNoReplace(oldpath, newpath string) error {
+	err := unix.Renameat2(unix.AT_FDCWD, oldpath, unix.AT_FDCWD, newpath, unix.RENAME_NOREPLACE)
+	if errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+		return renameByLink(oldpath, newpath)
+	}
+	return err
+}
+
+func (h *osHandle) Pread(p []byte, off int64) (int, error)  { return unix.Pread(h.fd, p, off) }
+func (h *osHandle) Pwrite(p []byte, off int64) (int, error) { return unix.Pwrite(h.fd, p, off) }
+func (h *osHandle) Fsync() error                            { return unix.Fsync(h.fd) }
+func (h *osHandle) Fdatasync() error                        { return unix.Fdatasync(h.fd) }
+func (h *osHandle) Fallocate(off, n int64) error            { return unix.Fallocate(h.fd, 0, off, n) }
+
+// Pwritev keeps its vectors on the stack, where unix.Pwritev would allocate them.
+func (h *osHandle) Pwritev(bufs [][]byte, off int64) (int, error) {
+	var vectors [32]unix.Iovec
+	if len(bufs) > len(vectors) {
+		return h.pwritevMany(bufs, off)
+	}
+	for i, buf := range bufs {
+		vectors[i] = vector(buf)
+	}
+	return h.writeVectors(vectors[:len(bufs)], off)
+}
+
+// pwritevMany is apart so that only long lists pay for its large frame.
+//
+//go:noinline
+func (h *osHandle) pwritevMany(bufs [][]byte, off int64) (int, error) {
+	var vectors [MaxGather]unix.Iovec
+	for i, buf := range bufs {
+		vectors[i] = vector(buf)
+	}
+	return h.writeVectors(vectors[:len(bufs)], off)
+}
+
+func vector(buf []byte) unix.Iovec {
+	v := unix.Iovec{Base: unsafe.SliceData(buf)}
+	v.SetLen(len(buf))
+	return v
+}
+
+func (h *osHandle) writeVectors(vectors []unix.Iovec, off int64) (int, error) {
+	// The offset goes in two words; a 64-bit kernel ignores the second.
+	n, _, errno := unix.Syscall6(unix.SYS_PWRITEV, uintptr(h.fd),
+		uintptr(unsafe.Pointer(unsafe.SliceData(vectors))), uintptr(len(vectors)),
+		uintptr(off), uintptr(off>>32), 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
+var fadvice = [...]int{DontNeed: unix.FADV_DONTNEED, Random: unix.FADV_RANDOM, WillNeed: unix.FADV_WILLNEED}
+
+func (h *osHandle) Advise(off, n int64, advice Advice) error {
+	return optional(unix.Fadvise(h.fd, off, n, fadvice[advice]))
+}
+
+func (h *osHandle) SyncRange(off, n int64, wait bool) error {
+	flags := unix.SYNC_FILE_RANGE_WRITE
+	if wait {
+		flags |= unix.SYNC_FILE_RANGE_WAIT_BEFORE | unix.SYNC_FILE_RANGE_WAIT_AFTER
+	}
+	return optional(unix.SyncFileRange(h.fd, off, n, flags))
+}
+
+// optional forgives a kernel or sandbox that lacks a call which is only a hint.
+func optional(err error) error {
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EPERM) {
+		return nil
+	}
+	return err
+}
+
+func (h *osHandle) DirectAlign() (int, error) {
+	var stat unix.Statx_t
+	err := unix.Statx(h.fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat)
+	if err != nil || stat.Mask&unix.STATX_DIOALIGN == 0 {
+		return 0, optional(err)
+	}
+	return int(max(stat.Dio_mem_align, stat.Dio_offset_align)), nil
+}
+
+func (h *osHandle) TryLock(exclusive bool) (bool, error) {
+	lock := unix.Flock_t{Type: unix.F_RDLCK}
+	if exclusive {
+		lock.Type = unix.F_WRLCK
+	}
+	err := unix.FcntlFlock(uintptr(h.fd), unix.F_OFD_SETLK, &lock)
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (h *osHandle) Unlock() error {
+	return unix.FcntlFlock(uintptr(h.fd), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+}
+
+func (h *osHandle) Locked() (bool, error) {
+	lock := unix.Flock_t{Type: unix.F_RDLCK}
+	err := unix.FcntlFlock(uintptr(h.fd), unix.F_OFD_GETLK, &lock)
+	return err == nil && lock.Type != unix.F_UNLCK, err
+}
