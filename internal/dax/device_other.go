@@ -1,0 +1,10 @@
+//go:build !linux
+
+package dax
+
+import "io/fs"
+
+// findDevice finds none: only Linux has device DAX.
+func findDevice(fs.FileInfo) (*device, error) {
+	return nil, nil
+}
