@@ -1,0 +1,192 @@
+package fallback
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"github.com/pmemkit/pmem/internal/dax"
+)
+
+// MapFlags say how [MapFile] opens or creates a file.
+type MapFlags int
+
+const (
+	// FileCreate creates the file if it is missing, sets its length to size,
+	// cutting it if it is longer, and allocates its blocks. Without Linux's
+	// fallocate, holes that the file already had stay holes.
+	FileCreate MapFlags = 1 << iota
+	// FileExcl, with FileCreate, fails if the file exists.
+	FileExcl
+	// FileSparse, with FileCreate, allocates no blocks.
+	FileSparse
+	// FileTmpfile, with FileCreate, makes a nameless file in the directory path.
+	FileTmpfile
+
+	allFlags    = FileCreate | FileExcl | FileSparse | FileTmpfile
+	deviceFlags = FileCreate | FileSparse
+)
+
+// MapFile maps a whole file or device-DAX node for reading and writing, until
+// [Unmap]. A large mapping is aligned to 2 MiB or 1 GiB, except on Windows.
+//
+// size must be positive with [FileCreate] and 0 without; for a device it is 0 or
+// the device's size. A new file gets the permissions in mode, or 0600 if there
+// are none. Neither the file nor its directory is synced. A failed call takes
+// back any growth, and removes a file that it created.
+//
+// Errors are of type [*fs.PathError].
+func MapFile(path string, size int64, flags MapFlags, mode fs.FileMode) (data []byte, isPmem bool, err error) {
+	if mode.Perm() == 0 {
+		mode = 0o600
+	}
+	data, err = mapPath(path, size, flags, mode.Perm())
+	if err != nil {
+		if inner, ok := err.(*fs.PathError); ok && inner.Path == path { //nolint:errorlint // Only an outermost one repeats the path.
+			err = inner.Err
+		}
+		return nil, false, &fs.PathError{Op: "fallback: map", Path: path, Err: err}
+	}
+	return data, IsPmem(data), nil
+}
+
+// Unmap removes a mapping. Anything but a whole slice from [MapFile] that is
+// still mapped is EINVAL, so that a slip cannot unmap the Go heap.
+func Unmap(data []byte) error {
+	if err := dax.Unmap(data); err != nil {
+		return fmt.Errorf("fallback: %w", err)
+	}
+	return nil
+}
+
+// IsPmem reports whether all of b is persistent memory within one mapping from
+// [MapFile], unless PMEM_IS_PMEM_FORCE gives the answer.
+func IsPmem(b []byte) bool {
+	if value, set := dax.Forced(); set {
+		return value
+	}
+	return dax.IsPmem(b)
+}
+
+func mapPath(path string, size int64, flags MapFlags, mode fs.FileMode) ([]byte, error) {
+	// If stat fails, so will open, with the better error.
+	if fi, err := os.Stat(path); err == nil {
+		deviceSize, isDevice, err := dax.DeviceSize(fi)
+		if err != nil {
+			return nil, err
+		}
+		if isDevice {
+			return mapDevice(path, deviceSize, size, flags)
+		}
+	}
+	if err := checkRequest(size, flags); err != nil {
+		return nil, err
+	}
+	f, created, err := open(path, flags, mode)
+	if err != nil {
+		return nil, err
+	}
+	data, err := resizeAndMap(f, size, flags)
+	// Nothing unsynced hangs on Close: the mapping holds the file.
+	_ = f.Close()
+	if err != nil && created {
+		if removeErr := os.Remove(path); removeErr != nil {
+			err = errors.Join(err, removeErr)
+		}
+	}
+	return data, err
+}
+
+func mapDevice(path string, deviceSize, size int64, flags MapFlags) ([]byte, error) {
+	switch {
+	case flags&^deviceFlags != 0:
+		return nil, fmt.Errorf("flags %#x do not apply to device DAX: %w", int(flags), syscall.EINVAL)
+	case size != 0 && size != deviceSize:
+		return nil, fmt.Errorf("size %d is neither 0 nor the device's %d: %w", size, deviceSize, syscall.EINVAL)
+	}
+	f, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close() //nolint:errcheck // The mapping holds the device.
+	data, _, err := dax.Map(f, deviceSize, true)
+	return data, err
+}
+
+func checkRequest(size int64, flags MapFlags) error {
+	create := flags&FileCreate != 0
+	switch {
+	case flags&^allFlags != 0:
+		return fmt.Errorf("unknown flags %#x: %w", int(flags&^allFlags), syscall.EINVAL)
+	case create && size <= 0:
+		return fmt.Errorf("FileCreate needs a positive size, not %d: %w", size, syscall.EINVAL)
+	case !create && size != 0:
+		return fmt.Errorf("size must be 0 without FileCreate, not %d: %w", size, syscall.EINVAL)
+	case !create && flags&FileTmpfile != 0:
+		return fmt.Errorf("FileTmpfile needs FileCreate: %w", syscall.EINVAL)
+	case size > dax.MaxSize:
+		return fmt.Errorf("size %d does not fit the address space: %w", size, syscall.EFBIG)
+	}
+	return nil
+}
+
+// open also reports whether it made a new file at path.
+func open(path string, flags MapFlags, mode fs.FileMode) (f *os.File, created bool, err error) {
+	switch {
+	case flags&FileTmpfile != 0 && path == "":
+		return nil, false, syscall.ENOENT
+	case flags&FileTmpfile != 0:
+		f, err = openNameless(path)
+		return f, false, err
+	case flags&FileCreate == 0:
+		f, err = os.OpenFile(path, os.O_RDWR, 0)
+		return f, false, err
+	}
+	f, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
+	if flags&FileExcl != 0 || !errors.Is(err, fs.ErrExist) {
+		return f, err == nil, err
+	}
+	f, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE, mode)
+	return f, false, err
+}
+
+func resizeAndMap(f *os.File, size int64, flags MapFlags) (data []byte, err error) {
+	fi, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if flags&FileCreate == 0 {
+		data, _, err = dax.Map(f, fi.Size(), true)
+		return data, err
+	}
+	if err := f.Truncate(size); err != nil {
+		return nil, err
+	}
+	if flags&FileSparse == 0 {
+		err = allocate(f, fi.Size(), size)
+	}
+	if err == nil {
+		data, _, err = dax.Map(f, size, true)
+	}
+	if err != nil && size > fi.Size() {
+		if undoErr := f.Truncate(fi.Size()); undoErr != nil {
+			err = errors.Join(err, undoErr)
+		}
+	}
+	return data, err
+}
+
+// writeZeros allocates the blocks of a range that holds no data yet.
+func writeZeros(f *os.File, from, to int64) error {
+	zeros := make([]byte, max(0, min(to-from, 1<<20)))
+	for from < to {
+		n, err := f.WriteAt(zeros[:min(int64(len(zeros)), to-from)], from)
+		if err != nil {
+			return err
+		}
+		from += int64(n)
+	}
+	return nil
+}

@@ -1,0 +1,56 @@
+package libpmem
+
+// MemFlags tune [Memcpy], [Memmove] and [Memset]. With none, those persist.
+type MemFlags uint32
+
+const (
+	// MemNodrain leaves the drain to the caller.
+	MemNodrain MemFlags = 1 << iota
+	// MemNontemporal asks for stores that bypass the cache.
+	MemNontemporal
+	// MemTemporal asks for ordinary stores and a flush.
+	MemTemporal
+	// MemWC asks for write combining; on amd64 it is MemNontemporal.
+	MemWC
+	// MemWB asks for write-back stores; on amd64 it is MemTemporal.
+	MemWB
+	// MemNoflush neither flushes nor drains.
+	MemNoflush
+)
+
+// Memcpy copies src to the start of dst, which it must not overlap. Like every
+// copy here, it panics if dst is shorter than src, and flushes nothing if both
+// start at the same address. It is pmem_memcpy.
+func Memcpy(dst, src []byte, flags MemFlags) { memcpy(fit(dst, src), src, flags) }
+
+// MemcpyNodrain is [Memcpy] up to the drain. It is pmem_memcpy_nodrain.
+func MemcpyNodrain(dst, src []byte) { memcpyNodrain(fit(dst, src), src) }
+
+// MemcpyPersist is [MemcpyNodrain] and [Drain]. It is pmem_memcpy_persist.
+func MemcpyPersist(dst, src []byte) { memcpyPersist(fit(dst, src), src) }
+
+// Memmove is [Memcpy] for slices that may overlap. It is pmem_memmove.
+func Memmove(dst, src []byte, flags MemFlags) { memmove(fit(dst, src), src, flags) }
+
+// MemmoveNodrain is [Memmove] up to the drain. It is pmem_memmove_nodrain.
+func MemmoveNodrain(dst, src []byte) { memmoveNodrain(fit(dst, src), src) }
+
+// MemmovePersist is [MemmoveNodrain] and [Drain]. It is pmem_memmove_persist.
+func MemmovePersist(dst, src []byte) { memmovePersist(fit(dst, src), src) }
+
+// Memset fills dst with c. It is pmem_memset.
+func Memset(dst []byte, c byte, flags MemFlags) { memset(dst, c, flags) }
+
+// MemsetNodrain is [Memset] up to the drain. It is pmem_memset_nodrain.
+func MemsetNodrain(dst []byte, c byte) { memsetNodrain(dst, c) }
+
+// MemsetPersist is [MemsetNodrain] and [Drain]. It is pmem_memset_persist.
+func MemsetPersist(dst []byte, c byte) { memsetPersist(dst, c) }
+
+// fit cuts dst to the length of src. Spare capacity does not count as room.
+func fit(dst, src []byte) []byte {
+	if len(dst) < len(src) {
+		panic("libpmem: dst is shorter than src")
+	}
+	return dst[:len(src)]
+}
