@@ -4,6 +4,8 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+
+	"github.com/pmemkit/pmem/internal/dax"
 )
 
 // OS is the real file system, for a test's FS to wrap.
@@ -44,7 +46,11 @@ func sizeOf(info fs.FileInfo) (int64, error) {
 	if info.Mode().IsRegular() {
 		return info.Size(), nil
 	}
-	return 0, errNotRegular
+	size, isDevice, err := dax.DeviceSize(info)
+	if err == nil && !isDevice {
+		err = errNotRegular
+	}
+	return size, err
 }
 
 func (osFS) ReadDir(path string) ([]string, error) {

@@ -94,6 +94,8 @@ type View struct {
 	// Msync writes back the pages that cover a range, which need not be aligned.
 	Msync func(off, n int64) error
 	Unmap func() error
+	// Prefault populates a range for writing. It may be nil.
+	Prefault func(off, n int64) error
 	// Hooks is nil for a real mapping.
 	Hooks *Hooks
 }
