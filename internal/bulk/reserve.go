@@ -27,6 +27,13 @@ func Reserve(ctx context.Context, f *vfs.File, size int64, zero bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	have, err := f.Size()
+	if err != nil {
+		return err
+	}
+	if err := f.CheckRoom(max(size-have, 0)); err != nil {
+		return err
+	}
 	if err := f.Allocate(0, size); !errors.Is(err, errors.ErrUnsupported) && (err != nil || !zero) {
 		return err
 	}
