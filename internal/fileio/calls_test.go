@@ -84,10 +84,9 @@ func TestAppendsTakeOneCallEach(t *testing.T) {
 func TestAppendsDoNotAllocate(t *testing.T) {
 	eachMethod(t, func(t *testing.T, m Method) {
 		f := open(t, newFile(t, make([]byte, 64<<10)), Options{Method: m})
-		var off int64
+		p, off := noise(1, 1000), int64(0)
 		assert.Zero(t, testing.AllocsPerRun(30, func() {
-			var p [1000]byte
-			if f.WriteTail(p[:], off) != nil || f.Sync() != nil {
+			if f.WriteTail(p, off) != nil || f.Sync() != nil {
 				t.Error("the append failed")
 			}
 			off += int64(len(p))
