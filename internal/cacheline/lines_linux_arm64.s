@@ -90,3 +90,9 @@ TEXT ·cacheType(SB), NOSPLIT, $0-8
 	MRS  CTR_EL0, R0
 	MOVD R0, ret+0(FP)
 	RET
+
+// func mainID() uint64
+TEXT ·mainID(SB), NOSPLIT, $0-8
+	MRS  MIDR_EL1, R0
+	MOVD R0, ret+0(FP)
+	RET

@@ -1,0 +1,44 @@
+package fallback
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/testenv"
+)
+
+// What fallback shares with libpmem is tested in internal/backendtest.
+
+func TestFailedMapFileLeavesNoTrace(t *testing.T) {
+	dir := testenv.MemDir(t)
+	old, fresh := filepath.Join(dir, "old"), filepath.Join(dir, "fresh")
+	require.NoError(t, os.WriteFile(old, []byte("kept"), 0o600))
+	for _, flags := range []MapFlags{FileCreate, FileCreate | FileSparse} {
+		for _, path := range []string{old, fresh} {
+			_, _, err := MapFile(path, 1<<60, flags, 0o600)
+			require.Error(t, err)
+		}
+		assert.NoFileExists(t, fresh)
+		fi, err := os.Stat(old)
+		require.NoError(t, err)
+		assert.EqualValues(t, len("kept"), fi.Size())
+	}
+}
+
+func TestWriteZerosKeepsWhatIsThere(t *testing.T) {
+	const size = 1<<20 + 9
+	f, err := os.Create(filepath.Join(t.TempDir(), "data"))
+	require.NoError(t, err)
+	defer f.Close()
+	_, err = f.WriteString("kept")
+	require.NoError(t, err)
+	require.NoError(t, writeZeros(f, 4, 2))
+	require.NoError(t, writeZeros(f, 4, size))
+	got, err := os.ReadFile(f.Name())
+	require.NoError(t, err)
+	assert.Equal(t, append([]byte("kept"), make([]byte, size-4)...), got)
+}
