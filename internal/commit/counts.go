@@ -1,0 +1,67 @@
+package commit
+
+import (
+	"math/bits"
+	"time"
+)
+
+const (
+	// SampleEvery is how many direct commits go by for each that is timed: reading the clock
+	// twice would add a third to one.
+	SampleEvery = 64
+
+	// LatencyBuckets and GroupBuckets are the sizes of the histograms.
+	LatencyBuckets = 28
+	GroupBuckets   = 12
+	// LatencyUnit is the bound of the first latency bucket. Each bound is twice the one before.
+	LatencyUnit = 128 * time.Nanosecond
+)
+
+// Counts describes the commits made so far.
+type Counts struct {
+	Appends, Records, Bytes, Commits uint64
+	Groups                           [GroupBuckets]uint64 // commits by their calls: up to 1, 2, 4 and so on
+	Latency                          Latency
+}
+
+// Latency is a histogram of commit times.
+type Latency struct {
+	Buckets [LatencyBuckets]uint64
+	Sum     time.Duration
+}
+
+func (l *Latency) observe(d time.Duration) {
+	l.Buckets[min(bits.Len64(uint64(max(d-1, 0)/LatencyUnit)), LatencyBuckets-1)]++
+	l.Sum += d
+}
+
+func (c *Counts) add(calls, records int, bytes int64) {
+	c.Appends += uint64(calls)
+	c.Records += uint64(records)
+	c.Bytes += uint64(bytes)
+	c.Commits++
+	c.Groups[min(bits.Len(uint(calls-1)), GroupBuckets-1)]++
+}
+
+// Counts returns the counts, and the bytes of the live and queued records.
+func (q *Queue) Counts() (counts Counts, liveBytes int64) {
+	q.order.Lock()
+	counts, liveBytes = q.direct, int64(q.writer.Next().Volume-q.floor.Load())
+	q.order.Unlock()
+
+	q.groups.mu.Lock()
+	defer q.groups.mu.Unlock()
+	grouped := &q.groups.counts
+	counts.Appends += grouped.Appends
+	counts.Records += grouped.Records
+	counts.Bytes += grouped.Bytes
+	counts.Commits += grouped.Commits
+	counts.Latency.Sum += grouped.Latency.Sum
+	for i, n := range grouped.Groups {
+		counts.Groups[i] += n
+	}
+	for i, n := range grouped.Latency.Buckets {
+		counts.Latency.Buckets[i] += n
+	}
+	return counts, liveBytes
+}

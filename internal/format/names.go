@@ -1,0 +1,90 @@
+package format
+
+import (
+	"encoding/hex"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// The files of a log's directory, beside its segments.
+const (
+	ControlName    = "control"
+	NewControlName = "control.new"
+	LockName       = "lock"
+
+	segmentSuffix = ".wal"
+	freeSuffix    = ".free"
+)
+
+// LogID tells one log's files from another's.
+type LogID [16]byte
+
+func (id LogID) String() string { return hex.EncodeToString(id[:]) }
+
+// SegmentName returns the name of the segment with the given sequence number.
+func (id LogID) SegmentName(sequence uint64) string { return id.name(sequence, segmentSuffix) }
+
+// FreeName returns the name of the nth file to wait for recycling.
+func (id LogID) FreeName(n uint64) string { return id.name(n, freeSuffix) }
+
+func (id LogID) name(n uint64, suffix string) string { return fmt.Sprintf("%s-%016x%s", id, n, suffix) }
+
+// Sequence returns the sequence number of name, if it is one of this log's segments.
+func (id LogID) Sequence(name string) (uint64, bool) { return id.number(name, segmentSuffix) }
+
+// IsFree reports whether name is a FreeName of this log.
+func (id LogID) IsFree(name string) bool {
+	_, ok := id.number(name, freeSuffix)
+	return ok
+}
+
+func (id LogID) number(name, suffix string) (uint64, bool) {
+	rest, ours := strings.CutPrefix(name, id.String()+"-")
+	digits, suffixed := strings.CutSuffix(rest, suffix)
+	if !ours || !suffixed || len(digits) != 16 || digits != strings.ToLower(digits) {
+		return 0, false
+	}
+	n, err := strconv.ParseUint(digits, 16, 64)
+	return n, err == nil
+}
+
+// IsSegmentName reports whether name is that of a segment of any log.
+func IsSegmentName(name string) bool {
+	var id LogID
+	if len(name) < 2*len(id) {
+		return false
+	}
+	if _, err := hex.Decode(id[:], []byte(name[:2*len(id)])); err != nil {
+		return false
+	}
+	_, ok := id.Sequence(name)
+	return ok
+}
+
+// ForeignLog returns the first of names that looks like part of another program's log, and
+// which program that would be.
+func ForeignLog(names []string) (name, program string) {
+	if len(names) == 0 {
+		return "", ""
+	}
+	for _, known := range []struct{ pattern, program string }{
+		{`^[0-9a-f]{16}-[0-9a-f]{16}\.wal$`, "etcd"},
+		{`^(\d{20}-[0-9a-f]{16}\.wal|wal-meta\.db)$`, "hashicorp/raft-wal"},
+		{`^raft\.db$`, "raft-boltdb"},
+		{`^\d{20}(\.START|\.END)?$`, "tidwall/wal"},
+		{`^\d{6,}\.log$`, "Pebble, RocksDB, LevelDB or Kafka"},
+		{`^\d{8}$`, "Prometheus"},
+		{`^[0-9A-F]{24}(\.partial)?$`, "PostgreSQL"},
+		{`^[^.].*\.wal$`, "another program"},
+	} {
+		pattern := regexp.MustCompile(known.pattern)
+		for _, name := range names {
+			if pattern.MatchString(name) {
+				return name, known.program
+			}
+		}
+	}
+	return "", ""
+}

@@ -1,0 +1,132 @@
+package recovery
+
+import (
+	"errors"
+	"io/fs"
+	"sync"
+
+	"github.com/pmemkit/pmem/internal/control"
+	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/segment"
+)
+
+// Observer keeps a Catalog up with a log that another process may be writing. It changes nothing
+// and takes no lock. It is safe for concurrent use.
+type Observer struct {
+	Catalog *segment.Catalog
+
+	dir     string
+	control *control.File
+
+	mu      sync.Mutex
+	hints   control.Hints
+	durable format.Position
+	scanned *format.Control // the state that plan is for
+	plan    Plan
+	closed  bool
+}
+
+// Observe returns an Observer of the log in dir. The caller closes file after the Observer.
+func Observe(dir string, file *control.File) (*Observer, error) {
+	state := file.State()
+	o := &Observer{
+		Catalog: segment.NewCatalog(dir, state, state.Checkpoint),
+		dir:     dir, control: file, hints: control.Hints{Dir: dir}, durable: state.Checkpoint,
+	}
+	if err := o.Refresh(); err != nil {
+		return nil, errors.Join(err, o.Close())
+	}
+	return o, nil
+}
+
+// Refresh brings the Catalog up to date.
+func (o *Observer) Refresh() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.closed {
+		return fs.ErrClosed
+	}
+	state, durable, err := o.look()
+	if err != nil {
+		return err
+	}
+	old := o.Catalog.View().State
+	if state.Epoch == old.Epoch && durable.Before(o.durable) {
+		durable = o.durable
+	}
+	switch {
+	case state != old:
+		o.Catalog.Replace(state, durable)
+	case durable != o.durable:
+		o.Catalog.Advance(durable)
+	}
+	o.durable = durable
+	return nil
+}
+
+func (o *Observer) look() (*format.Control, format.Position, error) {
+	for {
+		// A writer announces itself before it records its epoch, and records that before it
+		// writes. So if the state is the same on both sides of a scan, and no writer was announced
+		// after the first reading, nobody was writing.
+		state, err := o.control.Reload()
+		if err != nil {
+			return nil, format.Position{}, err
+		}
+		live, err := o.control.Announced()
+		if err != nil {
+			return nil, format.Position{}, err
+		}
+		if live {
+			return o.ask()
+		}
+		if state == o.scanned {
+			return state, o.plan.End, nil
+		}
+		_ = o.hints.Close() // the next writer may bring a new lock file
+		plan, scanErr := Scan(o.dir, state)
+		again, err := o.control.Reload()
+		switch {
+		case err != nil:
+			return nil, format.Position{}, err
+		case again != state:
+			continue
+		case scanErr != nil:
+			return nil, format.Position{}, scanErr
+		}
+		o.scanned, o.plan = state, plan
+		return state, plan.End, nil
+	}
+}
+
+// ask takes a live writer's word. The hint is read first, so the state is at least as new.
+func (o *Observer) ask() (*format.Control, format.Position, error) {
+	hint, err := o.hints.Latest()
+	if err != nil {
+		return nil, format.Position{}, err
+	}
+	state, err := o.control.Reload()
+	if err != nil {
+		return nil, format.Position{}, err
+	}
+	if hint.Epoch == state.Epoch && state.Checkpoint.Before(hint.Durable) && hint.Durable.Segment <= state.LastSegment {
+		return state, hint.Durable, nil
+	}
+	return state, state.Checkpoint, nil
+}
+
+// Durable returns the end of the log as of the last Refresh, and what a scan discarded there.
+func (o *Observer) Durable() (end format.Position, discarded int64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.durable, o.plan.Discarded
+}
+
+// Close closes the Observer and its Catalog.
+func (o *Observer) Close() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.closed = true
+	o.Catalog.Close()
+	return o.hints.Close()
+}

@@ -1,0 +1,133 @@
+// Package recovery finds where a log ends. Scan only reads, and yields a Plan that a writer
+// then carries out.
+package recovery
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/segment"
+	"github.com/pmemkit/pmem/internal/vfs"
+)
+
+// Plan is what a log needs after a crash.
+type Plan struct {
+	End       format.Position // after the last whole call
+	Unproven  format.Position // the records from here to End may be in the page cache alone
+	Discarded int64           // bytes of records after End
+	Garbage   []string        // this log's files that are outside its range
+}
+
+// Scan finds the end of the log that state describes. A torn tail is dropped. Damage is an
+// error that matches format.ErrCorrupt, and a read error is never taken for either.
+func Scan(dir string, state *format.Control) (Plan, error) {
+	plan := Plan{End: state.Checkpoint, Unproven: state.Checkpoint}
+	var err error
+	if plan.Garbage, err = list(dir, state); err != nil {
+		return plan, err
+	}
+	if state.LastSegment < state.First.Segment {
+		return plan, nil
+	}
+	catalog := whole(dir, state)
+	defer catalog.Close()
+	// With the files themselves known to be sound, any failure below is a record's.
+	for sequence := state.Checkpoint.Segment; sequence <= state.LastSegment; sequence++ {
+		if err := catalog.Check(catalog.View(), sequence); err != nil {
+			return plan, err
+		}
+	}
+	if state.Clean {
+		return plan, nil
+	}
+	cursor := catalog.Cursor(catalog.View(), state.Checkpoint)
+	failure := plan.follow(cursor, state, catalog)
+	if !errors.Is(failure, format.ErrCorrupt) {
+		return plan, failure
+	}
+	return plan, plan.judge(cursor, failure)
+}
+
+// whole returns a catalog that takes every byte of the range for durable.
+func whole(dir string, state *format.Control) *segment.Catalog {
+	end := format.Position{Segment: state.LastSegment, Offset: format.MaxSegmentSize - format.Align}
+	return segment.NewCatalog(dir, state, end)
+}
+
+// list checks that the range is all there, and returns the log's other files.
+func list(dir string, state *format.Control) (garbage []string, err error) {
+	names, err := vfs.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	expected := state.First.Segment
+	for _, name := range names { // sorted, and so in sequence
+		switch sequence, ours := state.Log.Sequence(name); {
+		case ours && sequence >= state.First.Segment && sequence <= state.LastSegment:
+			if sequence == expected {
+				expected++
+			}
+		case ours || state.Log.IsFree(name):
+			garbage = append(garbage, filepath.Join(dir, name))
+		}
+	}
+	if expected <= state.LastSegment {
+		return garbage, segment.Missing(filepath.Join(dir, state.Log.SegmentName(expected)))
+	}
+	return garbage, nil
+}
+
+// follow moves End over each whole call, and returns why it had to stop.
+func (p *Plan) follow(cursor *segment.Cursor, state *format.Control, catalog *segment.Catalog) error {
+	commit := state.Checkpoint // the start of the latest commit
+	for {
+		at := cursor.Position()
+		h, err := cursor.Header()
+		if err == nil && (h.Epoch != state.Epoch || h.Flags&format.Seal != 0 && at.Segment == state.LastSegment) {
+			reason := fmt.Sprintf("record of epoch %d is out of place", h.Epoch)
+			err = &format.Damage{Path: catalog.Path(at.Segment), Offset: at.Offset, Index: at.Index, Reason: reason}
+		}
+		if err == nil {
+			_, err = cursor.Verify(h)
+		}
+		if err != nil {
+			p.Discarded = int64(at.Volume - p.End.Volume)
+			return err
+		}
+		// A commit is written only once the one before it is durable.
+		if h.Lag == 0 {
+			commit = at
+		}
+		cursor.Pass(h)
+		// A seal is kept only if a whole call follows it, which proves its trailer durable too.
+		if h.Flags&format.EndOfCall != 0 {
+			p.End, p.Unproven = cursor.Position(), commit
+		}
+	}
+}
+
+// judge searches the rest of the range for a record that was written after the failing place
+// was durable. If there is one the failure is damage, and otherwise a torn write.
+func (p *Plan) judge(cursor *segment.Cursor, failure error) error {
+	failed, damaged := cursor.Position(), false
+	err := cursor.Search(func(h format.Header) (bool, error) {
+		if cursor.Position().Segment == failed.Segment && h.Index-uint64(h.Lag) <= failed.Index {
+			if h.Flags&format.Seal == 0 {
+				p.Discarded += format.RecordSize(int(h.Length))
+			}
+			return true, nil
+		}
+		_, err := cursor.Verify(h)
+		if errors.Is(err, format.ErrCorrupt) {
+			return true, nil
+		}
+		damaged = err == nil
+		return false, err
+	})
+	if damaged {
+		return failure
+	}
+	return err
+}

@@ -1,0 +1,100 @@
+package wal
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/pmemkit/pmem/internal/commit"
+	"github.com/pmemkit/pmem/internal/vfs"
+)
+
+// fullDiskRetry is how often AppendContext looks for space that another program has freed.
+const fullDiskRetry = 100 * time.Millisecond
+
+// Append adds records, which get consecutive indexes, and returns the last one's. They are
+// durable on return, and a crash keeps all of them or none. Append does not keep the slices.
+//
+// An empty or nil record is a record. With no records, Append changes nothing and returns the
+// index before Bounds' next. One call takes up to 1.5 GiB.
+func (l *Log) Append(records ...[]byte) (last uint64, err error) {
+	return l.append(context.Background(), records, commit.Lead)
+}
+
+// AppendAsync is Append without the wait: the records are copied and ordered now, and durable
+// soon. It blocks while about 4 MiB are queued. WaitDurable or Close tells how they fared.
+func (l *Log) AppendAsync(records ...[]byte) (last uint64, err error) {
+	return l.append(context.Background(), records, commit.Async)
+}
+
+// AppendContext is Append that waits for room where Append returns ErrFull. If ctx ends first it
+// returns the context's error: with index 0 nothing was appended, and with another the records
+// may still commit.
+func (l *Log) AppendContext(ctx context.Context, records ...[]byte) (last uint64, err error) {
+	if err := l.writable(); err != nil {
+		return 0, l.wrap("append to", err)
+	}
+	mode := commit.Watch
+	if ctx.Done() == nil {
+		mode = commit.Lead
+	}
+	for ctx.Err() == nil {
+		room := l.queue.Room.Next()
+		if last, err = l.append(ctx, records, mode); !errors.Is(err, ErrFull) {
+			return last, err
+		}
+		var retry <-chan time.Time
+		if vfs.IsFull(err) {
+			retry = time.After(fullDiskRetry)
+		}
+		select {
+		case <-room:
+		case <-retry:
+		case <-ctx.Done():
+		}
+	}
+	return 0, ctx.Err()
+}
+
+func (l *Log) append(ctx context.Context, records [][]byte, mode commit.Mode) (uint64, error) {
+	if l.queue == nil || len(records) == 0 {
+		if err := l.writable(); err != nil {
+			return 0, l.wrap("append to", err)
+		}
+		return l.catalog.View().End().Index - 1, nil
+	}
+	last, err := l.queue.Append(ctx, records, mode)
+	if err != nil && !errors.Is(err, ctx.Err()) {
+		err = l.wrap("append to", err)
+	}
+	return last, err
+}
+
+// WaitDurable waits until the record with the given index is durable. It returns nil for 0 and
+// for an index dropped from the front, and ErrNotFound for one that this Log has not given out.
+func (l *Log) WaitDurable(ctx context.Context, index uint64) error {
+	v, err := l.view()
+	if err != nil || index < v.End().Index {
+		return l.wrap("wait for", err)
+	}
+	for {
+		// The end is read last, so that a commit cannot slip between these.
+		changed, pending := l.catalog.Changed.Next(), false
+		if l.queue != nil {
+			pending, err = l.queue.Given(index), l.queue.Err()
+		}
+		switch first, next := l.catalog.View().Bounds(); {
+		case index < next:
+			return nil
+		case err != nil:
+			return l.wrap("wait for", err)
+		case !pending:
+			return l.wrap("wait for", outside(index, first, next))
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

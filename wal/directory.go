@@ -1,0 +1,60 @@
+package wal
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/vfs"
+)
+
+// resolve returns dir as an absolute path, without links if it exists.
+func resolve(dir string) (string, error) {
+	if dir == "" {
+		return "", fmt.Errorf("%w: no directory was given", fs.ErrInvalid)
+	}
+	if target, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = target
+	}
+	return filepath.Abs(dir)
+}
+
+// holdsLog reports whether dir holds a log. It is an error if a new one must not be started there.
+func holdsLog(dir string) (bool, error) {
+	names, err := vfs.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if err != nil || slices.Contains(names, format.ControlName) {
+		return err == nil, err
+	}
+	controlPath := filepath.Join(dir, format.ControlName)
+	if at := slices.IndexFunc(names, format.IsSegmentName); at >= 0 {
+		// A listing is no snapshot: it can miss a control file that another process has just made.
+		if _, err := vfs.Stat(controlPath); err == nil {
+			return true, nil
+		}
+		return false, &format.Damage{Path: controlPath, Reason: "segment " + names[at] + " has no control file"}
+	}
+	if name, program := format.ForeignLog(names); name != "" {
+		return false, fmt.Errorf("%q looks like part of a log of %s; choose another directory", name, program)
+	}
+	return false, nil
+}
+
+// syncAncestors makes the path to dir durable, whoever made it and however recently. A directory
+// that cannot be opened or synced at all is not one that this user has just changed.
+func syncAncestors(dir string) error {
+	for parent := filepath.Dir(dir); parent != dir; dir, parent = parent, filepath.Dir(parent) {
+		err := vfs.SyncDir(parent)
+		if err != nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, errors.ErrUnsupported) &&
+			!errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.EROFS) {
+			return err
+		}
+	}
+	return nil
+}

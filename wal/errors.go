@@ -1,0 +1,82 @@
+package wal
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/pmemkit/pmem/internal/commit"
+	"github.com/pmemkit/pmem/internal/control"
+	"github.com/pmemkit/pmem/internal/format"
+)
+
+// Test for these with errors.Is.
+var (
+	// ErrNotFound means that the log has no durable record with that index.
+	ErrNotFound = errors.New("record not found")
+	// ErrTruncated means that TruncateBack or Reset removed a record that an iterator had delivered.
+	ErrTruncated = errors.New("delivered records were truncated")
+	// ErrCorrupt means that stored bytes are damaged. The error is a *CorruptionError.
+	ErrCorrupt = format.ErrCorrupt
+	// ErrLocked means that the log has another writer.
+	ErrLocked = control.ErrLocked
+	// ErrClosed means that the Log is closed. It matches fs.ErrClosed too.
+	ErrClosed = commit.ErrClosed
+	// ErrReadOnly means that the Log was opened with ReadOnly.
+	ErrReadOnly = errors.New("log is open read-only")
+	// ErrTooLarge means that a record, a call or the meta can never fit. The log goes on.
+	ErrTooLarge = commit.ErrTooLarge
+	// ErrFull means that MaxSize is reached or the disk is full, in which case the error matches
+	// ENOSPC too. Nothing was appended, and the log goes on.
+	ErrFull = commit.ErrFull
+	// ErrFailed means that a write or sync failed, and wraps the cause. The call may or may not
+	// have taken effect. The Log takes no more changes; Close it and Open it again.
+	ErrFailed = commit.ErrFailed
+	// ErrVersion means that the log was written by a newer release, in a newer format.
+	ErrVersion = format.ErrVersion
+)
+
+// CorruptionError is the place of damage. It matches ErrCorrupt.
+type CorruptionError struct {
+	Path   string
+	Offset int64
+	// Index is that of the first record affected, or 0 if that is not known.
+	Index uint64
+	// Reason says what is wrong there.
+	Reason string
+}
+
+func (e *CorruptionError) Error() string {
+	what := "the log"
+	if e.Index != 0 {
+		what = fmt.Sprintf("record %d", e.Index)
+	}
+	return fmt.Sprintf("wal: %s is damaged (%s in %s at offset %d); `pmemwal verify %s` shows the extent",
+		what, e.Reason, e.Path, e.Offset, filepath.Dir(e.Path))
+}
+
+func (e *CorruptionError) Unwrap() error { return ErrCorrupt }
+
+func corruption(d *format.Damage) *CorruptionError {
+	return &CorruptionError{Path: d.Path, Offset: d.Offset, Index: d.Index, Reason: d.Reason}
+}
+
+// wrap puts an error in the form that callers get.
+func (l *Log) wrap(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	var damage *format.Damage
+	if errors.As(err, &damage) && !errors.Is(err, ErrFailed) {
+		return corruption(damage)
+	}
+	return fmt.Errorf("wal: %s %s: %w", op, l.name, err)
+}
+
+// outside describes an index that is not among the records from first up to next.
+func outside(index, first, next uint64) error {
+	if first == next {
+		return fmt.Errorf("%w: asked for %d, and the log is empty at %d", ErrNotFound, index, next)
+	}
+	return fmt.Errorf("%w: asked for %d, and the log holds %d to %d", ErrNotFound, index, first, next-1)
+}

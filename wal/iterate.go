@@ -1,0 +1,223 @@
+package wal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"time"
+
+	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/segment"
+)
+
+// A read-only follower has nobody to wake it, and looks this often: less so the longer it is idle.
+const (
+	minPoll = 200 * time.Microsecond
+	maxPoll = 50 * time.Millisecond
+)
+
+// Record is one record of an iteration.
+type Record struct {
+	Index uint64
+	// Data is valid until the iteration goes on.
+	Data []byte
+}
+
+// Records iterates from the given index to the end that the log had when the iteration began.
+// Any method may be called meanwhile. An error is the last thing yielded: ErrNotFound if from is
+// outside Bounds or TruncateFront overtakes the iteration, ErrTruncated if TruncateBack or Reset
+// removes a record that it has delivered.
+func (l *Log) Records(from uint64) iter.Seq2[Record, error] {
+	return l.iterate(context.Background(), from, false)
+}
+
+// Follow is Records that waits for more, also if from is past the end. It ends with the error of
+// ctx, with ErrClosed or ErrFailed, or as Records does.
+func (l *Log) Follow(ctx context.Context, from uint64) iter.Seq2[Record, error] {
+	return l.iterate(ctx, from, true)
+}
+
+func (l *Log) iterate(ctx context.Context, from uint64, follows bool) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		it := iterator{log: l, next: from, follows: follows}
+		err := it.run(ctx, yield)
+		if err == nil {
+			return
+		}
+		if !errors.Is(err, ctx.Err()) {
+			err = l.wrap("read", err)
+		}
+		yield(Record{}, err)
+	}
+}
+
+type iterator struct {
+	log     *Log
+	follows bool
+	view    *segment.View
+	cursor  *segment.Cursor
+	placed  bool // the cursor is at next
+
+	next, stop uint64
+	lastEpoch  uint64 // of the last record delivered; 0 before the first
+	poll       time.Duration
+}
+
+func (it *iterator) run(ctx context.Context, yield func(Record, error) bool) error {
+	if err := it.begin(); err != nil {
+		return err
+	}
+	for {
+		if err := it.catchUp(); err != nil {
+			return err
+		}
+		if it.follows && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		first, end := it.view.Bounds()
+		switch {
+		case it.next >= it.stop && !it.follows:
+			// A read-only Log sees a truncation only when it looks.
+			if _, err := it.log.view(); err != nil {
+				return err
+			}
+			return it.catchUp()
+		case it.next < first:
+			return outside(it.next, first, end)
+		case it.next >= end:
+			if err := it.wait(ctx); err != nil {
+				return err
+			}
+		default:
+			record, ok, err := it.read()
+			if err != nil || ok && !yield(record, nil) {
+				return err
+			}
+		}
+	}
+}
+
+func (it *iterator) begin() (err error) {
+	if it.view, err = it.log.view(); err != nil {
+		return err
+	}
+	it.cursor, it.stop = it.log.catalog.Cursor(it.view, format.Position{}), math.MaxUint64
+	if first, end := it.view.Bounds(); !it.follows {
+		if it.next < first || it.next > end {
+			return outside(it.next, first, end)
+		}
+		it.stop = end
+	}
+	return nil
+}
+
+// catchUp moves to the latest known View.
+func (it *iterator) catchUp() error {
+	for {
+		v := it.log.catalog.View()
+		switch {
+		case it.log.closed.Load():
+			return ErrClosed
+		case v == it.view:
+			return nil
+		case v.State.Epoch == it.view.State.Epoch:
+			it.view = v
+			it.cursor.Renew(v)
+			return nil
+		}
+		it.placed = false
+		checkErr := it.checkDelivered(v)
+		now, err := it.log.view()
+		if err != nil {
+			return err
+		}
+		if overtaken(v, now, checkErr) {
+			continue
+		}
+		if it.view = v; !it.follows {
+			it.stop = min(it.stop, v.End().Index)
+		}
+		return checkErr
+	}
+}
+
+// checkDelivered returns ErrTruncated unless the last record delivered is still part of the log's
+// history. An epoch gives out each index once, so the two together identify a record.
+func (it *iterator) checkDelivered(v *segment.View) error {
+	if it.lastEpoch == 0 {
+		return nil
+	}
+	var epoch uint64
+	switch first, end := v.Bounds(); {
+	case v.State.ResetEpoch > it.lastEpoch || it.next > end:
+	case it.next < first:
+		return nil // overtaken from the front, which the caller reports
+	case it.next == first:
+		epoch = v.State.PriorEpoch
+	default:
+		h, err := it.cursor.Find(v, it.next-1)
+		if err != nil {
+			return err
+		}
+		epoch = h.Epoch
+	}
+	if epoch != it.lastEpoch {
+		return fmt.Errorf("%w: record %d is gone or replaced", ErrTruncated, it.next-1)
+	}
+	return nil
+}
+
+// read returns the next record, or false if a truncation got in the way.
+func (it *iterator) read() (record Record, ok bool, err error) {
+	reads := it.cursor.Reads()
+	if !it.placed {
+		_, err = it.cursor.Find(it.view, it.next)
+	}
+	var h format.Header
+	if err == nil {
+		h, record.Data, err = it.cursor.Next()
+	}
+	if err != nil || it.cursor.Reads() != reads {
+		now, viewErr := it.log.view()
+		if viewErr != nil || overtaken(it.view, now, err) {
+			it.placed = false
+			return Record{}, false, viewErr
+		}
+	}
+	if err != nil {
+		return Record{}, false, err
+	}
+	record.Index = it.next
+	it.next, it.lastEpoch, it.placed, it.poll = it.next+1, h.Epoch, true, 0
+	return record, true, nil
+}
+
+// wait returns when the log may have changed.
+func (it *iterator) wait(ctx context.Context) error {
+	l := it.log
+	changed := l.catalog.Changed.Next()
+	var failure error
+	if l.queue != nil {
+		failure = l.queue.Err()
+	}
+	v, err := l.view()
+	if err != nil || v != it.view || it.next < v.End().Index {
+		return err
+	}
+	if failure != nil {
+		return failure
+	}
+	var poll <-chan time.Time
+	if l.observer != nil {
+		it.poll = min(max(2*it.poll, minPoll), maxPoll)
+		poll = time.After(it.poll)
+	}
+	select {
+	case <-changed:
+	case <-poll:
+	case <-ctx.Done():
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+// Package wal is a write-ahead log: a sequence of records, each with an index, that survives
+// crashes and power loss. On persistent memory an append makes no system call; on a disk,
+// concurrent appends share one write.
+//
+// A record whose Append returned is kept until it is truncated. After a crash the log is a prefix
+// of what was appended, in whole calls. Readers see only durable records, every read is
+// checksummed, and damage is an error that names the place, never a shorter log.
+//
+// Everything is safe for concurrent use.
+package wal
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/pmemkit/pmem/internal/commit"
+	"github.com/pmemkit/pmem/internal/control"
+	"github.com/pmemkit/pmem/internal/recovery"
+	"github.com/pmemkit/pmem/internal/segment"
+)
+
+// Log is an open log.
+type Log struct {
+	name     string // the directory as the caller gave it
+	dir      string // absolute, so that it outlives a change of working directory
+	options  Options
+	recovery Recovery
+	volatile bool
+
+	control *control.File
+	catalog *segment.Catalog
+
+	// A writable Log has these.
+	lock   *control.Lock
+	writer *segment.Writer
+	queue  *commit.Queue
+	// A read-only one has this.
+	observer *recovery.Observer
+
+	changing sync.Mutex // held by truncations, Reset, SetMeta and Close
+	closed   atomic.Bool
+}
+
+// Recovery says what Open found.
+type Recovery struct {
+	// Created is true if there was no log.
+	Created bool
+	// Clean is true if the log is new or its last writer closed it.
+	Clean bool
+	// Next is the index at which the log ended.
+	Next uint64
+	// DiscardedBytes is the size of the recognizable records, with their headers, that a crash
+	// left unfinished after that. No Append had returned for them, unless the very end of the
+	// log was damaged after the crash, which looks the same.
+	DiscardedBytes int64
+}
+
+// Recovery says what Open found.
+func (l *Log) Recovery() Recovery { return l.recovery }
+
+// Close commits what is queued and releases the log. It returns ErrFailed if a write or sync has
+// failed, now or earlier.
+func (l *Log) Close() error {
+	l.changing.Lock()
+	defer l.changing.Unlock()
+	if l.closed.Swap(true) {
+		return l.wrap("close", ErrClosed)
+	}
+	var err error
+	if l.queue != nil {
+		err = l.queue.Close()
+	}
+	return l.wrap("close", errors.Join(err, l.release()))
+}
+
+// release closes whichever parts are open. The lock goes last.
+func (l *Log) release() (err error) {
+	if l.observer != nil {
+		err = l.observer.Close()
+	}
+	if l.catalog != nil {
+		l.catalog.Close()
+	}
+	if l.control != nil {
+		err = errors.Join(err, l.control.Close())
+	}
+	if l.lock != nil {
+		err = errors.Join(err, l.lock.Close())
+	}
+	return err
+}
+
+// writable returns why the log cannot be changed, or nil.
+func (l *Log) writable() error {
+	switch {
+	case l.closed.Load():
+		return ErrClosed
+	case l.queue == nil:
+		return ErrReadOnly
+	}
+	return l.queue.Err()
+}
+
+// view returns the log as it is now, which for a read-only Log means looking.
+func (l *Log) view() (*segment.View, error) {
+	var err error
+	if l.observer != nil {
+		err = l.observer.Refresh()
+	}
+	if l.closed.Load() {
+		err = ErrClosed
+	}
+	return l.catalog.View(), err
+}

@@ -1,0 +1,94 @@
+package wal
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"time"
+
+	"github.com/pmemkit/pmem/internal/fileio"
+	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/walfile"
+)
+
+const (
+	defaultSegmentSize   = 64 << 20
+	defaultMaxRecordSize = 64 << 20
+)
+
+// Options configure Open. The zero value, like a nil *Options, is safe and fast. None of them is
+// stored: each may differ from one Open to the next.
+type Options struct {
+	// Method makes the segments durable.
+	Method walfile.Method
+	// Mode is the permission of new files; the default is 0600. New directories can be entered by
+	// whoever can read the files.
+	Mode fs.FileMode
+	// SegmentSize is from 64 KiB to 4 GiB, and is rounded down to a multiple of 4 KiB; the default
+	// is 64 MiB. A new log's segments start at 64 KiB and double up to it.
+	SegmentSize int64
+	// MaxRecordSize is the longest record that Append takes, whatever the segment size: up to
+	// 1 GiB, and by default 64 MiB. It does not limit reading.
+	MaxRecordSize int
+	// MaxSize caps Stats.LiveBytes; 0 is no cap.
+	MaxSize int64
+	// CommitDelay is the longest that a commit waits for the writers of the one before it to come
+	// back. With 0 it is half a commit's time, and at most 200 µs. A lone writer never waits, and
+	// nor does a commit on pmem.
+	CommitDelay time.Duration
+	// KeepCache leaves what is written and read in the page cache.
+	KeepCache bool
+	// MustExist makes a missing log fs.ErrNotExist, not a new one.
+	MustExist bool
+	// ReadOnly changes nothing, and so implies MustExist. It works beside a live writer in
+	// another process, and keeps up with it.
+	ReadOnly bool
+	// RequirePmem makes Open fail with pmem.ErrNotPmem unless commits end on real pmem.
+	RequirePmem bool
+	// Logger hears of recovery and of forced pmem; nil is slog.Default.
+	Logger *slog.Logger
+}
+
+// withDefaults checks o and fills it in.
+func (o *Options) withDefaults() (Options, error) {
+	var filled Options
+	if o != nil {
+		filled = *o
+	}
+	filled.Mode = cmp.Or(filled.Mode, 0o600)
+	filled.SegmentSize = cmp.Or(filled.SegmentSize, defaultSegmentSize)
+	filled.MaxRecordSize = cmp.Or(filled.MaxRecordSize, defaultMaxRecordSize)
+	filled.Logger = cmp.Or(filled.Logger, slog.Default())
+	err := filled.check()
+	filled.SegmentSize &^= format.DataStart - 1
+	return filled, err
+}
+
+func (o *Options) check() error {
+	switch {
+	case !fileio.Method(o.Method).Valid():
+		return invalid("unknown method %d", int(o.Method))
+	case o.Mode&^fs.ModePerm != 0 || o.Mode&0o600 != 0o600 && !o.ReadOnly:
+		return invalid("Mode %v must be a permission that lets the owner read and write", o.Mode)
+	case o.SegmentSize < format.MinSegmentSize || o.SegmentSize > format.MaxSegmentSize:
+		return invalid("SegmentSize %d is not between 64 KiB and 4 GiB", o.SegmentSize)
+	case o.MaxRecordSize < 0 || o.MaxRecordSize > format.MaxRecordSize:
+		return invalid("MaxRecordSize %d is negative or over 1 GiB", o.MaxRecordSize)
+	case o.MaxSize < 0:
+		return invalid("MaxSize %d is negative", o.MaxSize)
+	case o.CommitDelay < 0:
+		return invalid("CommitDelay %v is negative", o.CommitDelay)
+	}
+	return nil
+}
+
+func invalid(text string, args ...any) error {
+	return fmt.Errorf("%w: %s", fs.ErrInvalid, fmt.Sprintf(text, args...))
+}
+
+func (o *Options) dirMode() fs.FileMode { return o.Mode | o.Mode&0o444>>2 }
+
+func (o *Options) file() fileio.Options {
+	return fileio.Options{Method: fileio.Method(o.Method), RequirePmem: o.RequirePmem, KeepCache: o.KeepCache}
+}

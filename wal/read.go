@@ -1,0 +1,40 @@
+package wal
+
+import "github.com/pmemkit/pmem/internal/segment"
+
+// Bounds returns the index of the first durable record, and the one after the last. They are
+// equal if the log is empty. After Close they are the last that were known.
+func (l *Log) Bounds() (first, next uint64) {
+	v, _ := l.view() // a read reports what went wrong
+	return v.Bounds()
+}
+
+// Read returns a durable record, or ErrNotFound. The caller owns the bytes.
+func (l *Log) Read(index uint64) ([]byte, error) { return l.ReadInto(nil, index) }
+
+// ReadInto is Read that overwrites buf from its start, and allocates nothing if the record fits
+// its capacity.
+func (l *Log) ReadInto(buf []byte, index uint64) ([]byte, error) {
+	v, err := l.view()
+	for err == nil {
+		if first, next := v.Bounds(); index < first || index >= next {
+			return nil, l.wrap("read", outside(index, first, next))
+		}
+		data, readErr := l.catalog.Read(v, index, buf)
+		old := v
+		if v, err = l.view(); err == nil && !overtaken(old, v, readErr) {
+			if readErr != nil {
+				return nil, l.wrap("read", readErr)
+			}
+			return data, nil
+		}
+	}
+	return nil, l.wrap("read", err)
+}
+
+// overtaken reports whether a truncation voids the result of a read that began in old. After a cut
+// at the back, even a valid record may be a new one that is not yet durable. After one at the
+// front, what looks like damage may be a recycled segment.
+func overtaken(old, now *segment.View, readErr error) bool {
+	return now.State.Epoch != old.State.Epoch || readErr != nil && now.State.First != old.State.First
+}

@@ -1,0 +1,79 @@
+package wal
+
+import (
+	"math"
+	"time"
+
+	"github.com/pmemkit/pmem"
+	"github.com/pmemkit/pmem/internal/commit"
+	"github.com/pmemkit/pmem/walfile"
+)
+
+// Stats describes a log, and the work of this Log since Open. It marshals to JSON.
+type Stats struct {
+	// ID tells this log from every other but its copies.
+	ID string
+	// Method and Medium are the writer's; for a read-only Log, the latest writer's.
+	Method walfile.Method
+	Medium pmem.Medium
+	// PowerSafe is false where a commit is known not to survive power loss: on forced pmem, and
+	// on a file system in memory.
+	PowerSafe bool
+
+	// First and Next are Bounds.
+	First, Next uint64
+	// LiveBytes is the size of the records, queued ones too. Each counts as its length plus 32,
+	// rounded up to a multiple of 8.
+	LiveBytes int64
+	// DiskBytes is the size of the segments, with those prepared or waiting to be recycled.
+	DiskBytes int64
+
+	// Appends counts the calls that have been committed, Records their records, Bytes their size
+	// as in LiveBytes, and Commits the barriers that they shared.
+	Appends, Records, Bytes, Commits uint64
+	// GroupSizes counts commits by how many calls they had.
+	GroupSizes []Bucket[int]
+	// CommitLatency counts commits by how long the write and its barrier took, and
+	// CommitLatencySum adds those times up. On pmem one commit in 64 is timed.
+	CommitLatency    []Bucket[time.Duration]
+	CommitLatencySum time.Duration
+}
+
+// Bucket counts the values up to Max that are above the Max of the bucket before it. The last
+// bucket of a histogram has the largest value of its type.
+type Bucket[T int | time.Duration] struct {
+	Max   T
+	Count uint64
+}
+
+// Stats returns the current figures. It also works after Close.
+func (l *Log) Stats() Stats {
+	state, v := l.state(), l.catalog.View()
+	s := Stats{
+		ID: state.Log.String(), Method: walfile.Method(state.Method), Medium: pmem.Medium(state.Medium),
+		PowerSafe: !l.volatile && !forced(state.Method, state.Medium),
+	}
+	s.First, s.Next = v.Bounds()
+	var counts commit.Counts
+	if l.queue != nil {
+		counts, s.LiveBytes = l.queue.Counts()
+		s.DiskBytes = l.writer.DiskBytes()
+	} else {
+		end, _ := l.observer.Durable()
+		s.LiveBytes, s.DiskBytes = int64(end.Volume-v.State.First.Volume), l.catalog.DiskBytes()
+	}
+	s.Appends, s.Records, s.Bytes, s.Commits = counts.Appends, counts.Records, counts.Bytes, counts.Commits
+	s.GroupSizes = histogram(counts.Groups[:], 1, math.MaxInt)
+	s.CommitLatency = histogram(counts.Latency.Buckets[:], commit.LatencyUnit, math.MaxInt64)
+	s.CommitLatencySum = counts.Latency.Sum
+	return s
+}
+
+func histogram[T int | time.Duration](counts []uint64, unit, largest T) []Bucket[T] {
+	buckets := make([]Bucket[T], len(counts))
+	for i, count := range counts {
+		buckets[i] = Bucket[T]{unit << i, count}
+	}
+	buckets[len(buckets)-1].Max = largest
+	return buckets
+}

@@ -1,0 +1,102 @@
+package wal
+
+import (
+	"github.com/pmemkit/pmem/internal/segment"
+)
+
+// TruncateFront drops the records below first, which may empty the log. Their segments are
+// recycled or deleted. It commits earlier appends first, and later ones go on meanwhile. A crash
+// leaves it done or not done. A first above Bounds' next is ErrNotFound.
+func (l *Log) TruncateFront(first uint64) error {
+	return l.change("truncate the front of", func() error {
+		durable, err := l.queue.Flush()
+		if err != nil {
+			return err
+		}
+		v := l.catalog.View()
+		switch current := v.State.First.Index; {
+		case first <= current:
+			return nil
+		case first > durable.Index:
+			return outside(first, current, durable.Index)
+		}
+		at := durable
+		if first < durable.Index {
+			if at, _, err = l.catalog.Find(v, first); err != nil {
+				return err
+			}
+		}
+		if err := l.writer.TrimFront(at, l.epochOf(v, first-1), durable); err != nil {
+			return l.queue.Fail(err)
+		}
+		l.queue.Trimmed()
+		return nil
+	})
+}
+
+// epochOf returns 0 for a record that cannot be read, which must not stop anyone from dropping it.
+func (l *Log) epochOf(v *segment.View, index uint64) uint64 {
+	_, h, err := l.catalog.Find(v, index)
+	if err != nil {
+		return 0
+	}
+	return h.Epoch
+}
+
+// TruncateBack drops the records from next on, which may empty the log, and the next append gets
+// that index. It commits earlier appends first. A crash leaves it done or not done. A next below
+// Bounds' first is ErrNotFound.
+func (l *Log) TruncateBack(next uint64) error {
+	return l.exclusive("truncate the back of", func(v *segment.View) error {
+		switch first, end := v.Bounds(); {
+		case next >= end:
+			return nil
+		case next < first:
+			return outside(next, first, end)
+		}
+		cut, _, err := l.catalog.Find(v, next)
+		if err != nil {
+			return err
+		}
+		return l.final(l.writer.CutBack(cut))
+	})
+}
+
+// Reset drops every record and makes next, higher or lower than before, the index of the next
+// append. It keeps the meta, and commits earlier appends first. A crash leaves it done or not done.
+func (l *Log) Reset(next uint64) error {
+	return l.exclusive("reset", func(v *segment.View) error {
+		if next == 0 {
+			return invalid("indexes start at 1, not 0")
+		}
+		if first, end := v.Bounds(); first == next && end == next {
+			return nil
+		}
+		return l.final(l.writer.Reset(next))
+	})
+}
+
+// change runs one change of the control file at a time.
+func (l *Log) change(op string, run func() error) error {
+	l.changing.Lock()
+	defer l.changing.Unlock()
+	if err := l.writable(); err != nil {
+		return l.wrap(op, err)
+	}
+	return l.wrap(op, run())
+}
+
+// exclusive is change with every append committed or kept waiting.
+func (l *Log) exclusive(op string, run func(*segment.View) error) error {
+	return l.change(op, func() error {
+		return l.queue.Exclusive(func() error { return run(l.catalog.View()) })
+	})
+}
+
+// final makes the error of a write or sync the end of this Log's changes.
+func (l *Log) final(err error) error {
+	if err != nil {
+		return l.queue.Fail(err)
+	}
+	return nil
+}
