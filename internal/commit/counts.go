@@ -10,9 +10,9 @@ const (
 	// twice would add a third to one.
 	SampleEvery = 64
 
-	// LatencyBuckets and GroupBuckets are the sizes of the histograms.
-	LatencyBuckets = 28
-	GroupBuckets   = 12
+	latencyBuckets = 28
+	groupBuckets   = 12
+
 	// LatencyUnit is the bound of the first latency bucket. Each bound is twice the one before.
 	LatencyUnit = 128 * time.Nanosecond
 )
@@ -20,18 +20,18 @@ const (
 // Counts describes the commits made so far.
 type Counts struct {
 	Appends, Records, Bytes, Commits uint64
-	Groups                           [GroupBuckets]uint64 // commits by their calls: up to 1, 2, 4 and so on
+	Groups                           [groupBuckets]uint64 // commits by their calls: up to 1, 2, 4 and so on
 	Latency                          Latency
 }
 
 // Latency is a histogram of commit times.
 type Latency struct {
-	Buckets [LatencyBuckets]uint64
+	Buckets [latencyBuckets]uint64
 	Sum     time.Duration
 }
 
 func (l *Latency) observe(d time.Duration) {
-	l.Buckets[min(bits.Len64(uint64(max(d-1, 0)/LatencyUnit)), LatencyBuckets-1)]++
+	l.Buckets[min(bits.Len64(uint64(max(d-1, 0)/LatencyUnit)), latencyBuckets-1)]++
 	l.Sum += d
 }
 
@@ -40,7 +40,7 @@ func (c *Counts) add(calls, records int, bytes int64) {
 	c.Records += uint64(records)
 	c.Bytes += uint64(bytes)
 	c.Commits++
-	c.Groups[min(bits.Len(uint(calls-1)), GroupBuckets-1)]++
+	c.Groups[min(bits.Len(uint(calls-1)), groupBuckets-1)]++
 }
 
 // Counts returns the counts, and the bytes of the live and queued records.
