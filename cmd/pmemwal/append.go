@@ -1,0 +1,101 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/wal"
+)
+
+func init() { subcommands = append(subcommands, newAppendCommand) }
+
+func newAppendCommand() *cobra.Command {
+	opts := wal.Options{Mode: 0o600}
+	segmentSize := sizeFlag{bytes: 64 << 20, least: format.MinSegmentSize, most: format.MaxSegmentSize}
+	maxRecordSize := sizeFlag{bytes: 64 << 20, least: 1, most: format.MaxRecordSize}
+	maxSize := sizeFlag{most: math.MaxInt64}
+	cmd := &cobra.Command{
+		Use:   "append DIR",
+		Short: "Append standard input to a log, a record a line",
+		Long: `Append standard input to the log in DIR, a record a line, creating the log if
+there is none.
+
+A record is every byte of its line but the final newline, so a carriage return
+or a byte order mark stays. A last line without a newline is a record too.
+Lines are committed as they arrive. If one cannot be appended, the error gives
+its number, and the lines before it are in the log.
+
+` + sizeHelp,
+		Example: "  printf 'one\\ntwo\\n' | pmemwal append data",
+		Args:    operands("DIR"),
+		RunE: work(func(cmd *cobra.Command, args []string) error {
+			opts.SegmentSize = segmentSize.bytes
+			opts.MaxRecordSize = int(maxRecordSize.bytes)
+			opts.MaxSize = maxSize.bytes
+			opts.Logger = newLogger(cmd)
+			log, err := wal.Open(args[0], &opts)
+			if err != nil {
+				return err
+			}
+			// Batches well below a segment's size leave little of it unused.
+			batchSize := int(min(readSize, opts.SegmentSize/4))
+			lines := newLineReader(cmd.InOrStdin(), opts.MaxRecordSize, batchSize)
+			if kept, err := appendLines(log, lines); err != nil {
+				err = fmt.Errorf("append to %s stopped at line %d (lines appended: %d): %w", args[0], kept+1, kept, err)
+				return errors.Join(err, log.Close())
+			}
+			return log.Close()
+		}),
+	}
+	flags := cmd.Flags()
+	flags.Var(&opts.Method, "method", methodHelp())
+	flags.Var(&segmentSize, "segment-size", "size of a segment file")
+	flags.Var(&maxRecordSize, "max-record-size", "longest line to accept")
+	flags.Var(&maxSize, "max-size", "stop when the log holds this much; 0 is no cap")
+	flags.Var((*modeFlag)(&opts.Mode), "mode", "permissions of new files")
+	flags.BoolVar(&opts.MustExist, "must-exist", false, "fail if there is no log in DIR")
+	flags.BoolVar(&opts.RequirePmem, "require-pmem", false, "fail unless DIR is on real persistent memory")
+	flags.BoolVar(&opts.KeepCache, "keep-cache", false, "leave what is written in the page cache")
+	return cmd
+}
+
+// appendLines appends every line and returns how many are durable.
+func appendLines(log *wal.Log, lines *lineReader) (kept int64, err error) {
+	for {
+		batch, err := lines.next()
+		if errors.Is(err, io.EOF) {
+			return kept, nil
+		}
+		if err != nil {
+			return kept, err
+		}
+		n, err := appendPrefix(log, batch)
+		kept += int64(n)
+		if err != nil {
+			return kept, err
+		}
+	}
+}
+
+// appendPrefix appends as many records as there is room for. Append is all or
+// nothing, so a batch that is refused whole is offered again in halves.
+func appendPrefix(log *wal.Log, records [][]byte) (n int, err error) {
+	for step := len(records); n < len(records); {
+		step = min(step, len(records)-n)
+		_, err := log.Append(records[n : n+step]...)
+		switch {
+		case err == nil:
+			n += step
+		case step > 1 && (errors.Is(err, wal.ErrFull) || errors.Is(err, wal.ErrTooLarge)):
+			step /= 2
+		default:
+			return n, err
+		}
+	}
+	return n, nil
+}

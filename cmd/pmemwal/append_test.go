@@ -1,0 +1,172 @@
+package main
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/testenv"
+	"github.com/pmemkit/pmem/wal"
+)
+
+// requireSame compares digests, because a diff of megabytes helps nobody.
+func requireSame(t *testing.T, want, got string) {
+	t.Helper()
+	require.Equal(t, sha256.Sum256([]byte(want)), sha256.Sum256([]byte(got)), "want %d bytes, got %d", len(want), len(got))
+}
+
+func TestAppendKeepsBytes(t *testing.T) {
+	for name, input := range map[string]string{
+		"nothing":        "",
+		"empty lines":    "\n\n\n",
+		"CRLF and a BOM": "\ufeffone\r\ntwo\r\n\r\n",
+		"binary":         "\x00\x00\n\xff\xfe\x1b[2J\\n\r\x1a\n",
+		"megabytes":      "before\n" + strings.Repeat("0123456789", 300_000) + "\nafter\n",
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			assert.Empty(t, succeed(t, input, "append", dir))
+			requireSame(t, input, succeed(t, "", "dump", dir))
+		})
+	}
+}
+
+func TestLastLineNeedsNoNewline(t *testing.T) {
+	dir := t.TempDir()
+	succeed(t, "one\ntwo", "append", dir)
+	succeed(t, "three", "append", dir, "--must-exist", "--method", "FSYNC", "--segment-size", "64k")
+	assert.Equal(t, "one\ntwo\nthree\n", succeed(t, "", "dump", dir))
+}
+
+// roundTripGoAPI passes the Go distribution's API lists through a log, one run
+// of append for each, and returns what the last run wrote to standard error.
+func roundTripGoAPI(t *testing.T, dir string, flags ...string) (stderr string) {
+	goroot, err := exec.Command("go", "env", "GOROOT").Output()
+	require.NoError(t, err)
+	paths, err := filepath.Glob(filepath.Join(strings.TrimSpace(string(goroot)), "api", "go1*.txt"))
+	require.NoError(t, err)
+	if len(paths) == 0 && os.Getenv("CI") != "true" {
+		t.Skip("this Go distribution has no api directory")
+	}
+	var want strings.Builder
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		want.Write(text)
+		got := pmemwal(string(text), append([]string{"append", dir}, flags...)...)
+		require.Equal(t, exitDone, got.status, got.stderr)
+		stderr = got.stderr
+	}
+	require.Greater(t, strings.Count(want.String(), "\n"), 100_000)
+	requireSame(t, want.String(), succeed(t, "", "dump", dir))
+	return stderr
+}
+
+func TestGoAPIOnDisk(t *testing.T) {
+	roundTripGoAPI(t, t.TempDir(), "--segment-size", "4M")
+}
+
+func TestGoAPIOnForcedPmem(t *testing.T) {
+	if !testenv.WithForce(t, "1") {
+		return
+	}
+	stderr := roundTripGoAPI(t, testenv.MemDir(t), "--segment-size", "4M", "--method", "pmem_drain")
+	assert.Contains(t, stderr, "not power-safe")
+
+	got := pmemwal("line\n", "append", testenv.MemDir(t), "--require-pmem")
+	assert.Equal(t, exitFailed, got.status)
+}
+
+type readerFunc func(p []byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+func TestAppendCommitsBeforeWaitingForInput(t *testing.T) {
+	dir := t.TempDir()
+	var whileWaiting string
+	pause := readerFunc(func([]byte) (int, error) {
+		whileWaiting = succeed(t, "", "dump", dir)
+		return 0, io.EOF
+	})
+	got := pmemwalFrom(io.MultiReader(strings.NewReader("one\ntwo\nthr"), pause, strings.NewReader("ee\n")), "append", dir)
+	require.Equal(t, exitDone, got.status, got.stderr)
+	assert.Equal(t, "one\ntwo\n", whileWaiting)
+	assert.Equal(t, "one\ntwo\nthree\n", succeed(t, "", "dump", dir))
+}
+
+func TestAppendBatchesLines(t *testing.T) {
+	log, err := wal.Open(t.TempDir(), nil)
+	require.NoError(t, err)
+	defer log.Close()
+	kept, err := appendLines(log, newLineReader(strings.NewReader(strings.Repeat("a line\n", 50_000)), 100, readSize))
+	require.NoError(t, err)
+	assert.EqualValues(t, 50_000, kept)
+	assert.LessOrEqual(t, log.Stats().Commits, uint64(5))
+}
+
+func TestRefusedBatchKeepsWhatFits(t *testing.T) {
+	dir := t.TempDir()
+	log, err := wal.Open(dir, &wal.Options{MaxRecordSize: 1})
+	require.NoError(t, err)
+	kept, err := appendLines(log, newLineReader(strings.NewReader("1\n2\n3\n4\n5\nsix\n7\n"), 100, readSize))
+	require.ErrorIs(t, err, wal.ErrTooLarge)
+	require.NoError(t, log.Close())
+	assert.EqualValues(t, 5, kept)
+	assert.Equal(t, "1\n2\n3\n4\n5\n", succeed(t, "", "dump", dir))
+}
+
+func TestFullLogNamesTheFirstLineLeftOut(t *testing.T) {
+	dir := t.TempDir()
+	got := pmemwal(strings.Repeat("a line\n", 1000), "append", dir, "--max-size", "4K")
+	assert.Equal(t, exitFailed, got.status)
+	kept := strings.Count(succeed(t, "", "dump", dir), "\n")
+	assert.Positive(t, kept)
+	assert.Contains(t, got.stderr, fmt.Sprintf("stopped at line %d ", kept+1))
+}
+
+func TestEndlessLineStopsAtTheLimit(t *testing.T) {
+	dir := t.TempDir()
+	read := 0
+	endless := readerFunc(func(p []byte) (int, error) {
+		clear(p)
+		read += len(p)
+		return len(p), nil
+	})
+	got := pmemwalFrom(io.MultiReader(strings.NewReader("one\ntwo\n"), endless), "append", dir, "--max-record-size", "3M")
+	assert.Equal(t, exitFailed, got.status)
+	assert.Contains(t, got.stderr, "line 3")
+	assert.Contains(t, got.stderr, "longer than 3MiB; --max-record-size")
+	assert.Equal(t, 3<<20+1, read)
+	assert.Equal(t, "one\ntwo\n", succeed(t, "", "dump", dir))
+}
+
+func TestReadErrorDropsOnlyTheUnfinishedLine(t *testing.T) {
+	dir := t.TempDir()
+	got := pmemwalFrom(io.MultiReader(strings.NewReader("one\ntw"), iotest.ErrReader(errors.New("input broke"))), "append", dir)
+	assert.Equal(t, exitFailed, got.status)
+	assert.Contains(t, got.stderr, "line 2")
+	assert.Contains(t, got.stderr, "input broke")
+	assert.Equal(t, "one\n", succeed(t, "", "dump", dir))
+}
+
+func TestAppendMode(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows has no permission bits")
+	}
+	dir := t.TempDir()
+	succeed(t, "line\n", "append", dir, "--mode", "700")
+	info, err := os.Stat(filepath.Join(dir, "control"))
+	require.NoError(t, err)
+	assert.Equal(t, os.FileMode(0o700), info.Mode().Perm())
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/wal"
+)
+
+type result struct {
+	status         int
+	stdout, stderr string
+}
+
+func pmemwalFrom(stdin io.Reader, args ...string) result {
+	var stdout, stderr strings.Builder
+	status := run(args, stdin, &stdout, &stderr)
+	return result{status, stdout.String(), stderr.String()}
+}
+
+func pmemwal(stdin string, args ...string) result {
+	return pmemwalFrom(strings.NewReader(stdin), args...)
+}
+
+// succeed runs a command line that must work, and returns its output.
+func succeed(t *testing.T, stdin string, args ...string) string {
+	t.Helper()
+	got := pmemwal(stdin, args...)
+	require.Equal(t, exitDone, got.status, got.stderr)
+	return got.stdout
+}
+
+func TestWrongUsage(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for line, want := range map[string]string{
+		"":                                 "a command is missing",
+		"dumb log":                         "Did you mean this?\n\tdump",
+		"append":                           "DIR is missing",
+		"append log input.txt":             `unexpected argument "input.txt"`,
+		"append log --fast":                "--fast",
+		"append log --method fsnyc":        "fsnyc",
+		"append log --segment-size lots":   "such as 65536",
+		"append log --segment-size -1":     "such as 65536",
+		"append log --segment-size 1K":     "from 64KiB",
+		"append log --max-record-size 0":   "from 1B",
+		"append log --max-record-size 99T": "from 1B",
+		"append log --mode 0888":           "octal",
+		"append log --mode 0400":           "read and write",
+		"dump log --from 0":                "1 or more",
+		"dump log --to -1":                 "1 or more",
+		"dump log --from 3 --to 2":         "--from 3 is after --to 2",
+	} {
+		got := pmemwal("line\n", strings.Fields(line)...)
+		assert.Equal(t, exitUsage, got.status, line)
+		assert.Contains(t, got.stderr, want, line)
+		assert.Contains(t, got.stderr, "--help", line)
+		assert.Empty(t, got.stdout, line)
+	}
+	assert.Equal(t, exitUsage, pmemwal("line\n", "append", "").status)
+	entries, err := os.ReadDir(".")
+	require.NoError(t, err)
+	assert.Empty(t, entries)
+}
+
+func TestHelpListsEveryCommand(t *testing.T) {
+	help := succeed(t, "", "--help")
+	for _, newCommand := range subcommands {
+		cmd := newCommand()
+		assert.Contains(t, help, cmd.Short)
+		assert.Contains(t, succeed(t, "", cmd.Name(), "--help"), cmd.Long)
+	}
+}
+
+func TestFailuresNameThePath(t *testing.T) {
+	missing, empty, locked := filepath.Join(t.TempDir(), "typo"), t.TempDir(), t.TempDir()
+	file := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(file, nil, 0o600))
+	log, err := wal.Open(locked, nil)
+	require.NoError(t, err)
+	defer log.Close()
+
+	for _, args := range [][]string{
+		{"dump", missing},
+		{"dump", empty},
+		{"dump", file},
+		{"append", missing, "--must-exist"},
+		{"append", file},
+		{"append", locked},
+	} {
+		got := pmemwal("line\n", args...)
+		assert.Equal(t, exitFailed, got.status, args)
+		assert.Contains(t, got.stderr, args[1], args)
+		assert.NotContains(t, got.stderr, "--help", args)
+	}
+	assert.NoDirExists(t, missing)
+	entries, err := os.ReadDir(empty)
+	require.NoError(t, err)
+	assert.Empty(t, entries)
+}
