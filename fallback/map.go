@@ -18,11 +18,11 @@ const (
 	// cutting it if it is longer, and allocates its blocks. Without Linux's
 	// fallocate, holes that the file already had stay holes.
 	FileCreate MapFlags = 1 << iota
-	// FileExcl, with FileCreate, fails if the file exists.
+	// FileExcl makes FileCreate fail if the file exists.
 	FileExcl
-	// FileSparse, with FileCreate, allocates no blocks.
+	// FileSparse makes FileCreate allocate no blocks.
 	FileSparse
-	// FileTmpfile, with FileCreate, makes a nameless file in the directory path.
+	// FileTmpfile makes FileCreate create a nameless file in the directory path.
 	FileTmpfile
 
 	allFlags    = FileCreate | FileExcl | FileSparse | FileTmpfile

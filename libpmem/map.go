@@ -19,11 +19,11 @@ const (
 	// FileCreate creates the file if it is missing, sets its length to size,
 	// cutting it if it is longer, and allocates its blocks.
 	FileCreate MapFlags = 1 << iota
-	// FileExcl, with FileCreate, fails if the file exists.
+	// FileExcl makes FileCreate fail if the file exists.
 	FileExcl
-	// FileSparse, with FileCreate, allocates no blocks.
+	// FileSparse makes FileCreate allocate no blocks.
 	FileSparse
-	// FileTmpfile, with FileCreate, makes a nameless file in the directory path.
+	// FileTmpfile makes FileCreate create a nameless file in the directory path.
 	FileTmpfile
 )
 

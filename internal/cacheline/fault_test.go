@@ -75,6 +75,8 @@ func TestFaultsAreRecoverable(t *testing.T) {
 			for _, bad := range [][]byte{forbidden, forbidden[1:], shrunk, shrunk[1:]} {
 				assert.True(t, faults(func() { copyFn(bad, page[:len(bad)]) }), "%s to a bad page", name)
 				assert.True(t, faults(func() { copyFn(page, bad) }), "%s from a bad page", name)
+				// Emulators let a flush of a bad page pass, so only survival is asked.
+				assert.NotPanics(t, func() { faults(func() { Persist(bad) }) })
 			}
 			clear(page)
 			copyFn(page, aligned(len(page), 1))
