@@ -59,6 +59,10 @@ func roundTripGoAPI(t *testing.T, dir string, flags ...string) (stderr string) {
 	if len(paths) == 0 && os.Getenv("CI") != "true" {
 		t.Skip("this Go distribution has no api directory")
 	}
+	minLines := 100_000
+	if testing.Short() {
+		paths, minLines = paths[len(paths)-2:], 100
+	}
 	var want strings.Builder
 	for _, path := range paths {
 		text, err := os.ReadFile(path)
@@ -68,7 +72,7 @@ func roundTripGoAPI(t *testing.T, dir string, flags ...string) (stderr string) {
 		require.Equal(t, exitDone, got.status, got.stderr)
 		stderr = got.stderr
 	}
-	require.Greater(t, strings.Count(want.String(), "\n"), 100_000)
+	require.Greater(t, strings.Count(want.String(), "\n"), minLines)
 	requireSame(t, want.String(), succeed(t, "", "dump", dir))
 	return stderr
 }
