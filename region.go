@@ -104,7 +104,8 @@ func (r *Region) WriteGather(bufs [][]byte, off int64) (int, error) {
 // It publishes earlier writes: whatever a Region method or a batch has written is
 // durable before v is stored. Stores made through Bytes need Persist first.
 func (r *Region) StoreUint64(off int64, v uint64) error {
-	if r.batches.unsettled.Load() {
+	// On a file, a batch that looks settled may yet learn that its msync failed.
+	if r.medium == MediumFile || r.batches.unsettled.Load() {
 		if err := r.write(0, 0, r.settleBatches); err != nil {
 			return err
 		}
