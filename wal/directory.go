@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"syscall"
 
@@ -12,15 +14,34 @@ import (
 	"github.com/pmemkit/pmem/internal/vfs"
 )
 
-// resolve returns dir as an absolute path, without links if it exists.
+// resolve returns dir as an absolute path without links. Cleaning it as text would not do: ".."
+// after a link leads from the link's target.
 func resolve(dir string) (string, error) {
 	if dir == "" {
 		return "", fmt.Errorf("%w: no directory was given", fs.ErrInvalid)
 	}
-	if target, err := filepath.EvalSymlinks(dir); err == nil {
-		dir = target
+	if runtime.GOOS == "windows" { // which itself cleans paths as text
+		return filepath.Abs(dir)
 	}
-	return filepath.Abs(dir)
+	if !filepath.IsAbs(dir) {
+		wd, err := os.Getwd()
+		if err != nil {
+			return "", err
+		}
+		dir = wd + "/" + dir
+	}
+	missing := ""
+	for {
+		target, err := filepath.EvalSymlinks(dir)
+		if err == nil {
+			return filepath.Join(target, missing), nil
+		}
+		parent := vfs.Parent(dir)
+		if len(parent) >= len(dir) {
+			return filepath.Join(dir, missing), nil
+		}
+		dir, missing = parent, filepath.Join(filepath.Base(dir), missing)
+	}
 }
 
 // holdsLog reports whether dir holds a log. It is an error if a new one must not be started there.
