@@ -94,6 +94,17 @@ func (m *Mapping) StoreUint64(off int64, v uint64) (err error) {
 	return m.Persist(off, 8)
 }
 
+// touch stores to each page of a range, changing nothing. Under a hypervisor the first store to
+// a page can take microseconds even after the kernel has populated it.
+func (m *Mapping) touch(off, n int64) (err error) {
+	const page = 4096
+	defer m.guard("prefault", debug.SetPanicOnFault(true), &err)
+	for at := off &^ (page - 1); at+8 <= off+n; at += page {
+		atomic.AddUint64(word(m.slice(at, 8)), 0)
+	}
+	return nil
+}
+
 // store is the first half of a durable write that goes through the cache.
 func (m *Mapping) store(p []byte, off int64) error {
 	err := m.Copy(p, off)

@@ -90,7 +90,10 @@ func (m *Mapping) Prefault(off, n int64) error {
 	if m.view.Prefault == nil || n == 0 {
 		return nil
 	}
-	return m.pathError("prefault", m.view.Prefault(off, n))
+	if err := m.view.Prefault(off, n); err != nil || !m.streams {
+		return m.pathError("prefault", err)
+	}
+	return m.touch(off, n)
 }
 
 // Close unmaps the file. It makes nothing durable.
