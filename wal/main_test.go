@@ -1,0 +1,16 @@
+package wal_test
+
+import (
+	"flag"
+	"testing"
+)
+
+// TestMain seeds the property tests. Flags on the command line override these.
+func TestMain(m *testing.M) {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "25", "rapid.steps": "60", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
+	m.Run()
+}
