@@ -1,0 +1,125 @@
+// Queue is a durable message queue with a size cap. Producers wait while it is
+// full, and a consumer delivers each message at least once, in order, however
+// often the program is killed. It runs until Ctrl-C.
+//
+// Usage:
+//
+//	go run ./examples/queue [flags] DIR
+//
+// It prints "queued INDEX MESSAGE" once a message is durable, and "delivered
+// INDEX MESSAGE" to deliver it. With -listen 127.0.0.1:8080, the log's stats are
+// under "queue" at http://127.0.0.1:8080/debug/vars.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/pmemkit/pmem/wal"
+)
+
+type config struct {
+	dir       string
+	producers uint
+	maxSize   int64
+	work      time.Duration
+	listen    string
+}
+
+func main() {
+	cfg := parseFlags()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the program at once
+	if err := run(ctx, cfg); err != nil {
+		fmt.Fprintln(os.Stderr, "queue:", err)
+		os.Exit(1)
+	}
+}
+
+func parseFlags() config {
+	var cfg config
+	flags := flag.NewFlagSet("queue", flag.ExitOnError)
+	flags.UintVar(&cfg.producers, "producers", 4, "how many producers run; with 0 the queue drains")
+	flags.Int64Var(&cfg.maxSize, "max-size", 16<<10, "the cap on queued `bytes`; 0 is none")
+	flags.DurationVar(&cfg.work, "work", 20*time.Millisecond, "how long a delivery takes")
+	flags.StringVar(&cfg.listen, "listen", "", "serve stats on this `address`, such as 127.0.0.1:8080")
+	flags.Usage = func() {
+		fmt.Fprintln(os.Stderr, "usage: queue [flags] DIR")
+		flags.PrintDefaults()
+	}
+	_ = flags.Parse(os.Args[1:]) // exits on an error
+	if flags.NArg() != 1 {
+		flags.Usage()
+		os.Exit(2)
+	}
+	cfg.dir = flags.Arg(0)
+	return cfg
+}
+
+// run works the queue until ctx ends or something fails.
+func run(ctx context.Context, cfg config) (err error) {
+	log, err := wal.Open(cfg.dir, &wal.Options{MaxSize: cfg.maxSize, SegmentSize: 1 << 20})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, log.Close()) }()
+
+	if cfg.listen != "" {
+		server, err := serveStats(cfg.listen, log)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = server.Close() }() // it holds nothing that could be lost
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var (
+		workers   sync.WaitGroup
+		firstOnly sync.Once
+		failure   error
+	)
+	start := func(work func() error) {
+		workers.Go(func() {
+			if err := work(); err != nil && !errors.Is(err, context.Canceled) {
+				firstOnly.Do(func() { failure = err })
+				cancel()
+			}
+		})
+	}
+	start(func() error {
+		return consume(ctx, log, func(record wal.Record) error {
+			time.Sleep(cfg.work)
+			_, err := fmt.Printf("delivered %d %q\n", record.Index, record.Data)
+			return err
+		})
+	})
+	for producer := range cfg.producers {
+		start(func() error { return produce(ctx, log, producer) })
+	}
+	workers.Wait()
+	return failure
+}
+
+// produce queues messages as fast as the cap lets it, until ctx ends.
+func produce(ctx context.Context, log *wal.Log, producer uint) error {
+	for job := 1; ctx.Err() == nil; job++ {
+		message := fmt.Appendf(nil, "process-%d/producer-%d/job-%d", os.Getpid(), producer, job)
+		// Where Append would return ErrFull, this waits for the consumer to make room.
+		index, err := log.AppendContext(ctx, message)
+		if err != nil {
+			return err
+		}
+		if _, err := fmt.Printf("queued %d %q\n", index, message); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
