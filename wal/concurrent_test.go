@@ -106,7 +106,8 @@ func (c *crowd) follow(ctx context.Context, log *wal.Log) {
 func (c *crowd) truncate(ctx context.Context) {
 	for round := 0; ctx.Err() == nil; round++ {
 		_, next := c.log.Bounds()
-		for range c.log.Follow(ctx, next+60) {
+		for _, err := range c.log.Follow(ctx, next+60) {
+			assert.True(c.t, err == nil || ctx.Err() != nil, "%v", err)
 			break
 		}
 		switch first, next := c.log.Bounds(); {

@@ -426,3 +426,17 @@ func TestStatsShowASlowCommitAndTheGroupBehindIt(t *testing.T) {
 	assert.GreaterOrEqual(t, s.CommitLatencySum, glance)
 	assert.LessOrEqual(t, s.CommitLatencySum.Seconds(), ceiling)
 }
+
+func TestAppendContextCancelledAtTheEndOfASegment(t *testing.T) {
+	log, gate := openGated(t, testenv.MemDir(t), "fdatasync", smallSegment)
+	appendNumbered(t, log, 1)
+	holdCommit(t, log, gate)
+	ctx, cancel := context.WithTimeout(t.Context(), glance)
+	defer cancel()
+	select {
+	case err := <-inBackground(func() error { _, err := log.AppendContext(ctx, make([]byte, smallSegment)); return err }):
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+	case <-time.After(time.Minute):
+		t.Fatal("AppendContext outlives its context while it waits for the next segment")
+	}
+}

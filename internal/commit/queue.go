@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -100,8 +101,12 @@ func (q *Queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 	if err != nil {
 		return 0, err
 	}
-	q.order.Lock()
 	for {
+		if mode != Watch {
+			q.order.Lock()
+		} else if err := q.lockWithRoom(ctx, len(records), size); err != nil {
+			return 0, err
+		}
 		if err := q.admit(len(records), size); err != nil {
 			q.order.Unlock()
 			return 0, err
@@ -122,7 +127,40 @@ func (q *Queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 		case <-ctx.Done():
 			return 0, ctx.Err()
 		}
+	}
+}
+
+// lockWithRoom takes order once a call fits. Both can mean waiting for the device, which another
+// goroutine does, so that the caller can leave when ctx ends.
+func (q *Queue) lockWithRoom(ctx context.Context, records int, size int64) error {
+	for range 4 {
+		if q.order.TryLock() {
+			if q.writer.Fits(size) {
+				return nil
+			}
+			q.order.Unlock()
+			break
+		}
+		runtime.Gosched()
+	}
+	admitted := make(chan error)
+	go func() {
 		q.order.Lock()
+		err := q.admit(records, size)
+		select {
+		case admitted <- err:
+		case <-ctx.Done():
+			q.order.Unlock()
+		}
+	}()
+	select {
+	case err := <-admitted:
+		if err != nil {
+			q.order.Unlock()
+		}
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 

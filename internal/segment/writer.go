@@ -151,6 +151,7 @@ func (w *Writer) adopt(f *file, x *index) {
 func (w *Writer) leave() {
 	if f := w.tail; f != nil && !w.supply.park(f) {
 		// Unmapping takes milliseconds. All that was written is durable, so Close has no news.
+		w.closing.Wait() // one at a time
 		w.closing.Go(func() { _ = f.Close() })
 	}
 	w.tail, w.direct, w.index, w.limit, w.prepareAt = nil, nil, nil, 0, math.MaxInt64
