@@ -116,6 +116,10 @@ func (l *Log) openControl() error {
 			return err
 		}
 	}
+	return l.takeControl()
+}
+
+func (l *Log) takeControl() (err error) {
 	if l.control, err = control.Open(l.dir, true); err != nil {
 		return err
 	}

@@ -64,6 +64,7 @@ func (o *Observer) Refresh() error {
 	return nil
 }
 
+// look returns the log's state and end. If a scan fails, it returns the state with the error.
 func (o *Observer) look() (*format.Control, format.Position, error) {
 	for {
 		// A writer announces itself before it records its epoch, and records that before it
@@ -92,7 +93,7 @@ func (o *Observer) look() (*format.Control, format.Position, error) {
 		case again != state:
 			continue
 		case scanErr != nil:
-			return nil, format.Position{}, scanErr
+			return state, format.Position{}, scanErr
 		}
 		o.scanned, o.plan = state, plan
 		return state, plan.End, nil

@@ -18,6 +18,9 @@ type Plan struct {
 	Unproven  format.Position // the records from here to End may be in the page cache alone
 	Discarded int64           // bytes of records after End
 	Garbage   []string        // this log's files that are outside its range
+
+	good  format.Position // after the last valid record, even if that is inside a call
+	reach uint64          // the index after the last valid record seen anywhere
 }
 
 // Scan finds the end of the log that state describes. A torn tail is dropped. Damage is an
@@ -48,6 +51,49 @@ func Scan(dir string, state *format.Control) (Plan, error) {
 		return plan, failure
 	}
 	return plan, plan.judge(cursor, failure)
+}
+
+// salvage is Scan for a log that has failed it: End is as far as the records go.
+func (p *Plan) salvage(dir string, state *format.Control) error {
+	*p = Plan{End: state.Checkpoint, Unproven: state.Checkpoint}
+	if state.Clean {
+		return nil
+	}
+	catalog := whole(dir, state)
+	defer catalog.Close()
+	cursor := catalog.Cursor(catalog.View(), state.Checkpoint)
+	failure := p.follow(cursor, state, catalog)
+	if !errors.Is(failure, format.ErrCorrupt) {
+		return failure
+	}
+	failed, proven := cursor.Position(), false
+	err := cursor.Search(func(h format.Header) (bool, error) {
+		_, err := cursor.Verify(h)
+		if err == nil {
+			proven = proven || proves(h, cursor.Position(), failed)
+			p.reach = max(p.reach, h.Index)
+			if h.Flags&format.Seal == 0 {
+				p.reach = max(p.reach, h.Index+1)
+			}
+		}
+		return true, exceptDamage(err)
+	})
+	if proven {
+		p.End, p.Unproven = p.good, p.good
+	}
+	return exceptDamage(err)
+}
+
+func exceptDamage(err error) error {
+	if errors.Is(err, format.ErrCorrupt) {
+		return nil
+	}
+	return err
+}
+
+// proves reports whether the record h, found at at, was written after failed was durable.
+func proves(h format.Header, at, failed format.Position) bool {
+	return at.Segment > failed.Segment || h.Index-uint64(h.Lag) > failed.Index
 }
 
 // whole returns a catalog that takes every byte of the range for durable.
@@ -82,6 +128,7 @@ func list(dir string, state *format.Control) (garbage []string, err error) {
 // follow moves End over each whole call, and returns why it had to stop.
 func (p *Plan) follow(cursor *segment.Cursor, state *format.Control, catalog *segment.Catalog) error {
 	commit := state.Checkpoint // the start of the latest commit
+	p.good = commit
 	for {
 		at := cursor.Position()
 		h, err := cursor.Header()
@@ -101,6 +148,9 @@ func (p *Plan) follow(cursor *segment.Cursor, state *format.Control, catalog *se
 			commit = at
 		}
 		cursor.Pass(h)
+		if h.Flags&format.Seal == 0 {
+			p.good = cursor.Position()
+		}
 		// A seal is kept only if a whole call follows it, which proves its trailer durable too.
 		if h.Flags&format.EndOfCall != 0 {
 			p.End, p.Unproven = cursor.Position(), commit
@@ -113,7 +163,7 @@ func (p *Plan) follow(cursor *segment.Cursor, state *format.Control, catalog *se
 func (p *Plan) judge(cursor *segment.Cursor, failure error) error {
 	failed, damaged := cursor.Position(), false
 	err := cursor.Search(func(h format.Header) (bool, error) {
-		if cursor.Position().Segment == failed.Segment && h.Index-uint64(h.Lag) <= failed.Index {
+		if !proves(h, cursor.Position(), failed) {
 			if h.Flags&format.Seal == 0 {
 				p.Discarded += format.RecordSize(int(h.Length))
 			}

@@ -68,31 +68,6 @@ func (c *Catalog) Find(v *View, record uint64) (format.Position, format.Header, 
 	return cursor.at, h, err
 }
 
-// CheckTail checksums the live records of the last segment, and indexes them on the way, so that
-// no writer appends to a segment that cannot be read.
-func (c *Catalog) CheckTail() error {
-	v := c.View()
-	if !v.tailHasRecords() {
-		return nil
-	}
-	cursor := Cursor{catalog: c, checksTail: true}
-	_, err := cursor.Find(v, v.End().Index-1)
-	return err
-}
-
-// Check reports damage if the segment's header is bad or its file has lost its length.
-func (c *Catalog) Check(v *View, sequence uint64) error {
-	s := v.segment(sequence)
-	h, err := c.handle(s)
-	if err != nil {
-		return err
-	}
-	if size := c.sizeOf(s); size > 0 && size < h.header.Size {
-		return &format.Damage{Path: c.Path(sequence), Offset: size, Reason: "segment ends early"}
-	}
-	return nil
-}
-
 // Search calls found with each valid header of the current epoch from the cursor to the end of
 // its View, wherever it lies, until found returns false. The cursor is at the header, and the
 // Index of its position means nothing.

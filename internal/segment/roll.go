@@ -202,6 +202,9 @@ func (w *Writer) seal() error {
 // resume reopens the segment in which the log ends.
 func (w *Writer) resume() error {
 	v := w.catalog.View()
+	if err := w.catalog.Check(v, w.next.Segment); err != nil {
+		return err
+	}
 	h, err := w.catalog.handle(v.segment(w.next.Segment))
 	if err != nil {
 		return err

@@ -1,0 +1,146 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/pmemkit/pmem/internal/control"
+	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/vfs"
+)
+
+// Modes are the permissions of what Repair creates.
+type Modes struct{ File, Dir fs.FileMode }
+
+// Repair ends the log at the Survey's Cut, and returns the directory that keeps the files as they
+// were from there on. The caller holds the writer's lock. Until the last step the log stays
+// damaged, so after a crash Repair is simply run again.
+func (s *Survey) Repair(ctx context.Context, dir string, file *control.File, modes Modes) (kept string, err error) {
+	old, cut := s.State, s.Cut
+	firstMoved, last := cut.Segment+1, cut.Segment
+	empty := cut.Index == old.First.Index
+	if empty {
+		// Not even the first segment is known to be sound, so the range starts afresh.
+		firstMoved, last = old.First.Segment, old.LastSegment
+		cut = format.Position{Segment: last, Index: cut.Index, Volume: cut.Volume}.NextSegment()
+	}
+	// The epoch in the name makes a second attempt add to what the first one kept.
+	kept = filepath.Join(dir, fmt.Sprintf("cut-%d", old.Epoch))
+	if err := file.Settle(); err != nil {
+		return "", err
+	}
+	if err := s.keep(ctx, dir, kept, firstMoved, modes); err != nil {
+		return "", err
+	}
+	if !empty {
+		if err := s.mendTail(dir); err != nil {
+			return "", err
+		}
+	}
+	return kept, file.Update(func(state *format.Control) {
+		state.Epoch++
+		state.Checkpoint, state.LastSegment, state.Clean = cut, last, true
+		if empty {
+			state.First = cut
+		}
+	})
+}
+
+// keep copies the files that will be written again, and moves the segments from firstMoved on.
+func (s *Survey) keep(ctx context.Context, dir, kept string, firstMoved uint64, modes Modes) error {
+	if err := vfs.MkdirAll(kept, modes.Dir); err != nil {
+		return err
+	}
+	copied := []string{format.ControlName}
+	if firstMoved > s.State.First.Segment {
+		copied = append(copied, s.State.Log.SegmentName(firstMoved-1))
+	}
+	for _, name := range copied {
+		if err := copyOnce(ctx, filepath.Join(dir, name), filepath.Join(kept, name), modes.File); err != nil {
+			return err
+		}
+	}
+	// The last goes first: should the proof of damage go with it, its absence is damage too.
+	for sequence := s.State.LastSegment; sequence >= firstMoved; sequence-- {
+		name := s.State.Log.SegmentName(sequence)
+		if err := vfs.Rename(filepath.Join(dir, name), filepath.Join(kept, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	// The moves are durable before the range shrinks, or Open would delete the files as garbage.
+	if err := vfs.SyncDir(kept); err != nil {
+		return err
+	}
+	return vfs.SyncDir(dir)
+}
+
+// copyOnce makes to a whole copy of from, unless an earlier attempt did.
+func copyOnce(ctx context.Context, from, to string, mode fs.FileMode) (err error) {
+	if _, err := vfs.Stat(to); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	src, err := vfs.Open(from, os.O_RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, src.Close()) }()
+	temporary := to + ".new"
+	dst, err := vfs.Open(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	if err != nil {
+		return err
+	}
+	if err = copyAll(ctx, dst, src); err == nil {
+		err = dst.Sync()
+	}
+	if err = errors.Join(err, dst.Close()); err != nil {
+		_ = vfs.Remove(temporary) // the next attempt overwrites it
+		return err
+	}
+	return vfs.Rename(temporary, to)
+}
+
+func copyAll(ctx context.Context, dst, src *vfs.File) error {
+	buf := make([]byte, format.MinSegmentSize)
+	for offset := int64(0); ctx.Err() == nil; offset += int64(len(buf)) {
+		n, readErr := src.ReadAt(buf, offset)
+		if readErr != nil && !errors.Is(readErr, io.EOF) {
+			return readErr
+		}
+		if _, err := dst.WriteAt(buf[:n], offset); err != nil || readErr != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// mendTail makes the segment of the cut fit to be the last: its records durable, its length whole.
+func (s *Survey) mendTail(dir string) error {
+	if plan := s.plan; s.State.Checkpoint.Before(s.Cut) && plan.Unproven.Before(s.Cut) {
+		plan.End = s.Cut
+		if err := plan.Secure(dir, s.State); err != nil {
+			return err
+		}
+	}
+	catalog := whole(dir, s.State)
+	defer catalog.Close()
+	size, err := catalog.DeclaredSize(catalog.View(), s.Cut.Segment)
+	if err != nil {
+		return err
+	}
+	file, err := vfs.Open(catalog.Path(s.Cut.Segment), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	have, err := file.Size()
+	if err == nil && have < size {
+		if err = file.Truncate(size); err == nil {
+			err = file.Sync()
+		}
+	}
+	return errors.Join(err, file.Close())
+}

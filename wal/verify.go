@@ -1,0 +1,102 @@
+package wal
+
+import (
+	"context"
+	"errors"
+
+	"github.com/pmemkit/pmem/internal/control"
+	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/recovery"
+)
+
+// Report is what Verify or Repair found.
+type Report struct {
+	// First and Next are the log's bounds: for Repair, the new ones.
+	First, Next uint64
+	// Damage lists the damaged places in the log's order, up to 1,000 of them. A torn tail after
+	// a crash is not damage.
+	Damage []*CorruptionError
+	// LostFrom up to but not including LostTo are the indexes that Repair drops, or would. They
+	// are equal if it drops none. Damage at the end can hide that there were more.
+	LostFrom, LostTo uint64
+	// Warnings describe faults that cost no record, such as damage to one of two copies.
+	Warnings []string
+	// Kept is the directory, inside the log's, where Repair put the files as they were before
+	// the cut. Nothing reads it, and it can be deleted.
+	Kept string
+}
+
+// Verify checksums every record of the log in dir. It changes nothing, and works beside a live
+// writer. Damage is in the report; an error means that the check could not be made.
+func Verify(ctx context.Context, dir string, opts *Options) (Report, error) {
+	l, err := locate(dir, existing(opts))
+	if err == nil {
+		l.control, err = control.Open(l.dir, false)
+	}
+	var report Report
+	if err == nil {
+		_, report, err = l.survey(ctx)
+	}
+	var damage *format.Damage
+	if errors.As(err, &damage) { // to the control file
+		report.Damage, err = []*CorruptionError{corruption(damage)}, nil
+	}
+	return report, l.wrap("verify", errors.Join(err, l.release()))
+}
+
+// Repair cuts the log in dir at its first damaged record, so that it opens and reads again, and
+// keeps the bytes that it cuts. It changes nothing in a log without damage. It needs the writer's
+// lock. If it is interrupted, run it again.
+//
+// A log whose control file is lost, or damaged in both its slots, cannot be repaired: nothing
+// else says which records are live. That is ErrCorrupt.
+func Repair(ctx context.Context, dir string, opts *Options) (Report, error) {
+	l, err := locate(dir, existing(opts))
+	var report Report
+	if err == nil {
+		report, err = l.repair(ctx)
+	}
+	return report, l.wrap("repair", errors.Join(err, l.release()))
+}
+
+func (l *Log) repair(ctx context.Context) (report Report, err error) {
+	if l.options.ReadOnly {
+		return report, ErrReadOnly
+	}
+	if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
+		return report, err
+	}
+	if err := l.takeControl(); err != nil {
+		return report, err
+	}
+	survey, report, err := l.survey(ctx)
+	if err != nil || len(report.Damage) == 0 {
+		return report, err
+	}
+	modes := recovery.Modes{File: l.options.Mode, Dir: l.options.dirMode()}
+	if report.Kept, err = survey.Repair(ctx, l.dir, l.control, modes); err == nil {
+		report.Next = report.LostFrom
+	}
+	return report, err
+}
+
+func (l *Log) survey(ctx context.Context) (*recovery.Survey, Report, error) {
+	s, err := recovery.Inspect(ctx, l.dir, l.control)
+	if err != nil {
+		return nil, Report{}, err
+	}
+	report := Report{First: s.State.First.Index, Next: s.Next, LostFrom: s.Cut.Index, LostTo: s.Next, Warnings: s.Warnings}
+	for _, damage := range s.Damage {
+		report.Damage = append(report.Damage, corruption(damage))
+	}
+	return s, report, nil
+}
+
+func existing(opts *Options) *Options {
+	var copied Options
+	if opts != nil {
+		copied = *opts
+	}
+	copied.MustExist = true
+	return &copied
+}
