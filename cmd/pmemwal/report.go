@@ -1,0 +1,33 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+
+	"github.com/spf13/cobra"
+)
+
+// A report is a command's result. It marshals to the JSON of --json.
+type report interface {
+	lines() []string
+}
+
+func jsonFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("json", false, "print the result as JSON")
+}
+
+// show prints r to standard output.
+func show(cmd *cobra.Command, r report, asJSON bool) error {
+	output := cmd.OutOrStdout()
+	if asJSON {
+		return json.NewEncoder(output).Encode(r)
+	}
+	w, escape := bufio.NewWriter(output), isTerminal(output)
+	for _, line := range r.lines() {
+		if escape {
+			line = withoutControls(line)
+		}
+		_, _ = w.WriteString(line + "\n") // Flush reports it
+	}
+	return w.Flush()
+}
