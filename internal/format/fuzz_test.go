@@ -1,0 +1,217 @@
+package format
+
+import (
+	"bytes"
+	"errors"
+	"hash/crc32"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Each target parses its input as it is, and again with the checksums made right, since no
+// mutation would get past them.
+
+func signSlot(slot []byte) {
+	if len(slot) < 20 {
+		return
+	}
+	copy(slot, controlMagic)
+	length := min(max(int64(le.Uint32(slot[12:])), 12), int64(len(slot)))
+	le.PutUint32(slot[8:], crc32.Checksum(slot[12:length], castagnoli))
+}
+
+func FuzzControl(f *testing.F) {
+	used := NewControl(LogID{1})
+	used.Clean, used.Epoch, used.ResetEpoch, used.PriorEpoch, used.LastSegment = false, 9, 2, 3, 7
+	used.First, used.Checkpoint = Position{3, 8192, 50, 4000}, Position{6, 4160, 900, 200000}
+	used.Buffer = Binding{[16]byte{5}, "ring", "home"}
+	used.Meta = map[string][]byte{"": {}, "vote": []byte("n1")}
+	f.Add(NewControl(LogID{1}).Encode(), uint32(0))
+	f.Add(used.Encode(), uint32(1000))
+
+	f.Fuzz(func(t *testing.T, input []byte, bit uint32) {
+		slot := bytes.Clone(input)
+		checkSlot(t, slot, bit)
+		signSlot(slot)
+		checkSlot(t, slot, bit)
+		if len(slot) >= 20 {
+			le.PutUint32(slot[12:], uint32(len(slot)))
+			signSlot(slot)
+			checkSlot(t, slot, bit)
+		}
+	})
+}
+
+func checkSlot(t *testing.T, slot []byte, bit uint32) {
+	c, err := ParseControl(slot)
+	if errors.Is(err, ErrVersion) {
+		require.Greater(t, le.Uint32(slot[16:]), uint32(Version))
+	}
+	if err != nil {
+		require.Nil(t, c)
+		return
+	}
+	require.Equal(t, uint32(Version), le.Uint32(slot[16:]))
+
+	// Open allocates, seeks and subtracts by these without another look.
+	require.LessOrEqual(t, c.First.Segment, c.LastSegment+1)
+	require.LessOrEqual(t, c.LastSegment+1-c.First.Segment, uint64(MaxSegments))
+	require.False(t, c.Checkpoint.Before(c.First))
+	require.True(t, c.Checkpoint.Segment <= c.LastSegment || c.Checkpoint == c.First)
+	require.True(t, 0 < c.First.Index && c.First.Index <= c.Checkpoint.Index)
+	require.LessOrEqual(t, c.First.Volume, c.Checkpoint.Volume)
+	require.True(t, 0 < c.Epoch && c.Epoch < MaxEpoch)
+	requireRecordOffset(t, c.First.Offset, MaxSegmentSize)
+	requireRecordOffset(t, c.Checkpoint.Offset, MaxSegmentSize)
+
+	encoded := c.Encode()
+	require.LessOrEqual(t, len(encoded), SlotSize)
+	require.Equal(t, slot[24:slotFixed], encoded[24:slotFixed])
+
+	damaged := bytes.Clone(slot[:le.Uint32(slot[12:])])
+	flip(damaged, bit)
+	_, err = ParseControl(damaged)
+	require.Error(t, err)
+	require.NotErrorIs(t, err, ErrVersion, "damage must not pass for a newer release")
+
+	again, err := ParseControl(encoded)
+	require.NoError(t, err)
+	clear(encoded) // the result must not share the caller's buffer
+	require.Equal(t, c, again)
+}
+
+func FuzzSegment(f *testing.F) {
+	for _, size := range []int64{MinSegmentSize, 64 << 20, MaxSegmentSize} {
+		last := uint32(DataEnd(size) - HeaderSize)
+		f.Add(SegmentHeader{LogID{1}, 7, testSalt, size}.Encode(),
+			testSalt.EncodeTrailer(Trailer{40, 9000, []Entry{{0, DataStart, 0}, {3, 8256, 4120}, {90, last, 50000}}}),
+			uint32(size>>10))
+	}
+
+	f.Fuzz(func(t *testing.T, header, trailer []byte, bit uint32) {
+		header, trailer = bytes.Clone(header), bytes.Clone(trailer)
+		checkSegment(t, header, trailer, bit)
+		if len(header) < SegmentHeaderSize {
+			return
+		}
+		copy(header, segmentMagic)
+		le.PutUint32(header[8:], crc32.Checksum(header[12:SegmentHeaderSize], castagnoli))
+		signTrailer(Salt(le.Uint64(header[40:])), trailer)
+		checkSegment(t, header, trailer, bit)
+	})
+}
+
+func signTrailer(salt Salt, b []byte) {
+	if len(b) < FooterSize {
+		return
+	}
+	size := int64(le.Uint32(b[len(b)-8:]))*entrySize + FooterSize
+	start := max(0, int64(len(b))-size)
+	le.PutUint32(b[len(b)-4:], crc32.Update(salt.Seed(0), castagnoli, b[start:len(b)-4]))
+}
+
+func checkSegment(t *testing.T, header, tail []byte, bit uint32) {
+	h, err := ParseSegmentHeader(header)
+	if errors.Is(err, ErrVersion) {
+		require.Greater(t, le.Uint32(header[12:]), uint32(Version))
+	}
+	if err != nil {
+		return
+	}
+	encoded := h.Encode()
+	require.Equal(t, header[:SegmentHeaderSize], encoded)
+	require.True(t, DataStart < Limit(h.Size) && h.Size <= MaxSegmentSize && h.Size%DataStart == 0)
+	flip(encoded, bit)
+	_, err = ParseSegmentHeader(encoded)
+	require.Error(t, err)
+	require.NotErrorIs(t, err, ErrVersion, "damage must not pass for a newer release")
+
+	trailer, ok := h.Salt.ParseTrailer(tail, h.Size)
+	if !ok {
+		return
+	}
+	require.NotEmpty(t, trailer.Entries)
+	previous := uint32(0)
+	for _, entry := range trailer.Entries {
+		requireRecordOffset(t, int64(entry.Offset), DataEnd(h.Size))
+		require.GreaterOrEqual(t, entry.Offset, previous+HeaderSize)
+		previous = entry.Offset
+	}
+	encoded = h.Salt.EncodeTrailer(trailer)
+	require.True(t, bytes.HasSuffix(tail, encoded))
+	require.LessOrEqual(t, int64(len(encoded)), h.Size-DataEnd(h.Size), "the index overlaps the records")
+	_, ok = (h.Salt ^ 1<<(bit%32)).ParseTrailer(encoded, h.Size)
+	require.False(t, ok, "an index from the file's past")
+	flip(encoded, bit)
+	_, ok = h.Salt.ParseTrailer(encoded, h.Size)
+	require.False(t, ok)
+}
+
+func FuzzRecord(f *testing.F) {
+	for _, h := range []Header{
+		{Index: 1, Epoch: 1, Flags: EndOfCall},
+		{Index: 42, Epoch: 7, Length: 21, Lag: 3, Flags: EndOfCall | Padded},
+		{Index: 1 << 40, Epoch: MaxEpoch - 1, Flags: Seal},
+		{Index: 2, Epoch: 1, Length: 300},
+	} {
+		record := make([]byte, RecordSize(int(h.Length)))
+		testSalt.PutRecord(record, DataStart, h, bytes.Repeat([]byte{'x'}, int(h.Length)))
+		f.Add(record, uint64(testSalt), uint32(DataStart), h.Length)
+	}
+
+	f.Fuzz(func(t *testing.T, input []byte, key uint64, at, bit uint32) {
+		b, salt, offset := bytes.Clone(input), Salt(key), max(DataStart, int64(at)&^(Align-1))
+		checkRecord(t, salt, b, offset, bit)
+		if len(b) < HeaderSize {
+			return
+		}
+		le.PutUint32(b[4:], salt.check(offset, le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])))
+		end := min(HeaderSize+int64(le.Uint32(b[16:])), int64(len(b)))
+		le.PutUint32(b, crc32.Update(salt.Seed(offset), castagnoli, b[4:end]))
+		checkRecord(t, salt, b, offset, bit)
+	})
+}
+
+func checkRecord(t *testing.T, salt Salt, b []byte, offset int64, bit uint32) {
+	h, ok := salt.ParseHeader(b, offset)
+	if !ok {
+		return
+	}
+	require.LessOrEqual(t, h.Length, uint32(MaxRecordSize))
+	require.Less(t, uint64(h.Lag), h.Index)
+	require.NotZero(t, h.Epoch)
+	require.Zero(t, h.Flags&^(EndOfCall|Padded|Seal))
+	require.Zero(t, FindEpoch(b, h.Epoch), "recovery's scan would miss it")
+
+	start := Position{Segment: 1, Offset: offset, Index: h.Index}
+	next := start.After(h)
+	require.True(t, start.Before(next), "a walk would never end")
+	require.Zero(t, next.Offset%Align)
+	if h.Flags&Seal == 0 {
+		gap := next.Offset - offset - HeaderSize - int64(h.Length)
+		require.True(t, 0 <= gap && gap < Line, "%d bytes to the next record", gap)
+	}
+
+	if int(h.Length) > len(b)-HeaderSize {
+		return
+	}
+	record := b[:HeaderSize+h.Length]
+	encoded := make([]byte, len(record))
+	salt.PutRecord(encoded, offset, h, record[HeaderSize:])
+	intact := bytes.Equal(record, encoded)
+	require.Equal(t, intact, salt.Intact(record, offset), "valid means exactly what a writer would write")
+	require.Equal(t, intact, salt.IntactParts(record[:HeaderSize], record[HeaderSize:], offset))
+
+	require.False(t, validRecord(salt, encoded, offset^1<<(bit%32)), "a record that was moved")
+	require.False(t, validRecord(salt^1<<(bit%32), encoded, offset), "a record from the file's past")
+	require.False(t, validRecord(salt, encoded[:len(encoded)-1], offset), "a record cut short")
+	flip(encoded, bit)
+	require.False(t, validRecord(salt, encoded, offset))
+}
+
+func requireRecordOffset(t *testing.T, offset, end int64) {
+	require.True(t, DataStart <= offset && offset < end && offset%Align == 0, "offset %d", offset)
+}
+
+func flip(b []byte, bit uint32) { b[bit/8%uint32(len(b))] ^= 1 << (bit % 8) }
