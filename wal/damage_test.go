@@ -375,3 +375,19 @@ func TestAnotherProgramsLogIsRefused(t *testing.T) {
 		assert.Len(t, entries, 1)
 	}
 }
+
+func TestTruncateBackRefusesToGoOnAfterDamage(t *testing.T) {
+	for _, within := range []int64{9, 40} {
+		dir, records := storedLog(t, true)
+		path, offset := placeOf(t, dir, records[1])
+		xorByte(t, path, offset+within, 1)
+		log := openLog(t, dir, wal.Options{})
+		require.ErrorIs(t, log.TruncateBack(25), wal.ErrCorrupt)
+
+		require.NoError(t, log.TruncateFront(20))
+		require.NoError(t, log.TruncateBack(25))
+		_, err := log.Append(nil)
+		require.NoError(t, errors.Join(err, log.Close()))
+		assert.EqualValues(t, 26, openLog(t, dir, wal.Options{}).Recovery().Next)
+	}
+}

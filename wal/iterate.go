@@ -79,11 +79,7 @@ func (it *iterator) run(ctx context.Context, yield func(Record, error) bool) err
 		first, end := it.view.Bounds()
 		switch {
 		case it.next >= it.stop && !it.follows:
-			// A read-only Log sees a truncation only when it looks.
-			if _, err := it.log.view(); err != nil {
-				return err
-			}
-			return it.catchUp()
+			return nil
 		case it.next < first:
 			return outside(it.next, first, end)
 		case it.next >= end:
@@ -115,6 +111,11 @@ func (it *iterator) begin() (err error) {
 
 // catchUp moves to the latest known View.
 func (it *iterator) catchUp() error {
+	if o := it.log.observer; o != nil {
+		if err := o.Glance(); err != nil && !it.log.closed.Load() {
+			return err
+		}
+	}
 	for {
 		v := it.log.catalog.View()
 		switch {

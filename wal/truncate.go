@@ -45,7 +45,7 @@ func (l *Log) epochOf(v *segment.View, index uint64) uint64 {
 
 // TruncateBack drops the records from next on, which may empty the log, and the next append gets
 // that index. It commits earlier appends first. A crash leaves it done or not done. A next below
-// Bounds' first is ErrNotFound.
+// Bounds' first is ErrNotFound, and a cut just after damage is ErrCorrupt and changes nothing.
 func (l *Log) TruncateBack(next uint64) error {
 	return l.exclusive("truncate the back of", func(v *segment.View) error {
 		switch first, end := v.Bounds(); {
@@ -57,6 +57,14 @@ func (l *Log) TruncateBack(next uint64) error {
 		cut, _, err := l.catalog.Find(v, next)
 		if err != nil {
 			return err
+		}
+		if cut.Segment != v.End().Segment {
+			// An older segment is to take appends, so it gets the check that Open gave the last.
+			shorter := segment.NewCatalog(l.dir, v.State, cut)
+			defer shorter.Close()
+			if err := shorter.CheckTail(); err != nil {
+				return err
+			}
 		}
 		return l.final(l.writer.CutBack(cut))
 	})

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/mapping"
 	"github.com/pmemkit/pmem/internal/vfs"
 )
 
@@ -28,6 +29,7 @@ type File struct {
 	heads  [2][format.SlotHeadSize]byte
 	damage *format.Damage // of the slot that was not chosen
 	failed error
+	mapped *mapping.Mapping // for Moved
 }
 
 // Create makes the control file of dir. It appears whole or not at all; its name is durable
@@ -71,6 +73,9 @@ func Open(dir string, writable bool) (*File, error) {
 	if err := f.load(); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
+	if !writable {
+		f.mapped, _ = mapping.Map(file, format.ControlSize, false) // without it, Moved is always true
+	}
 	return f, nil
 }
 
@@ -95,6 +100,15 @@ func (f *File) Reload() (*format.Control, error) {
 		return nil, err
 	}
 	return f.State(), nil
+}
+
+// Moved reports whether Reload may have news, without a system call.
+func (f *File) Moved() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	// An update that has returned has changed both slots, so one is enough to watch.
+	var head [format.SlotHeadSize]byte
+	return f.mapped == nil || f.mapped.ReadAt(head[:], 0) != nil || head != f.heads[0]
 }
 
 func (f *File) unchanged(slot int) bool {
@@ -173,6 +187,29 @@ func (f *File) Update(change func(*format.Control)) error {
 	return nil
 }
 
+// ReserveMeta claims the space that the slots need to hold meta, which a sparse copy of a log
+// lacks. It must follow an Update. A full disk harms nothing; any other error is final.
+func (f *File) ReserveMeta(meta map[string][]byte) error {
+	const sector = 512
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	state := f.State()
+	used := len(state.Encode())
+	needed := used + format.MetaSize(meta) - format.MetaSize(state.Meta)
+	if (needed-1)/sector <= (used-1)/sector {
+		return nil
+	}
+	// Unlike fallocate, a write asks no file system for room where the blocks are already there.
+	for slot := 0; slot < 2 && f.failed == nil; slot++ {
+		_, err := f.file.WriteAt(make([]byte, needed-used), int64(slot*format.SlotSize+used))
+		if vfs.IsFull(err) {
+			return err
+		}
+		f.failed = err
+	}
+	return f.failed
+}
+
 func (f *File) store(slot int, b []byte) error {
 	if f.failed == nil {
 		_, f.failed = f.file.WriteAt(b, int64(slot)*format.SlotSize)
@@ -191,4 +228,11 @@ func (f *File) Err() error {
 }
 
 // Close closes the file, and withdraws Announce.
-func (f *File) Close() error { return f.file.Close() }
+func (f *File) Close() (err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.mapped != nil {
+		err, f.mapped = f.mapped.Close(), nil
+	}
+	return errors.Join(err, f.file.Close())
+}

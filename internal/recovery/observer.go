@@ -131,3 +131,12 @@ func (o *Observer) Close() error {
 	o.Catalog.Close()
 	return o.hints.Close()
 }
+
+// Glance is Refresh if the log has been truncated or reopened, and otherwise costs next to nothing.
+func (o *Observer) Glance() error {
+	// Another goroutine's Refresh may have loaded the state, and not yet published it.
+	if o.control.Moved() || o.control.State() != o.Catalog.View().State {
+		return o.Refresh()
+	}
+	return nil
+}

@@ -37,18 +37,24 @@ func (s *Survey) Repair(ctx context.Context, dir string, file *control.File, mod
 	if err := s.keep(ctx, dir, kept, firstMoved, modes); err != nil {
 		return "", err
 	}
-	if !empty {
-		if err := s.mendTail(dir); err != nil {
+	if plan := s.plan; old.Checkpoint.Before(s.Cut) && plan.Unproven.Before(s.Cut) {
+		plan.End = s.Cut
+		if err := plan.Secure(dir, old); err != nil {
 			return "", err
 		}
 	}
-	return kept, file.Update(func(state *format.Control) {
+	err = file.Update(func(state *format.Control) {
 		state.Epoch++
 		state.Checkpoint, state.LastSegment, state.Clean = cut, last, true
 		if empty {
 			state.First = cut
 		}
 	})
+	if err != nil || empty {
+		return kept, err
+	}
+	// Any sooner, and a crash would leave what passes for a torn tail, with the loss unreported.
+	return kept, s.restoreLength(dir)
 }
 
 // keep copies the files that will be written again, and moves the segments from firstMoved on.
@@ -118,14 +124,8 @@ func copyAll(ctx context.Context, dst, src *vfs.File) error {
 	return ctx.Err()
 }
 
-// mendTail makes the segment of the cut fit to be the last: its records durable, its length whole.
-func (s *Survey) mendTail(dir string) error {
-	if plan := s.plan; s.State.Checkpoint.Before(s.Cut) && plan.Unproven.Before(s.Cut) {
-		plan.End = s.Cut
-		if err := plan.Secure(dir, s.State); err != nil {
-			return err
-		}
-	}
+// restoreLength gives the segment of the cut its size back, if it has lost its end.
+func (s *Survey) restoreLength(dir string) error {
 	catalog := whole(dir, s.State)
 	defer catalog.Close()
 	size, err := catalog.DeclaredSize(catalog.View(), s.Cut.Segment)

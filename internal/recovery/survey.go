@@ -34,9 +34,9 @@ func Inspect(ctx context.Context, dir string, file *control.File) (*Survey, erro
 		if err != nil {
 			return nil, err
 		}
-		// A truncation meanwhile looks like damage.
+		// A truncation that overtakes the walk looks like damage.
 		now, err := file.Reload()
-		if err != nil || len(s.Damage) == 0 || now.Epoch == s.State.Epoch && now.First == s.State.First {
+		if err != nil || len(s.Damage) == 0 || now.Epoch == s.State.Epoch && !s.Cut.Before(now.First) {
 			return s, err
 		}
 	}

@@ -178,3 +178,25 @@ func (c *Catalog) nearest(v *View, record uint64) (at format.Position, bound int
 	}
 	return v.State.First, 0, nil
 }
+
+// indexBefore returns a copy of what is known of the index of cut's segment before it, or nil.
+// It saves reading the segment again after a cut.
+func (c *Catalog) indexBefore(cut format.Position) *index {
+	v := c.View()
+	size, err := c.DeclaredSize(v, cut.Segment)
+	if err != nil {
+		return nil
+	}
+	old, err := c.indexOf(v, v.segment(cut.Segment))
+	if err != nil {
+		return nil
+	}
+	x := newIndex(size)
+	x.learning = new(sync.Mutex)
+	for _, entry := range old.entries() {
+		if at := old.position(cut.Segment, entry); at.Before(cut) {
+			x.note(at)
+		}
+	}
+	return x
+}

@@ -96,11 +96,17 @@ func (w *Writer) takeSpare() *preparation {
 }
 
 // stopPreparing leaves a spare segment, if there is one, in the range for the caller to drop.
-func (w *Writer) stopPreparing() {
+// It returns the preparation's error if that is final.
+func (w *Writer) stopPreparing() error {
 	if w.spare != nil {
 		w.spare.cancel()
 	}
-	w.setAside(w.takeSpare().file)
+	p := w.takeSpare()
+	w.setAside(p.file)
+	if errors.Is(p.err, context.Canceled) || errors.As(w.refuse(p.err), new(Refusal)) {
+		return nil
+	}
+	return p.err
 }
 
 func (w *Writer) setAside(f *file) {
@@ -201,6 +207,9 @@ func (w *Writer) seal() error {
 
 // resume reopens the segment in which the log ends.
 func (w *Writer) resume() error {
+	// Indexing the tail may start in the segment before it, which must not be freed meanwhile.
+	w.ranging.Lock()
+	defer w.ranging.Unlock()
 	v := w.catalog.View()
 	if err := w.catalog.Check(v, w.next.Segment); err != nil {
 		return err

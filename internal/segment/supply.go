@@ -218,5 +218,9 @@ func discard(path string, open *fileio.File) {
 	if open != nil {
 		_ = open.Close() // its contents no longer matter
 	}
+	// A reader's descriptor would keep the blocks of a file that was only unlinked.
+	if file, err := vfs.Open(path, os.O_WRONLY, 0); err == nil {
+		_, _ = file.Truncate(0), file.Close()
+	}
 	_ = vfs.Remove(path)
 }

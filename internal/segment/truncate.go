@@ -26,10 +26,15 @@ func (w *Writer) TrimFront(first format.Position, priorEpoch uint64, durable for
 // CutBack ends the log at cut, the position of one of its records. The bytes after it stay, and
 // the new epoch voids them.
 func (w *Writer) CutBack(cut format.Position) error {
-	return w.change(func(state *format.Control) {
+	kept := w.catalog.indexBefore(cut)
+	err := w.change(func(state *format.Control) {
 		state.Epoch++
 		state.Checkpoint, state.LastSegment = cut, cut.Segment
 	})
+	if err == nil {
+		w.catalog.View().segment(cut.Segment).growing.Store(kept)
+	}
+	return err
 }
 
 // Reset empties the log, which goes on from index next.
@@ -54,7 +59,9 @@ func (w *Writer) restartRange(also func(*format.Control)) error {
 func (w *Writer) change(update func(*format.Control)) error {
 	w.ranging.Lock()
 	defer w.ranging.Unlock()
-	w.stopPreparing()
+	if err := w.stopPreparing(); err != nil {
+		return err
+	}
 	w.leave()
 	w.closing.Wait() // a file that is still mapped can be neither renamed nor removed everywhere
 	old := w.control.State()

@@ -165,9 +165,9 @@ func (w *Writer) DiskBytes() int64 {
 // Close releases the Writer's files. If clean, it first records that nothing follows the tail,
 // and gives up the spare segment.
 func (w *Writer) Close(clean bool) (err error) {
-	w.stopPreparing()
+	err = w.stopPreparing()
 	w.leave()
-	if clean {
+	if clean && err == nil {
 		last := w.control.State().LastSegment
 		err = w.control.Update(func(state *format.Control) {
 			state.Checkpoint, state.Clean, state.LastSegment = w.next, true, min(last, w.next.Segment)
