@@ -50,7 +50,23 @@ func locate(dir string, opts *Options) (l *Log, err error) {
 	if err == nil && !exists && (l.options.MustExist || l.options.ReadOnly) {
 		err = fmt.Errorf("there is no log here: %w", fs.ErrNotExist)
 	}
+	if err == nil && exists && !l.options.ReadOnly {
+		err = refuseNewer(l.dir)
+	}
 	return l, err
+}
+
+// refuseNewer comes before the writer's lock, since taking that can create or write its file.
+// Other faults are left for the reading of the control file under the lock.
+func refuseNewer(dir string) error {
+	file, err := control.Open(dir, false)
+	if err == nil {
+		return file.Close()
+	}
+	if errors.Is(err, ErrVersion) {
+		return err
+	}
+	return nil
 }
 
 func (l *Log) observe() (err error) {
