@@ -14,7 +14,8 @@ const MaxMetaSize = format.MaxMetaSize
 
 // SetMeta durably stores a small value beside the records, such as a vote or a reader's cursor.
 // A nil value deletes the key, and an empty one is a value. It commits earlier appends first.
-// Going over MaxMetaSize is ErrTooLarge.
+// Going over MaxMetaSize is ErrTooLarge. It works on a full disk, except that in a sparse copy
+// of a log, meta that grows can be ErrFull.
 func (l *Log) SetMeta(key string, value []byte) error {
 	return l.change("set meta of", func() error {
 		meta := map[string][]byte{}
@@ -31,6 +32,12 @@ func (l *Log) SetMeta(key string, value []byte) error {
 		durable, err := l.queue.Flush()
 		if err != nil {
 			return err
+		}
+		if err := l.control.ReserveMeta(meta); err != nil {
+			if l.control.Err() == nil {
+				return fmt.Errorf("%w: %w", ErrFull, err)
+			}
+			return l.final(err)
 		}
 		return l.final(l.control.Update(func(state *format.Control) {
 			state.Meta = meta
