@@ -70,8 +70,12 @@ func (l *Log) repair(ctx context.Context) (report Report, err error) {
 		return report, err
 	}
 	survey, report, err := l.survey(ctx)
-	if err != nil || len(report.Damage) == 0 {
+	if err != nil {
 		return report, err
+	}
+	if len(report.Damage) == 0 {
+		// A Repair that was killed before its last sync may have left the cut in the page cache alone.
+		return report, l.control.Settle()
 	}
 	modes := recovery.Modes{File: l.options.Mode, Dir: l.options.dirMode()}
 	if report.Kept, err = survey.Repair(ctx, l.dir, l.control, modes); err == nil {
