@@ -53,10 +53,11 @@ func (l *Lock) take() error {
 		if _, err := l.file.WriteAt(make([]byte, format.LockSize), 0); err != nil {
 			return err
 		}
-		// The block is claimed for good now, so that the log still opens once the disk is full.
-		if err := l.file.Sync(); err != nil {
-			return err
-		}
+	}
+	// The block is claimed for good now, so that the log still opens once the disk is full. Whoever
+	// wrote it may have died before its own sync.
+	if err := l.file.Sync(); err != nil {
+		return err
 	}
 	l.hints, err = mapping.Map(l.file, format.LockSize, true)
 	return err
