@@ -74,8 +74,7 @@ func (l *Log) repair(ctx context.Context) (report Report, err error) {
 		return report, err
 	}
 	if len(report.Damage) == 0 {
-		// A Repair that was killed before its last sync may have left the cut in the page cache alone.
-		return report, l.control.Settle()
+		return report, survey.Confirm(l.dir, l.control)
 	}
 	modes := recovery.Modes{File: l.options.Mode, Dir: l.options.dirMode()}
 	if report.Kept, err = survey.Repair(ctx, l.dir, l.control, modes); err == nil {

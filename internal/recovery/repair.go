@@ -57,9 +57,26 @@ func (s *Survey) Repair(ctx context.Context, dir string, file *control.File, mod
 	return kept, s.restoreLength(dir)
 }
 
+// Confirm is Repair for a log without damage, and changes no byte. An earlier Repair may have died
+// before its last syncs, which leaves the cut or the restored length in the page cache alone.
+func (s *Survey) Confirm(dir string, file *control.File) error {
+	if err := file.Settle(); err != nil || s.State.Checkpoint.Segment > s.State.LastSegment {
+		return err
+	}
+	tail, err := vfs.Open(filepath.Join(dir, s.State.Log.SegmentName(s.State.Checkpoint.Segment)), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(tail.Sync(), tail.Close())
+}
+
 // keep copies the files that will be written again, and moves the segments from firstMoved on.
 func (s *Survey) keep(ctx context.Context, dir, kept string, firstMoved uint64, modes Modes) error {
 	if err := vfs.MkdirAll(kept, modes.Dir); err != nil {
+		return err
+	}
+	// An earlier attempt may have made the directory and died. Nothing moves into one that can vanish.
+	if err := vfs.SyncDir(dir); err != nil {
 		return err
 	}
 	copied := []string{format.ControlName}
