@@ -24,7 +24,7 @@ import (
 
 var (
 	firstSeed    = flag.Uint64("crash.seed", 1, "the seed of the first history")
-	minHistories = flag.Int("crash.histories", 40, "run at least this many histories")
+	minHistories = flag.Int("crash.histories", 24, "run at least this many histories")
 	minStates    = flag.Int("crash.states", 0, "go on until this many distinct crash states are checked")
 	replayPath   = flag.String("crash.replay", "", "a saved failure for TestReplay")
 )

@@ -20,13 +20,20 @@ type logRun struct {
 
 	faults, fills bool // what this history has in store
 	full          bool // the volume has a limit
-	crashOdds     int
+	crashOdds     int  // one operation in this many ends in a crash; 0 is none
+
+	kills []kill // one for each barrier of the latest operation
+}
+
+func newLogRun(r *run) *logRun {
+	h := &logRun{run: r, expect: logExpectation{Volume: r.volume, Models: []model{settled(contents{First: 1})}}}
+	r.seen = h.readable
+	return h
 }
 
 func playLog(r *run) {
-	h := &logRun{run: r, faults: r.oneIn(3), fills: r.oneIn(4), crashOdds: 3 + r.IntN(8)}
-	h.expect = logExpectation{Volume: r.volume, Models: []model{settled(contents{First: 1})}}
-	r.seen = h.readable
+	h := newLogRun(r)
+	h.faults, h.fills, h.crashOdds = r.oneIn(3), r.oneIn(4), 3+r.IntN(8)
 	defer h.abandon()
 	if r.oneIn(2) { // as a user would, with no sync
 		r.must(r.machine.Mkdir(r.machine.Path(r.volume, "data"), 0o700))
@@ -114,11 +121,17 @@ func (h *logRun) conclude(operation string, moments []moment, during, after logE
 		return e
 	}
 	h.examine(operation, h.method.String(), moments, func(at moment) expectation { return expect(at) })
+	h.kills = nil
+	for _, at := range moments {
+		if at.call.Barrier() {
+			h.kills = append(h.kills, kill{at, expect(at)})
+		}
+	}
 	odds := h.crashOdds
 	if operation == "Repair" || operation == "Open" {
-		odds = 3
+		odds = min(odds, 3)
 	}
-	if !h.oneIn(odds) {
+	if odds == 0 || !h.oneIn(odds) {
 		h.expect = expect(moments[len(moments)-1])
 		return true
 	}

@@ -12,6 +12,14 @@ import (
 	"github.com/pmemkit/pmem/wal"
 )
 
+type harm int
+
+const (
+	flipBit harm = iota
+	cutShort
+	removeFile
+)
+
 // place is where a record's data lies.
 type place struct {
 	index  uint64
@@ -20,7 +28,9 @@ type place struct {
 }
 
 // damage harms an acknowledged record of a log that was closed or killed.
-func (h *logRun) damage() {
+func (h *logRun) damage() { h.damageBy([]harm{flipBit, flipBit, cutShort, removeFile}[h.IntN(4)]) }
+
+func (h *logRun) damageBy(kind harm) {
 	if h.injected.Load() || h.full {
 		return
 	}
@@ -39,7 +49,7 @@ func (h *logRun) damage() {
 		h.reboot(state, false)
 	}
 	victim := places[h.IntN(len(places)-1)]
-	exact := h.harm(victim)
+	h.inflict(kind, victim)
 
 	report, err := wal.Verify(context.Background(), h.dir(), nil)
 	h.must(err)
@@ -47,7 +57,7 @@ func (h *logRun) damage() {
 	h.require(len(report.Damage) > 0, "Verify found no damage")
 	h.require(filepath.Base(report.Damage[0].Path) == victim.name, "Verify blames %v", report.Damage[0])
 	h.require(report.LostFrom >= c.First && report.LostFrom <= victim.index, "Verify would cut at %d", report.LostFrom)
-	h.require(!exact || report.LostFrom == victim.index && report.LostTo == c.next(), "Verify is wrong about what is lost")
+	h.require(kind != flipBit || report.LostFrom == victim.index && report.LostTo == c.next(), "Verify is wrong about what is lost")
 
 	c.Records = c.Records[:report.LostFrom-c.First]
 	h.expect = h.expecting(settled(c))
@@ -82,31 +92,29 @@ func (h *logRun) locate() (places []place) {
 	return places
 }
 
-// harm durably damages a record, and reports whether it spared all others.
-func (h *logRun) harm(p place) (exact bool) {
+// inflict durably damages a record.
+func (h *logRun) inflict(kind harm, p place) {
 	path := filepath.Join(h.dir(), p.name)
 	f, err := vfs.Open(path, os.O_RDWR, 0)
 	h.must(err)
 	defer f.Close()
-	switch h.IntN(4) {
-	case 0:
+	switch kind {
+	case removeFile:
 		h.note("remove the segment of record %d", p.index)
 		h.must(vfs.Remove(path))
-	case 1:
+	case cutShort:
 		h.note("cut the file short in record %d", p.index)
 		h.must(f.Truncate(p.offset + 1))
-	default:
+	case flipBit:
 		h.note("flip a bit of record %d", p.index)
 		b := []byte{0}
 		_, err = f.ReadAt(b, p.offset)
 		h.must(err)
 		_, err = f.WriteAt([]byte{b[0] ^ 1}, p.offset)
 		h.must(err)
-		exact = true
 	}
 	h.must(f.Sync())
 	h.must(vfs.SyncDir(h.dir()))
-	return exact
 }
 
 func (h *logRun) repair() {

@@ -64,7 +64,12 @@ type run struct {
 }
 
 // play runs the history of a seed, and returns its violation if it has one.
-func play(seed uint64, drops func(crashsim.Call) bool) (r *run, v *violation) {
+func play(seed uint64, drops func(crashsim.Call) bool) (*run, *violation) {
+	scripts := []func(*run){playWalfile, playRegion, playRetries, playLog, playLog, playLog, playLog, playLog}
+	return playScript(seed, drops, scripts[seed%uint64(len(scripts))])
+}
+
+func playScript(seed uint64, drops func(crashsim.Call) bool, script func(*run)) (r *run, v *violation) {
 	r = &run{
 		Rand: rand.New(rand.NewPCG(seed, 1)), noise: rand.New(rand.NewPCG(seed, 2)),
 		states: map[uint64]cell{}, logs: map[uint64]**contents{}, drops: drops,
@@ -84,14 +89,7 @@ func play(seed uint64, drops func(crashsim.Call) bool) (r *run, v *violation) {
 		r.machine.Intercept(nil)
 		r.machine.Unmount()
 	}()
-	switch seed % 8 {
-	case 0:
-		playWalfile(r)
-	case 1:
-		playRegion(r)
-	default:
-		playLog(r)
-	}
+	script(r)
 	return r, nil
 }
 

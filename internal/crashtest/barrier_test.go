@@ -1,0 +1,178 @@
+package crashtest
+
+import (
+	"flag"
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"io/fs"
+	"maps"
+	"path"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/crashsim"
+)
+
+var dropAll = flag.Bool("crash.barriers", false, "drop each barrier in turn, and require that a history notices")
+
+// patience is how many histories that meet a dropped barrier may pass before it counts as missed.
+const patience = 300
+
+// uncaught explains each barrier whose loss no history can notice. All others must be caught.
+var uncaught = map[string]string{
+	"internal/mapping/access.go Write: streamAndDrain":  instruction,
+	"internal/mapping/access.go streamGather: drain":    instruction,
+	"internal/mapping/access.go streamGather: flush":    instruction,
+	"internal/mapping/access.go Persist: flushAndDrain": instruction,
+	"internal/mapping/access.go flushRanges: flush":     instruction,
+	"internal/mapping/access.go flushRanges: drain":     instruction,
+
+	"internal/recovery/repair.go keep: vfs.SyncDir''": "without it a moved segment may keep its old name too, which the next " +
+		"Open removes; it stays for file systems on which that would remove the file",
+	"internal/vfs/path.go MkdirAll: SyncDir": "Open and Repair sync the parent again, since whoever made the directory may have " +
+		"died first; it stays as MkdirAll's own promise",
+}
+
+const instruction = "a CPU instruction, which nothing can observe; a simulated mapping calls flushSimulated in its place"
+
+// barrierNames are the functions that are barriers, or only pass one on.
+var barrierNames = []string{
+	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistRanges", "Fence", "Drain", "Settle", "Secure",
+	"flush", "drain", "flushAndDrain", "streamAndDrain", "syncAncestors",
+}
+
+// belowSeam is the code that the simulator replaces, and so cannot judge.
+var belowSeam = []string{
+	"internal/vfs/os", "internal/mapping/backend_", "internal/mapping/native", "internal/cacheline/", "internal/dax/",
+	"internal/guarded/", "libpmem/", "fallback/",
+}
+
+// site is a line of the library that asks for a barrier.
+type site struct {
+	file string // from the module's root
+	line int
+	flag crashsim.Op // for a flag of open, which is on no barrier's stack
+}
+
+// scanSites finds the barriers in the source, and names each by its file, function and call.
+func scanSites(t *testing.T) map[string]site {
+	const root = "../.."
+	sites := map[string]site{}
+	require.NoError(t, filepath.WalkDir(root, func(name string, _ fs.DirEntry, err error) error {
+		file := strings.TrimPrefix(filepath.ToSlash(name), root+"/")
+		if err == nil && inLibrary(file) {
+			err = scanFile(name, file, sites)
+		}
+		return err
+	}))
+	return sites
+}
+
+func inLibrary(file string) bool {
+	under := func(prefixes ...string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(file, prefix) })
+	}
+	return strings.HasSuffix(file, ".go") && !strings.HasSuffix(file, "_test.go") &&
+		(path.Dir(file) == "." || under("wal/", "walfile/", "internal/")) &&
+		// What the queue flushes and drains is calls, not caches.
+		!under(belowSeam...) && !under("internal/crashsim/", "internal/fileio/spyfs/", "internal/commit/")
+}
+
+func scanFile(name, file string, sites map[string]site) error {
+	positions := token.NewFileSet()
+	parsed, err := parser.ParseFile(positions, name, nil, parser.SkipObjectResolution)
+	if err != nil {
+		return err
+	}
+	for _, decl := range parsed.Decls {
+		function, ok := decl.(*ast.FuncDecl)
+		if !ok {
+			continue
+		}
+		ast.Inspect(function, func(n ast.Node) bool {
+			if text, flag := barrierIn(n); text != "" {
+				key := fmt.Sprintf("%s %s: %s", file, function.Name.Name, text)
+				for sites[key].line != 0 {
+					key += "'"
+				}
+				sites[key] = site{file, positions.Position(n.Pos()).Line, flag}
+			}
+			return true
+		})
+	}
+	return nil
+}
+
+func barrierIn(n ast.Node) (text string, flag crashsim.Op) {
+	switch n := n.(type) {
+	case *ast.CallExpr:
+		text = types.ExprString(n.Fun)
+		if slices.Contains(barrierNames, text[strings.LastIndex(text, ".")+1:]) || strings.HasSuffix(text, "hooks.Flush") {
+			return text, ""
+		}
+	case *ast.SelectorExpr:
+		text = types.ExprString(n)
+		if flag, ok := map[string]crashsim.Op{"vfs.Sync": crashsim.OpSync, "vfs.Dsync": crashsim.OpDsync}[text]; ok {
+			return text, flag
+		}
+	}
+	return "", ""
+}
+
+// asks reports whether the call, whose goroutine this is, comes by way of s.
+func (s site) asks(c crashsim.Call) bool {
+	if s.flag != "" {
+		return c.Op == s.flag
+	}
+	var callers [48]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])])
+	for more := true; more; {
+		var frame runtime.Frame
+		if frame, more = frames.Next(); frame.Line == s.line && strings.HasSuffix(frame.File, "/"+s.file) {
+			return true
+		}
+	}
+	return false
+}
+
+// TestDroppedBarriers shows that the histories can fail. The sites come from the source, so a new
+// one is either caught or explained.
+func TestDroppedBarriers(t *testing.T) {
+	sites := scanSites(t)
+	for name := range uncaught {
+		assert.Contains(t, sites, name, "an explanation has outlived its barrier")
+	}
+	names := []string{"internal/segment/writer.go Commit: w.tail.Sync", "internal/mapping/access.go flushSimulated: m.hooks.Fence"}
+	if *dropAll {
+		names = slices.Sorted(maps.Keys(sites))
+	}
+	for _, name := range names {
+		require.Contains(t, sites, name)
+		if reason, ok := uncaught[name]; ok {
+			t.Logf("explained  %s: %s", name, reason)
+			continue
+		}
+		t.Run(name, func(t *testing.T) { requireCaught(t, sites[name]) })
+	}
+}
+
+func requireCaught(t *testing.T, s site) {
+	played, met, caught := 0, 0, false
+	explore(s.asks, func(_ uint64, r *run, v *violation) bool {
+		if played++; r.dropped.Load() {
+			met, caught = met+1, caught || v != nil
+		}
+		return caught || met >= patience || played >= 10*patience
+	})
+	require.True(t, caught, "it was dropped in %d of %d histories, and none noticed", met, played)
+	t.Logf("caught within %d histories", played)
+}
