@@ -3,6 +3,7 @@ package crashsim
 import (
 	"hash/maphash"
 	"sync/atomic"
+	"unsafe"
 )
 
 const (
@@ -47,7 +48,8 @@ func (p *page) with(off int, b []byte) *page {
 //
 //go:norace
 func (p *page) following(mapped *[pageSize]byte) *page {
-	if p.Data == *mapped {
+	// The compiler tells the race detector of a comparison of arrays even here, but not of strings.
+	if unsafe.String(&p.Data[0], pageSize) == unsafe.String(&mapped[0], pageSize) {
 		return p
 	}
 	changed := new(page)

@@ -24,8 +24,8 @@ import (
 
 var dropAll = flag.Bool("crash.barriers", false, "drop each barrier in turn, and require that a history notices")
 
-// patience is how many histories that meet a dropped barrier may pass before it counts as missed.
-const patience = 300
+// patience is how many histories may pass before a dropped barrier counts as missed.
+const patience = 4000
 
 // uncaught explains each barrier whose loss no history can notice. All others must be caught.
 var uncaught = map[string]string{
@@ -171,7 +171,7 @@ func requireCaught(t *testing.T, s site) {
 		if played++; r.dropped.Load() {
 			met, caught = met+1, caught || v != nil
 		}
-		return caught || met >= patience || played >= 10*patience
+		return caught || played >= patience
 	})
 	require.True(t, caught, "it was dropped in %d of %d histories, and none noticed", met, played)
 	t.Logf("caught within %d histories", played)

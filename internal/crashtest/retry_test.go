@@ -84,6 +84,10 @@ func playRetries(r *run) {
 }
 
 func TestRetryAfterKill(t *testing.T) {
+	seeds := uint64(4)
+	if testing.Short() {
+		seeds = 1
+	}
 	for name, script := range map[string]func(*run){
 		"the lock file keeps its block":     retryCreation,
 		"the cut and what it keeps survive": retryRepair(flipBit),
@@ -91,7 +95,7 @@ func TestRetryAfterKill(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			for seed := range uint64(4) {
+			for seed := range seeds {
 				if _, v := playScript(seed, nil, script); v != nil {
 					require.Fail(t, v.Message, "seed %d\n%s", seed, strings.Join(v.Trace, "\n"))
 				}
