@@ -1,0 +1,66 @@
+//go:build guest
+
+// Package powercut is what the two sides of a power-cut test share. In the guest, the writer
+// works on logs and prints an Event for each call that returns. On the host, a Ledger holds the
+// next boot to those.
+package powercut
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/walfile"
+)
+
+// Rig is a machine, and the logs that lose power together in it.
+type Rig struct {
+	// Flags are for docker/run.
+	Flags string
+	Logs  []Log
+}
+
+// Log is a kind of log.
+type Log struct {
+	Name string
+	// DirVar names the variable that holds the guest's directory for it.
+	DirVar string
+	// Methods take turns.
+	Methods []walfile.Method
+	// Adjust, if not nil, changes the options in the guest.
+	Adjust func(*wal.Options)
+	// SkipSyncs takes syncing out, once the log is open and checked.
+	SkipSyncs bool
+}
+
+var blockMethods = slices.DeleteFunc(walfile.Methods(), func(m walfile.Method) bool { return m == walfile.PmemDrain })
+
+// daxMethods starts with extra turns for the method that users get there.
+var daxMethods = append([]walfile.Method{walfile.Auto, walfile.Auto}, walfile.Methods()...)
+
+// Rigs must lose nothing.
+var Rigs = []Rig{
+	{"--pmem fsdax --disk", []Log{
+		{Name: "fsdax", DirVar: "PMEM_DIR", Methods: daxMethods, Adjust: requirePmem},
+		{Name: "disk", DirVar: "DISK_DIR", Methods: blockMethods},
+	}},
+	{"--pmem sector", []Log{
+		{Name: "sector", DirVar: "PMEM_DIR", Methods: blockMethods},
+	}},
+}
+
+// Unsynced must lose records, or a cut proves nothing.
+var Unsynced = Rig{"--pmem none --disk", []Log{
+	{Name: "unsynced", DirVar: "DISK_DIR", Methods: []walfile.Method{walfile.Fdatasync}, SkipSyncs: true},
+}}
+
+func requirePmem(opts *wal.Options) { opts.RequirePmem = true }
+
+// Name joins the names of the rig's logs.
+func (r Rig) Name() string {
+	var names []string
+	for _, log := range r.Logs {
+		names = append(names, log.Name)
+	}
+	return strings.Join(names, "+")
+}
