@@ -5,6 +5,9 @@ set -euo pipefail
 shopt -s inherit_errexit
 PATH=$PATH:/usr/sbin:/sbin
 
+# shellcheck disable=SC2034 # for the scripts
+user_cache=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/pmemkit-guest
+
 die() {
 	echo "$0: $*" >&2
 	exit 125
@@ -33,7 +36,7 @@ copy_libraries() {
 	done <<<"$listing"
 }
 
-# archive ROOT prints an initramfs. The kernel unpacks several in a row as one.
+# archive ROOT prints ROOT in the format of an initramfs.
 archive() {
 	(cd "$1" && find . -mindepth 1 -print0 | cpio --quiet --null --create --format=newc --owner=0:0 --io-size=65536)
 }
