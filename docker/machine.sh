@@ -2,7 +2,6 @@
 # machine boots once, as far as init's wait for a job, and runs resume from there.
 # shellcheck shell=bash disable=SC2154 # run sets the options
 
-job_size=$((384 << 20))
 machine_job=''
 
 # add_port NUMBER FILE appends what the guest writes to /dev/vport0pNUMBER to FILE.
