@@ -3,6 +3,8 @@
 package inside
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -51,7 +53,9 @@ func TestEADR(t *testing.T) {
 func checkAutoFlush(t *testing.T, want bool) {
 	name := filepath.Base(setting(t, "PMEM_DEVICE"))
 	domain, err := os.ReadFile("/sys/block/" + name + "/device/../persistence_domain")
-	require.NoError(t, err)
+	if !errors.Is(err, fs.ErrNotExist) { // absent if the firmware names no domain
+		require.NoError(t, err)
+	}
 	require.Equal(t, want, strings.TrimSpace(string(domain)) == "cpu_cache", "the domain is %q", domain)
 	if libpmem.Available {
 		has, err := libpmem.HasAutoFlush()

@@ -114,20 +114,24 @@ func testPoisonedFile(t *testing.T, dir string) {
 
 const poisonedLogEnd = 21
 
-// writeLog returns a log of one segment. A copy of an open log is what a crash would leave.
+// writeLog returns a log whose records are in one segment. A copy of an open log is what a crash would leave.
 func writeLog(t *testing.T, root string, crashed bool) string {
 	dir := newDir(t, root)
 	l, err := wal.Open(dir, logOptions(walfile.Auto))
 	require.NoError(t, err)
 	appendRange(t, l, 1, poisonedLogEnd, 0)
 	if crashed {
-		segment, _ := locate(t, dir, 1)
 		live := dir
 		dir = newDir(t, root)
-		for _, name := range []string{"control", "lock", filepath.Base(segment)} {
-			data, err := os.ReadFile(filepath.Join(live, name))
+		// The control file goes first: it may come to name a segment that is being prepared.
+		for _, pattern := range []string{"control", "lock", "*.wal"} {
+			paths, err := filepath.Glob(filepath.Join(live, pattern))
 			require.NoError(t, err)
-			require.NoError(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+			for _, path := range paths {
+				data, err := os.ReadFile(path)
+				require.NoError(t, err)
+				require.NoError(t, os.WriteFile(filepath.Join(dir, filepath.Base(path)), data, 0o600))
+			}
 		}
 	}
 	require.NoError(t, l.Close())
