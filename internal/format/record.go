@@ -1,6 +1,6 @@
 package format
 
-import "hash/crc32"
+import "github.com/pmemkit/pmem/internal/cacheline"
 
 // A record:
 //
@@ -87,7 +87,7 @@ func (s Salt) PutRecord(dst []byte, offset int64, h Header, data []byte) {
 	s.PutHeader((*[HeaderSize]byte)(dst), offset, h)
 	end := HeaderSize + copy(dst[HeaderSize:], data)
 	clear(dst[end:])
-	le.PutUint32(dst, crc32.Update(s.Seed(offset), castagnoli, dst[4:end]))
+	le.PutUint32(dst, cacheline.Checksum(s.Seed(offset), dst[4:end]))
 }
 
 // ParseHeader decodes the header at the start of b, read from offset, if it is valid there.
@@ -104,13 +104,13 @@ func (s Salt) ParseHeader(b []byte, offset int64) (Header, bool) {
 
 // Intact reports whether record, a header and exactly its data, has the right CRC for offset.
 func (s Salt) Intact(record []byte, offset int64) bool {
-	return le.Uint32(record) == crc32.Update(s.Seed(offset), castagnoli, record[4:])
+	return le.Uint32(record) == cacheline.Checksum(s.Seed(offset), record[4:])
 }
 
 // IntactParts is Intact for a header and data that lie apart.
 func (s Salt) IntactParts(header, data []byte, offset int64) bool {
-	crc := crc32.Update(s.Seed(offset), castagnoli, header[4:HeaderSize])
-	return le.Uint32(header) == crc32.Update(crc, castagnoli, data)
+	crc := cacheline.Checksum(s.Seed(offset), header[4:HeaderSize])
+	return le.Uint32(header) == cacheline.Checksum(crc, data)
 }
 
 // FindEpoch returns the first multiple of Align at which b could hold a header of epoch, or -1.

@@ -5,6 +5,8 @@ import (
 	"runtime/debug"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/pmemkit/pmem/internal/cacheline"
 )
 
 // Range is N bytes at offset Off.
@@ -42,6 +44,16 @@ func (m *Mapping) Write(p []byte, off int64) (err error) {
 		defer m.guard("write", debug.SetPanicOnFault(true), &err)
 	}
 	return m.checkFault("write", streamAndDrain(dst, p))
+}
+
+// TakesFrames reports whether WriteFrame can be used.
+func (m *Mapping) TakesFrames() bool { return m.streams && streamsFrames && cacheline.Folds() }
+
+// WriteFrame is Write for cacheline.PersistFrame's frame, at an offset that starts a line.
+func (m *Mapping) WriteFrame(header *[cacheline.FrameHeader]byte, data []byte, seed uint32, off int64) (err error) {
+	defer m.guard("write", debug.SetPanicOnFault(true), &err)
+	cacheline.PersistFrame(m.data[off:], header, data, seed)
+	return nil
 }
 
 // WriteGather stores bufs back to back at off, durably, with one barrier.

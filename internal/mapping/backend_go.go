@@ -16,6 +16,9 @@ const Backend = "go"
 // catches, and never by its result.
 const faultsPanic = true
 
+// streamsFrames says that this back end may use the assembly that checksums as it stores.
+const streamsFrames = true
+
 func mapRegion(f *os.File, size int64, writable bool) (region, error) {
 	return mapWithGo(f, size, writable)
 }

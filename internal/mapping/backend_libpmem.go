@@ -21,6 +21,9 @@ const Backend = "libpmem"
 // faultsPanic is false because this back end returns the address that faulted.
 const faultsPanic = false
 
+// streamsFrames is false because under this tag libpmem makes every durable store.
+const streamsFrames = false
+
 func mapRegion(f *os.File, size int64, writable bool) (region, error) {
 	if !writable {
 		return mapWithGo(f, size, false) // libpmem cannot map read-only

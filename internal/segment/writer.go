@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/pmemkit/pmem/internal/cacheline"
 	"github.com/pmemkit/pmem/internal/control"
 	"github.com/pmemkit/pmem/internal/fileio"
 	"github.com/pmemkit/pmem/internal/format"
@@ -44,6 +45,7 @@ type Writer struct {
 
 	tail      *file            // nil until the first append after Open or a cut
 	direct    *mapping.Mapping // the tail's, on pmem
+	frames    bool             // direct takes frames
 	hint      format.Hint
 	prepareAt int64 // the durable offset at which work on the next segment starts
 	lastSize  int64 // of the latest tail
@@ -115,6 +117,9 @@ func (w *Writer) Commit(buf []byte, end format.Position) error {
 // non-temporal stores write fastest.
 func (w *Writer) Store(records [][]byte, size int64) error {
 	offset := w.next.Offset
+	if len(records) == 1 && w.frames && offset%format.Line == 0 && len(records[0]) <= cacheline.MaxFrameData {
+		return w.storeFrame(records[0])
+	}
 	buf := w.encode(w.scratch[:0], w.next.Index, records, size, format.EndOfCall|format.Padded)
 	if cap(buf) <= maxScratch {
 		w.scratch = buf
@@ -122,6 +127,21 @@ func (w *Writer) Store(records [][]byte, size int64) error {
 	if err := w.direct.Write(buf, offset); err != nil {
 		return err
 	}
+	return w.publish(w.next)
+}
+
+// storeFrame is Store for a lone record, which goes from the caller's slice to the mapping in one pass.
+func (w *Writer) storeFrame(data []byte) error {
+	at := w.next
+	h := format.Header{Index: at.Index, Epoch: w.epoch, Length: uint32(len(data)), Flags: format.EndOfCall | format.Padded}
+	var header [format.HeaderSize]byte
+	w.salt.PutHeader(&header, at.Offset, h)
+	if err := w.direct.WriteFrame(&header, data, w.salt.Seed(at.Offset), at.Offset); err != nil {
+		return err
+	}
+	// What can wait comes after the fence, where it runs while the stores drain.
+	w.index.note(at)
+	w.next = at.After(h)
 	return w.publish(w.next)
 }
 
@@ -143,6 +163,7 @@ func (w *Writer) publish(durable format.Position) error {
 // adopt makes f the tail. The catalog's View must reach it.
 func (w *Writer) adopt(f *file, x *index) {
 	w.tail, w.direct, w.salt, w.index = f, f.Mapping(), f.header.Salt, x
+	w.frames = w.direct != nil && w.direct.TakesFrames()
 	w.limit, w.lastSize, w.prepareAt = format.Limit(f.header.Size), f.header.Size, f.header.Size/2
 	w.catalog.View().segment(f.header.Sequence).growing.Store(x)
 }
