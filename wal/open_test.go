@@ -20,6 +20,7 @@ import (
 
 	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/internal/testenv"
+	"github.com/pmemkit/pmem/internal/vfs"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
 )
@@ -271,7 +272,7 @@ func TestOrdinaryFileSystemIsNotPmem(t *testing.T) {
 		require.NoError(t, log.Close())
 		assert.Contains(t, []walfile.Method{walfile.OpenDirect, walfile.Fdatasync}, stats.Method)
 		assert.Equal(t, pmem.MediumFile, stats.Medium)
-		assert.True(t, stats.PowerSafe)
+		assert.Equal(t, !vfs.Volatile(os.TempDir()), stats.PowerSafe)
 		assert.Empty(t, logged.String())
 	}
 }
