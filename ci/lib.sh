@@ -35,10 +35,11 @@ step() {
 	return "$status"
 }
 
-# in_each_module COMMAND... runs a step beside every go.mod.
+# in_each_module COMMAND... runs a step beside every go.mod, but for that of
+# the directory $except, if set.
 in_each_module() {
 	local files file
-	files=$(find . -name go.mod -not -path '*/testdata/*' -not -path './.*' | sort)
+	files=$(find . -name go.mod -not -path '*/testdata/*' -not -path './.*' -not -path "./${except:-}/go.mod" | sort)
 	for file in $files; do
 		step env -C "$(dirname "$file")" "$@"
 	done

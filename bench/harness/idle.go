@@ -1,6 +1,9 @@
 package harness
 
 import (
+	"bytes"
+	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,14 +18,25 @@ func CPUTime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// Settle waits, for two seconds at most, until this process has stopped using the CPU.
+// Settle waits, for two seconds at most, until this process neither uses the CPU nor waits for a disk.
 func Settle() {
 	const window = 2 * time.Millisecond
 	for deadline := time.Now().Add(2 * time.Second); time.Now().Before(deadline); {
 		before := CPUTime()
 		time.Sleep(window)
-		if CPUTime()-before < window/8 {
+		if CPUTime()-before < window/8 && !anyThreadWaitsForDisk() {
 			return
 		}
 	}
+}
+
+func anyThreadWaitsForDisk() bool {
+	threads, _ := filepath.Glob("/proc/self/task/*/stat") // The pattern is well formed.
+	for _, thread := range threads {
+		// A thread that has ended cannot be read, and waits for nothing.
+		if stat, _ := os.ReadFile(thread); bytes.Contains(stat, []byte(") D ")) {
+			return true
+		}
+	}
+	return false
 }

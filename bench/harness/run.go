@@ -51,6 +51,9 @@ func (r *Run) execute() (err error) {
 	return r.suite.Run(r)
 }
 
+// Name is the suite's.
+func (r *Run) Name() string { return r.suite.Name }
+
 // Context ends when the run is interrupted.
 func (r *Run) Context() context.Context { return r.ctx }
 

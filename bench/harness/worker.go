@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"sync"
 	"syscall"
 )
@@ -89,7 +91,8 @@ func (k WorkerKind[R]) Start(r *Run, p Process) (*Worker[R], error) {
 	if p.Libpmem {
 		cmd = exec.Command("go", "run", "-tags=libpmem", "github.com/pmemkit/pmem/bench")
 	}
-	cmd.Env = append(os.Environ(), workerVariable+"="+k.name, "PMEM_IS_PMEM_FORCE=0")
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "PMEM_IS_PMEM_FORCE=") })
+	cmd.Env = append(cmd.Env, workerVariable+"="+k.name)
 	if p.ForcePmem {
 		cmd.Env = append(cmd.Env, "PMEM_IS_PMEM_FORCE=1")
 	}

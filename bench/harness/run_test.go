@@ -1,0 +1,29 @@
+package harness
+
+import (
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestRoundsInterleaveAndTargetsJudgeMedians(t *testing.T) {
+	r := &Run{Config: Config{Rounds: 3, Contenders: []string{"[ab]"}}, ctx: t.Context(), suite: Suite{Name: "demo"}, live: io.Discard}
+	var order string
+	contender := func(name string, rates ...float64) Contender {
+		return Contender{name, func() (Sample, error) {
+			order += name
+			rate := rates[0]
+			rates = rates[1:]
+			return Sample{"op/s": rate}, nil
+		}}
+	}
+	require.NoError(t, r.Compare("n=1", contender("a", 900, 6, 1), contender("b", 2, 3, 4), contender("c")))
+	require.Equal(t, "abbaab", order)
+	require.Contains(t, r.lines.String(), "BenchmarkDemo/n=1/impl=a 1 900.0 op/s\n")
+
+	r.AtLeast("enough", r.Ratio("n=1", "a", "b", "op/s"), 2)
+	r.AtMost("too much", r.Ratio("n=1", "a", "b", "op/s"), 1.5)
+	r.AtLeast("absent", r.Ratio("n=1", "a", "c", "op/s"), 1)
+	require.Contains(t, r.markdown(), "| enough | 2.000 | ≥ 2 | met |\n| too much | 2.000 | ≤ 1.5 | **missed** |\n\n1 of 3 targets were not run.")
+}
