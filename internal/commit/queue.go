@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -67,6 +66,8 @@ type Queue struct {
 	order  sync.Mutex
 	direct Counts
 
+	contenders contenders
+
 	groups groups
 }
 
@@ -103,7 +104,9 @@ func (q *Queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 	}
 	for {
 		if mode != Watch {
-			q.order.Lock()
+			if q.contenders.due.Load() || !q.order.TryLock() {
+				q.contend()
+			}
 		} else if err := q.lockWithRoom(ctx, len(records), size); err != nil {
 			return 0, err
 		}
@@ -127,40 +130,6 @@ func (q *Queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 		case <-ctx.Done():
 			return 0, ctx.Err()
 		}
-	}
-}
-
-// lockWithRoom takes order once a call fits. Both can mean waiting for the device, which another
-// goroutine does, so that the caller can leave when ctx ends.
-func (q *Queue) lockWithRoom(ctx context.Context, records int, size int64) error {
-	for range 4 {
-		if q.order.TryLock() {
-			if q.writer.Fits(size) {
-				return nil
-			}
-			q.order.Unlock()
-			break
-		}
-		runtime.Gosched()
-	}
-	admitted := make(chan error)
-	go func() {
-		q.order.Lock()
-		err := q.admit(records, size)
-		select {
-		case admitted <- err:
-		case <-ctx.Done():
-			q.order.Unlock()
-		}
-	}()
-	select {
-	case err := <-admitted:
-		if err != nil {
-			q.order.Unlock()
-		}
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 
@@ -228,6 +197,7 @@ func (q *Queue) store(records [][]byte, size int64) (uint64, error) {
 	var start time.Time
 	timed := q.direct.Commits%SampleEvery == 0
 	if timed {
+		q.contenders.direct.Store(true)
 		start = time.Now()
 	}
 	if err := q.writer.Store(records, size); err != nil {

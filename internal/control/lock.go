@@ -70,7 +70,7 @@ func (l *Lock) Path() string { return l.file.Name() }
 func (l *Lock) Publish(hint *format.Hint) error {
 	hint.Put(&l.encoded)
 	l.line ^= format.Line
-	return l.hints.Copy(l.encoded[:], l.line)
+	return l.hints.CopyWords(l.encoded[:], l.line)
 }
 
 // Close releases the lock.

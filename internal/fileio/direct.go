@@ -102,12 +102,28 @@ func (b *blockIO) write(bufs [][]byte, off, end int64, keepRest bool) error {
 func (b *blockIO) writeBlocks(src *gather, off, end int64, keepRest, sequential bool) error {
 	start, stop := alignDown(off, b.block), alignUp(end, b.block)
 	buf := b.grow(&b.staging, stop-start)
+	src.fill(buf[off-start : end-start])
+	return b.complete(buf, off, end, keepRest, sequential)
+}
+
+func (b *blockIO) takesInPlace(buf []byte, off int64) bool {
+	n := alignUp(int64(len(buf)), b.block)
+	return b.block == minBlock && gapToAlignment(buf, b.block) == 0 && n <= int64(cap(buf)) && alignDown(off, b.block)+n <= b.whole
+}
+
+func (b *blockIO) writeInPlace(buf []byte, off int64) error {
+	b.lastEnd = alignDown(off, b.block) + int64(len(buf))
+	return b.complete(buf[:alignUp(int64(len(buf)), b.block)], off, b.lastEnd, false, false)
+}
+
+// complete writes the whole blocks in buf, of which it first fills what is outside [off, end).
+func (b *blockIO) complete(buf []byte, off, end int64, keepRest, sequential bool) error {
+	start, stop := alignDown(off, b.block), alignUp(end, b.block)
 	if start < off {
 		if err := b.fetch(buf[:off-start], start, sequential && keepRest); err != nil {
 			return err
 		}
 	}
-	src.fill(buf[off-start : end-start])
 	if rest := buf[end-start:]; !keepRest {
 		clear(rest)
 	} else if len(rest) > 0 {

@@ -16,6 +16,23 @@ func (f *File) WriteAt(p []byte, off int64) (int, error) {
 // of appends takes one system call each, or one for every 4 MiB.
 func (f *File) WriteTail(p []byte, off int64) error { return f.write(p, off, false) }
 
+// WriteTailIn is WriteTail of buf[Lead(off):]. It may overwrite the rest of buf, up to its
+// capacity, which lets direct I/O write from a NewBuffer in place.
+func (f *File) WriteTailIn(buf []byte, off int64) error {
+	p := buf[Lead(off):]
+	if f.blocks == nil || !f.blocks.takesInPlace(buf, off) {
+		return f.WriteTail(p, off)
+	}
+	f.life.RLock()
+	defer f.life.RUnlock()
+	f.blocksMu.Lock()
+	defer f.blocksMu.Unlock()
+	if err := f.checkWrite(off, int64(len(p))); err != nil || len(p) == 0 {
+		return err
+	}
+	return f.wrote(off, off+int64(len(p)), f.blocks.writeInPlace(buf, off))
+}
+
 func (f *File) write(p []byte, off int64, keepRest bool) error {
 	f.life.RLock()
 	defer f.life.RUnlock()

@@ -63,6 +63,12 @@ func (p Position) After(h Header) Position {
 	return p
 }
 
+// AfterPadded is After for a Padded record with length bytes of data.
+func (p Position) AfterPadded(length int) Position {
+	size := RecordSize(length)
+	return Position{p.Segment, alignUp(p.Offset+size, Line), p.Index + 1, p.Volume + uint64(size)}
+}
+
 // Salt is drawn afresh each time a file becomes a segment, which voids the records of its past.
 type Salt uint64
 

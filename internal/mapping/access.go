@@ -1,6 +1,7 @@
 package mapping
 
 import (
+	"encoding/binary"
 	"runtime"
 	"runtime/debug"
 	"sync/atomic"
@@ -28,6 +29,16 @@ func (m *Mapping) Copy(p []byte, off int64) (err error) {
 	}
 	defer m.guard("write", debug.SetPanicOnFault(true), &err)
 	copy(m.slice(off, int64(len(p))), p)
+	return nil
+}
+
+// CopyWords is Copy for a few words that the caller has just written. A wider load of them would
+// have to wait for any fence before those writes.
+func (m *Mapping) CopyWords(p []byte, off int64) (err error) {
+	defer m.guard("write", debug.SetPanicOnFault(true), &err)
+	for dst := m.data[off:]; len(p) >= 8; dst, p = dst[8:], p[8:] {
+		binary.NativeEndian.PutUint64(dst, binary.NativeEndian.Uint64(p))
+	}
 	return nil
 }
 

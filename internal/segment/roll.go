@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"syscall"
 
+	"github.com/pmemkit/pmem/internal/fileio"
 	"github.com/pmemkit/pmem/internal/format"
 	"github.com/pmemkit/pmem/internal/vfs"
 )
@@ -199,6 +200,11 @@ func (w *Writer) seal() error {
 	trailer := w.index.trailer
 	trailer.Entries = w.index.entries()
 	encoded := w.salt.EncodeTrailer(trailer)
+	// Starting on a block, where the seal leaves it free, spares direct I/O a read.
+	start := w.tail.header.Size - int64(len(encoded))
+	if lead := fileio.Lead(start); start-int64(lead) >= w.next.Offset+format.HeaderSize {
+		encoded = append(make([]byte, lead, lead+len(encoded)), encoded...)
+	}
 	if _, err := w.tail.WriteAt(encoded, w.tail.header.Size-int64(len(encoded))); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -80,13 +81,17 @@ func (w *Writer) Direct() bool { return w.direct != nil }
 // Encode appends one call's records, which take size bytes, to the commit in buf, whose first
 // record has index first.
 func (w *Writer) Encode(buf []byte, first uint64, records [][]byte, size int64) []byte {
-	return w.encode(buf, first, records, size, format.EndOfCall)
+	lead := 0
+	if len(buf) == 0 {
+		lead = fileio.Lead(w.next.Offset)
+	}
+	if need := lead + len(buf) + int(size); need > cap(buf) {
+		buf = append(fileio.NewBuffer(max(need, min(2*cap(buf), 8*maxScratch))), buf...)
+	}
+	return w.encode(buf[:lead+len(buf)], first, records, format.EndOfCall)
 }
 
-func (w *Writer) encode(buf []byte, first uint64, records [][]byte, size int64, lastFlags format.Flags) []byte {
-	if need := len(buf) + int(size) + format.Line; need > cap(buf) {
-		buf = append(make([]byte, 0, max(need, min(2*cap(buf), 8*maxScratch))), buf...)
-	}
+func (w *Writer) encode(buf []byte, first uint64, records [][]byte, lastFlags format.Flags) []byte {
 	for i, data := range records {
 		at := w.next
 		h := format.Header{Index: at.Index, Epoch: w.epoch, Length: uint32(len(data)), Lag: uint32(at.Index - first)}
@@ -102,9 +107,9 @@ func (w *Writer) encode(buf []byte, first uint64, records [][]byte, size int64, 
 	return buf
 }
 
-// Commit makes the encoded records in buf, which end at end, durable and then visible.
+// Commit makes the records that Encode put in buf, which end at end, durable and then visible.
 func (w *Writer) Commit(buf []byte, end format.Position) error {
-	if err := w.tail.WriteTail(buf, end.Offset-int64(len(buf))); err != nil {
+	if err := w.tail.WriteTailIn(buf, w.hint.Durable.Offset); err != nil {
 		return err
 	}
 	if err := w.tail.Sync(); err != nil {
@@ -120,7 +125,7 @@ func (w *Writer) Store(records [][]byte, size int64) error {
 	if len(records) == 1 && w.frames && offset%format.Line == 0 && len(records[0]) <= cacheline.MaxFrameData {
 		return w.storeFrame(records[0])
 	}
-	buf := w.encode(w.scratch[:0], w.next.Index, records, size, format.EndOfCall|format.Padded)
+	buf := w.encode(slices.Grow(w.scratch[:0], int(size)+format.Line), w.next.Index, records, format.EndOfCall|format.Padded)
 	if cap(buf) <= maxScratch {
 		w.scratch = buf
 	}
@@ -139,25 +144,38 @@ func (w *Writer) storeFrame(data []byte) error {
 	if err := w.direct.WriteFrame(&header, data, w.salt.Seed(at.Offset), at.Offset); err != nil {
 		return err
 	}
-	// What can wait comes after the fence, where it runs while the stores drain.
+	// What can wait comes after the fence, where it runs while the stores drain. An atomic store
+	// waits for them, so those come last.
+	w.next = at.AfterPadded(len(data))
+	if err := w.tell(w.next); err != nil {
+		return err
+	}
 	w.index.note(at)
-	w.next = at.After(h)
-	return w.publish(w.next)
+	w.advance(w.next)
+	return nil
 }
 
 // publish tells other processes before this one, so that whoever learns that a record is
 // durable can count on every reader finding it.
 func (w *Writer) publish(durable format.Position) error {
-	w.hint.Durable = durable
-	if err := w.lock.Publish(&w.hint); err != nil {
-		return err
+	err := w.tell(durable)
+	if err == nil {
+		w.advance(durable)
 	}
+	return err
+}
+
+func (w *Writer) tell(durable format.Position) error {
+	w.hint.Durable = durable
+	return w.lock.Publish(&w.hint)
+}
+
+func (w *Writer) advance(durable format.Position) {
 	w.catalog.Advance(durable)
 	if durable.Offset >= w.prepareAt {
 		w.prepareAt = math.MaxInt64
 		w.prepare(durable)
 	}
-	return nil
 }
 
 // adopt makes f the tail. The catalog's View must reach it.

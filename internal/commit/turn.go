@@ -1,0 +1,101 @@
+package commit
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// quantum is how long a writer in a crowd keeps pmem to itself.
+	quantum = 20 * time.Microsecond
+	// grabs is how often a contender tries for order before it parks.
+	grabs = 2000
+)
+
+// contenders are the appends that found order taken.
+type contenders struct {
+	direct atomic.Bool // commits are on pmem
+	due    atomic.Bool // the running writer's turn is over
+	_      [64]byte    // the running writer reads only those
+	count  atomic.Int32
+	gate   sync.Mutex // lets one at a time try for order
+	_      [64]byte
+}
+
+// contend takes order. On pmem, waking a goroutine and moving the Writer's state to its core costs
+// many appends, so a crowd takes turns of a quantum each instead of an append each.
+func (q *Queue) contend() {
+	c := &q.contenders
+	if !c.direct.Load() {
+		q.order.Lock()
+		return
+	}
+	c.count.Add(1)
+	defer c.count.Add(-1)
+	c.gate.Lock()
+	defer c.gate.Unlock()
+	if c.count.Load() > 1 {
+		q.letRun()
+	}
+	c.due.Store(true)
+	defer c.due.Store(false)
+	for range grabs {
+		if q.order.TryLock() {
+			return
+		}
+	}
+	q.order.Lock()
+}
+
+// letRun waits for a quantum, or until the running writer stops appending.
+func (q *Queue) letRun() {
+	const glance = quantum / 8
+	start, seen := time.Now(), q.catalog.View().End()
+	for due := glance; due <= quantum; due += glance {
+		for time.Since(start) < due {
+			runtime.Gosched()
+		}
+		end := q.catalog.View().End()
+		if end == seen {
+			return
+		}
+		seen = end
+	}
+}
+
+// lockWithRoom takes order once a call fits. Both can mean waiting for the device, which another
+// goroutine does, so that the caller can leave when ctx ends.
+func (q *Queue) lockWithRoom(ctx context.Context, records int, size int64) error {
+	for range 4 {
+		if q.order.TryLock() {
+			if q.writer.Fits(size) {
+				return nil
+			}
+			q.order.Unlock()
+			break
+		}
+		runtime.Gosched()
+	}
+	admitted := make(chan error)
+	go func() {
+		q.order.Lock()
+		err := q.admit(records, size)
+		select {
+		case admitted <- err:
+		case <-ctx.Done():
+			q.order.Unlock()
+		}
+	}()
+	select {
+	case err := <-admitted:
+		if err != nil {
+			q.order.Unlock()
+		}
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
