@@ -27,11 +27,14 @@ type group struct {
 	end     format.Position
 	calls   int
 	size    int64
-	waiters atomic.Int32 // the calls that block, and so will probably come again
-	urgent  atomic.Bool
+	waiters int // the calls that block, and so will probably come again
+	wanted  int // the number of them that makes the group ready
 
 	done chan struct{}
 	err  error
+
+	_     [64]byte // the leader polls ready while writers change the rest
+	ready atomic.Bool
 }
 
 // groups holds the group being committed and the one that forms meanwhile.
@@ -45,7 +48,7 @@ type groups struct {
 
 	// turn is held by the leader that gathers or writes. It guards the rest.
 	turn     sync.Mutex
-	expected int32         // how many writers there seem to be
+	expected int           // how many writers there seem to be
 	pace     time.Duration // of the last commit
 	skip     int           // commits to go without gathering
 	backoff  int
@@ -65,7 +68,7 @@ func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads b
 		}
 		s.forming, s.latest = g, g
 	case len(g.buf) >= maxQueued:
-		g.urgent.Store(true)
+		g.ready.Store(true)
 		return nil, false, s.taken.Next()
 	}
 	g.buf = q.writer.Encode(g.buf, g.first, records, size)
@@ -73,7 +76,9 @@ func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads b
 	g.calls++
 	g.size += size
 	if mode != Async {
-		g.waiters.Add(1)
+		if g.waiters++; g.waiters == g.wanted {
+			g.ready.Store(true)
+		}
 	}
 	q.given.Store(g.end.Index)
 	return g, leads, nil
@@ -133,9 +138,9 @@ func (s *groups) finish(g *group) {
 		s.counts.add(g.calls, int(g.end.Index-g.first), g.size)
 		s.counts.Latency.observe(s.pace)
 	}
-	s.expected = g.waiters.Load()
+	s.expected = g.waiters
 	if s.forming != nil {
-		s.expected += s.forming.waiters.Load()
+		s.expected += s.forming.waiters
 	}
 	if s.latest == g {
 		s.latest = nil
@@ -150,7 +155,8 @@ func (s *groups) finish(g *group) {
 // groups that take turns, each half the size. A lone writer is all that is expected, and never
 // waits; writers that do not come back make the leader stop trying for a while.
 func (s *groups) gather(g *group, delay time.Duration) {
-	if g.waiters.Load() >= s.expected || g.waiters.Load() == 0 {
+	present := s.want(g, s.expected)
+	if present >= s.expected || present == 0 {
 		return
 	}
 	if s.skip > 0 {
@@ -160,11 +166,10 @@ func (s *groups) gather(g *group, delay time.Duration) {
 	if delay == 0 {
 		delay = min(s.pace/2, maxGather)
 	}
-	start, present := time.Now(), g.waiters.Load()
-	for g.waiters.Load() < s.expected && !g.urgent.Load() {
+	for start := time.Now(); !g.ready.Load(); {
 		switch waited := time.Since(start); {
 		case waited >= delay:
-			if 2*(g.waiters.Load()-present) < s.expected-present {
+			if 2*(s.want(g, 0)-present) < s.expected-present {
 				s.backoff = min(2*s.backoff+1, maxBackoff)
 				s.skip = s.backoff
 			}
@@ -178,12 +183,20 @@ func (s *groups) gather(g *group, delay time.Duration) {
 	s.backoff /= 2
 }
 
+// want sets how many waiters make g ready, and returns how many it has.
+func (s *groups) want(g *group, waiters int) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	g.wanted = waiters
+	return g.waiters
+}
+
 // hurry returns the last group that is not done, if there is one, and ends its gathering.
 func (s *groups) hurry() *group {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.latest != nil {
-		s.latest.urgent.Store(true)
+		s.latest.ready.Store(true)
 	}
 	return s.latest
 }

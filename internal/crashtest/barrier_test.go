@@ -46,7 +46,7 @@ const instruction = "a CPU instruction, which nothing can observe; a simulated m
 
 // barrierNames are the functions that are barriers, or only pass one on.
 var barrierNames = []string{
-	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistRanges", "Fence", "Drain", "Settle", "Secure",
+	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "PersistRanges", "Fence", "Drain", "Settle", "Secure",
 	"flush", "drain", "flushAndDrain", "streamAndDrain", "syncAncestors",
 }
 

@@ -18,6 +18,9 @@ import (
 // maxScratch is the largest encoding buffer that is kept for the next call.
 const maxScratch = 1 << 20
 
+// minStreamed is the size from which a record is worth its line padding on a disk.
+const minStreamed = 2 << 10
+
 // Config says how segments are made.
 type Config struct {
 	File fileio.Options // with Method resolved
@@ -85,10 +88,26 @@ func (w *Writer) Encode(buf []byte, first uint64, records [][]byte, size int64) 
 	if len(buf) == 0 {
 		lead = fileio.Lead(w.next.Offset)
 	}
-	if need := lead + len(buf) + int(size); need > cap(buf) {
+	if need := lead + len(buf) + int(size) + format.Line; need > cap(buf) {
 		buf = append(fileio.NewBuffer(max(need, min(2*cap(buf), 8*maxScratch))), buf...)
 	}
-	return w.encode(buf[:lead+len(buf)], first, records, format.EndOfCall)
+	buf = buf[:lead+len(buf)]
+	if len(records) > 1 || size < minStreamed || size > cacheline.MaxFrameData || !cacheline.Folds() {
+		return w.encode(buf, first, records, format.EndOfCall)
+	}
+	if w.next.Offset%format.Line != 0 {
+		return w.encode(buf, first, records, format.EndOfCall|format.Padded) // so that the next is aligned
+	}
+	// The device has just read this buffer. Streaming into it saves fetching each line first.
+	at, data := w.next, records[0]
+	var header [format.HeaderSize]byte
+	w.salt.PutHeader(&header, at.Offset, format.Header{
+		Index: at.Index, Epoch: w.epoch, Length: uint32(len(data)), Lag: uint32(at.Index - first), Flags: format.EndOfCall | format.Padded,
+	})
+	cacheline.PersistFrame(buf[len(buf):cap(buf)], &header, data, w.salt.Seed(at.Offset))
+	w.index.note(at)
+	w.next = at.AfterPadded(len(data))
+	return buf[:len(buf)+int(w.next.Offset-at.Offset)]
 }
 
 func (w *Writer) encode(buf []byte, first uint64, records [][]byte, lastFlags format.Flags) []byte {
