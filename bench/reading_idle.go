@@ -5,10 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/pmemkit/pmem/bench/harness"
 	"github.com/pmemkit/pmem/wal"
@@ -82,6 +81,8 @@ type idleLogHandler struct {
 func (h *idleLogHandler) Handle(request idleLogRequest) (harness.Sample, error) {
 	if !h.started {
 		h.started = true
+		// Setting it stops the runtime from reading the cgroup's CPU limit every second.
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
 		if err := h.start(request); err != nil {
 			return nil, err
 		}
@@ -94,11 +95,7 @@ func (h *idleLogHandler) Handle(request idleLogRequest) (harness.Sample, error) 
 		return nil, err
 	}
 	cpu := harness.CPUTime()
-	// Not time.Sleep, whose timer can wake the runtime's poller with a write and a read.
-	left := unix.NsecToTimespec(int64(request.Window))
-	for errors.Is(unix.Nanosleep(&left, &left), unix.EINTR) {
-		continue
-	}
+	time.Sleep(request.Window)
 	cpu = harness.CPUTime() - cpu
 	after, err := readIOCounts()
 	return harness.Sample{
