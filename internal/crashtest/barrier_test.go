@@ -29,12 +29,14 @@ const patience = 4000
 
 // uncaught explains each barrier whose loss no history can notice. All others must be caught.
 var uncaught = map[string]string{
-	"internal/mapping/access.go Write: streamAndDrain":  instruction,
-	"internal/mapping/access.go streamGather: drain":    instruction,
-	"internal/mapping/access.go streamGather: flush":    instruction,
-	"internal/mapping/access.go Persist: flushAndDrain": instruction,
-	"internal/mapping/access.go flushRanges: flush":     instruction,
-	"internal/mapping/access.go flushRanges: drain":     instruction,
+	"internal/mapping/access.go WriteFrame: cacheline.PersistFrame": instruction,
+	"internal/segment/encode.go stream: cacheline.PersistFrame":     "it only fills a group's buffer, in ordinary memory",
+	"internal/mapping/access.go Write: streamAndDrain":              instruction,
+	"internal/mapping/access.go streamGather: drain":                instruction,
+	"internal/mapping/access.go streamGather: flush":                instruction,
+	"internal/mapping/access.go Persist: flushAndDrain":             instruction,
+	"internal/mapping/access.go flushRanges: flush":                 instruction,
+	"internal/mapping/access.go flushRanges: drain":                 instruction,
 
 	"internal/recovery/repair.go keep: vfs.SyncDir''": "without it a moved segment may keep its old name too, which the next " +
 		"Open removes; it stays for file systems on which that would remove the file",
