@@ -11,6 +11,7 @@ import (
 const (
 	minWindow = 8 << 10
 	maxWindow = 256 << 10
+	readAhead = 4 << 20
 )
 
 // Cursor walks a log's records. It owns a copy of the bytes that it returns, and no descriptor.
@@ -28,6 +29,8 @@ type Cursor struct {
 	windowAt int64
 	reach    int64 // how much the next read asks for
 	reads    uint64
+	walked   bool  // it has read since it was moved
+	fetched  int64 // how far the kernel has been asked to read ahead
 
 	checksTail bool // Find checksums what it passes in the last segment
 }
@@ -41,7 +44,7 @@ func (c *Catalog) Cursor(v *View, at format.Position) *Cursor {
 
 // MoveTo puts the cursor at a known position of v.
 func (c *Cursor) MoveTo(v *View, at format.Position) {
-	c.view, c.at, c.epoch, c.segment, c.reach = v, at, 0, nil, minWindow
+	c.view, c.at, c.epoch, c.segment, c.reach, c.walked = v, at, 0, nil, minWindow, false
 }
 
 // Renew lets the cursor go on in a later View of the same epoch that still has its next record.
@@ -195,11 +198,26 @@ func (c *Cursor) fill(n int64) error {
 	if size := int64(cap(c.window)); size < n || size > 4*max(n, maxWindow) {
 		c.window = make([]byte, max(n, minWindow))
 	}
-	c.reach = min(2*c.reach, maxWindow)
+	if c.reach == maxWindow && c.walked {
+		c.prefetch()
+	}
+	c.reach, c.walked = min(2*c.reach, maxWindow), true
 	c.reads++
 	got, err := c.catalog.readAt(c.segment, c.window[:n], c.at.Offset)
 	c.window, c.windowAt = c.window[:got], c.at.Offset
 	return c.placed(err)
+}
+
+// prefetch keeps the device working ahead of a long walk.
+func (c *Cursor) prefetch() {
+	from, to := max(c.fetched, c.at.Offset), min(c.at.Offset+readAhead, c.limit())
+	if to-from < readAhead/4 {
+		return
+	}
+	if h := c.segment.open.Load(); h != nil {
+		_ = h.file.Prefetch(from, to-from) // only a hint
+	}
+	c.fetched = to
 }
 
 func (c *Cursor) enter() error {
@@ -214,7 +232,7 @@ func (c *Cursor) enter() error {
 	if err != nil {
 		return c.placed(err)
 	}
-	c.segment, c.salt, c.dataEnd, c.window = s, h.header.Salt, h.dataEnd, c.window[:0]
+	c.segment, c.salt, c.dataEnd, c.window, c.fetched = s, h.header.Salt, h.dataEnd, c.window[:0], 0
 	return nil
 }
 
