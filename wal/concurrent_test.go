@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -125,6 +126,12 @@ func (c *crowd) truncate(ctx context.Context) {
 
 func TestWritersReadersFollowersAndTruncation(t *testing.T) {
 	onDiskAndPmem(t, func(t *testing.T, dir string) { runCrowd(t, dir, wal.Options{SegmentSize: smallSegment}) })
+}
+
+func TestCrowdWithABuffer(t *testing.T) {
+	onDiskAndPmem(t, func(t *testing.T, dir string) {
+		runCrowd(t, dir, wal.Options{SegmentSize: 256 << 10, BufferPath: filepath.Join(dir, "buffer"), BufferSize: 64 << 10})
+	})
 }
 
 func runCrowd(t *testing.T, dir string, opts wal.Options) {

@@ -61,6 +61,19 @@ func corruption(d *format.Damage) *CorruptionError {
 	return &CorruptionError{Path: d.Path, Offset: d.Offset, Index: d.Index, Reason: d.Reason}
 }
 
+// lostBuffer is a CorruptionError that calls for other advice.
+type lostBuffer struct {
+	*CorruptionError
+	dir string
+}
+
+func (e lostBuffer) Error() string {
+	return fmt.Sprintf("wal: %s: %s (%s); bring it back, or go on without its records by `pmemwal repair %s --apply`",
+		e.dir, e.Reason, e.Path, e.dir)
+}
+
+func (e lostBuffer) Unwrap() error { return e.CorruptionError }
+
 // wrap puts an error in the form that callers get.
 func (l *Log) wrap(op string, err error) error {
 	if err == nil {
@@ -68,6 +81,9 @@ func (l *Log) wrap(op string, err error) error {
 	}
 	var damage *format.Damage
 	if errors.As(err, &damage) && !errors.Is(err, ErrFailed) {
+		if damage.Buffer {
+			return lostBuffer{corruption(damage), l.name}
+		}
 		return corruption(damage)
 	}
 	return fmt.Errorf("wal: %s %s: %w", op, l.name, err)

@@ -17,6 +17,7 @@ import (
 	"github.com/pmemkit/pmem/internal/commit"
 	"github.com/pmemkit/pmem/internal/control"
 	"github.com/pmemkit/pmem/internal/recovery"
+	"github.com/pmemkit/pmem/internal/ring"
 	"github.com/pmemkit/pmem/internal/segment"
 )
 
@@ -35,6 +36,7 @@ type Log struct {
 	lock   *control.Lock
 	writer *segment.Writer
 	queue  *commit.Queue
+	buffer *ring.Ring // if it has one
 	// A read-only one has this.
 	observer *recovery.Observer
 
@@ -81,6 +83,9 @@ func (l *Log) release() (err error) {
 	}
 	if l.catalog != nil {
 		l.catalog.Close()
+	}
+	if l.buffer != nil {
+		err = errors.Join(err, l.buffer.Close())
 	}
 	if l.control != nil {
 		err = errors.Join(err, l.control.Close())

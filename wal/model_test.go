@@ -7,6 +7,7 @@ import (
 	"iter"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -54,8 +55,14 @@ func liveBytes(records [][]byte) (total int64) {
 
 func (m *machine) open(t *rapid.T) {
 	m.maxSize = rapid.SampledFrom([]int64{0, 0, 100_000, 600_000}).Draw(t, "MaxSize")
+	var buffer string
+	bufferSize := rapid.SampledFrom([]int64{0, 0, 64 << 10, 200_000}).Draw(t, "BufferSize")
+	if bufferSize > 0 {
+		buffer = filepath.Join(m.dir, "buffer")
+	}
 	var err error
 	m.log, err = wal.Open(m.dir, &wal.Options{
+		BufferPath: buffer, BufferSize: bufferSize,
 		Method:      rapid.SampledFrom(m.methods).Draw(t, "Method"),
 		SegmentSize: rapid.SampledFrom([]int64{smallSegment, 100_000, 256 << 10}).Draw(t, "SegmentSize"),
 		MaxSize:     m.maxSize, MaxRecordSize: modelMaxRecord, Logger: quiet,

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/pmemkit/pmem/internal/format"
 	"github.com/pmemkit/pmem/internal/mapping"
 	"github.com/pmemkit/pmem/internal/recovery"
+	"github.com/pmemkit/pmem/internal/ring"
 	"github.com/pmemkit/pmem/internal/segment"
 	"github.com/pmemkit/pmem/internal/vfs"
 )
@@ -46,6 +48,9 @@ func locate(dir string, opts *Options) (l *Log, err error) {
 	if l.dir, err = resolve(dir); err != nil {
 		return l, err
 	}
+	if err := l.resolveBuffer(); err != nil {
+		return l, err
+	}
 	exists, err := holdsLog(l.dir)
 	if err == nil && !exists && (l.options.MustExist || l.options.ReadOnly) {
 		err = fmt.Errorf("there is no log here: %w", fs.ErrNotExist)
@@ -70,22 +75,31 @@ func refuseNewer(dir string) error {
 }
 
 func (l *Log) observe() (err error) {
-	if l.options.RequirePmem {
-		options := fileio.Options{ReadOnly: true, RequirePmem: true}
-		if _, _, err := fileio.Resolve(filepath.Join(l.dir, format.ControlName), options); err != nil {
-			return err
-		}
-	}
 	if l.control, err = control.Open(l.dir, false); err != nil {
 		return err
 	}
-	if l.observer, err = recovery.Observe(l.dir, l.control); err != nil {
+	if err := l.requirePmemToRead(); err != nil {
+		return err
+	}
+	if l.observer, err = recovery.Observe(l.dir, l.options.BufferPath, l.control); err != nil {
 		return err
 	}
 	end, discarded := l.observer.Durable()
 	l.catalog, l.volatile = l.observer.Catalog, vfs.Volatile(l.dir)
 	l.recovery = Recovery{Clean: l.control.State().Clean, Next: end.Index, DiscardedBytes: discarded}
 	return nil
+}
+
+func (l *Log) requirePmemToRead() error {
+	if !l.options.RequirePmem {
+		return nil
+	}
+	path := cmp.Or(l.options.BufferPath, l.control.State().Buffer.Path, filepath.Join(l.dir, format.ControlName))
+	region, err := pmem.Map(path, &pmem.Options{ReadOnly: true, RequirePmem: true})
+	if err != nil {
+		return err
+	}
+	return region.Close()
 }
 
 func (l *Log) start() (err error) {
@@ -96,7 +110,7 @@ func (l *Log) start() (err error) {
 		return err
 	}
 	config := segment.Config{File: l.options.file(), Mode: l.options.Mode, Size: l.options.SegmentSize}
-	method, medium, err := fileio.Resolve(l.lock.Path(), config.File)
+	method, medium, err := l.segmentMethod()
 	if err != nil {
 		return err
 	}
@@ -107,12 +121,15 @@ func (l *Log) start() (err error) {
 	if err := l.recover(method, medium); err != nil {
 		return err
 	}
-	l.volatile = vfs.Volatile(l.dir)
+	if err := l.bindBuffer(); err != nil {
+		return err
+	}
+	l.volatile, config.Buffer = vfs.Volatile(l.dir), l.buffer
 	l.writer = segment.NewWriter(l.catalog, l.control, l.lock, config)
 	l.queue = commit.New(l.writer, l.catalog, commit.Limits{
 		RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay,
 	})
-	l.report(method, medium)
+	l.report()
 	return nil
 }
 
@@ -148,9 +165,18 @@ func (l *Log) takeControl() (err error) {
 }
 
 // recover ends the log at its last whole call, and begins a new epoch there.
-func (l *Log) recover(method fileio.Method, medium mapping.Medium) error {
+func (l *Log) recover(method fileio.Method, medium mapping.Medium) (err error) {
 	old := l.control.State()
-	plan, err := recovery.Scan(l.dir, old)
+	buffer, err := ring.Attach(l.dir, l.options.BufferPath, old, true)
+	if buffer != nil {
+		defer func() { err = errors.Join(err, buffer.Close()) }()
+	} else if err == nil {
+		err = l.claimBuffer() // early, so that a refusal leaves the log as it is
+	}
+	if err != nil {
+		return err
+	}
+	plan, err := recovery.Scan(l.dir, old, buffer)
 	if err != nil {
 		return err
 	}
@@ -158,7 +184,10 @@ func (l *Log) recover(method fileio.Method, medium mapping.Medium) error {
 	next.Epoch++
 	next.Checkpoint, next.LastSegment = plan.End, min(old.LastSegment, plan.End.Segment)
 	next.Clean, next.Method, next.Medium = false, uint8(method), uint8(medium)
+	next.Buffer, next.Volatile = format.Binding{}, false
 	l.catalog = segment.NewCatalog(l.dir, &next, plan.End)
+	l.catalog.SetBuffer(buffer)
+	defer l.catalog.SetBuffer(nil)
 	if err := l.catalog.CheckTail(); err != nil {
 		return err
 	}
@@ -181,19 +210,22 @@ func (l *Log) recover(method fileio.Method, medium mapping.Medium) error {
 	}
 	plan.Sweep(l.catalog, old)
 	l.recovery.Clean, l.recovery.Next, l.recovery.DiscardedBytes = old.Clean, plan.End.Index, plan.Discarded
+	if buffer != nil {
+		return buffer.Release()
+	}
 	return nil
 }
 
-func (l *Log) report(method fileio.Method, medium mapping.Medium) {
+func (l *Log) report() {
 	if r := l.recovery; !r.Clean {
 		l.options.Logger.Info("wal: recovered a log that was not closed", "dir", l.name, "next", r.Next, "discarded_bytes", r.DiscardedBytes)
 	}
-	if forced(uint8(method), uint8(medium)) {
+	if forced(l.control.State()) {
 		l.options.Logger.Warn("wal: PMEM_IS_PMEM_FORCE=1 treats ordinary storage as pmem, so this log is not power-safe", "dir", l.name)
 	}
 }
 
 // forced reports whether commits end in cache flushes that reach no durable medium.
-func forced(method, medium uint8) bool {
-	return fileio.Method(method) == fileio.PmemDrain && pmem.Medium(medium) == pmem.MediumForced
+func forced(state *format.Control) bool {
+	return pmem.Medium(state.Medium) == pmem.MediumForced && (fileio.Method(state.Method) == fileio.PmemDrain || state.Volatile)
 }

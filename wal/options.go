@@ -17,8 +17,8 @@ const (
 	defaultMaxRecordSize = 64 << 20
 )
 
-// Options configure Open. The zero value, like a nil *Options, is safe and fast. None of them is
-// stored: each may differ from one Open to the next.
+// Options configure Open. The zero value, like a nil *Options, is safe and fast. None of them binds
+// a closed log: each may differ from one Open to the next.
 type Options struct {
 	// Method makes the segments durable.
 	Method walfile.Method
@@ -44,8 +44,17 @@ type Options struct {
 	// ReadOnly changes nothing, and so implies MustExist. It works beside a live writer in
 	// another process, and keeps up with it.
 	ReadOnly bool
-	// RequirePmem makes Open fail with pmem.ErrNotPmem unless commits end on real pmem.
+	// RequirePmem makes Open fail with pmem.ErrNotPmem unless commits end on real pmem: the
+	// buffer if there is one, else the segments.
 	RequirePmem bool
+	// BufferPath names a non-volatile buffer in front of the segments: a file, which is created if
+	// need be, or a DAX device. Commits end there, and records move on in the background. It must be
+	// empty, all zeros or a released buffer. After a crash Open finds it by itself, unless the log
+	// has been moved or copied.
+	BufferPath string
+	// BufferSize is from 64 KiB to 4 GiB, and is rounded down to a multiple of 4 KiB. With 0 an
+	// existing file keeps its size, and a new file or a device gives 16 MiB.
+	BufferSize int64
 	// Logger hears of recovery and of forced pmem; nil is slog.Default.
 	Logger *slog.Logger
 }
@@ -77,6 +86,10 @@ func (o *Options) check() error {
 		return invalid("MaxRecordSize %d is negative or over 1 GiB", o.MaxRecordSize)
 	case o.MaxSize < 0:
 		return invalid("MaxSize %d is negative", o.MaxSize)
+	case o.BufferSize != 0 && (o.BufferSize < format.MinRingSize || o.BufferSize > format.MaxRingSize):
+		return invalid("BufferSize %d is not between 64 KiB and 4 GiB", o.BufferSize)
+	case o.BufferSize != 0 && o.BufferPath == "":
+		return invalid("BufferSize needs a BufferPath")
 	case o.CommitDelay < 0:
 		return invalid("CommitDelay %v is negative", o.CommitDelay)
 	}
@@ -90,5 +103,5 @@ func invalid(text string, args ...any) error {
 func (o *Options) dirMode() fs.FileMode { return o.Mode | o.Mode&0o444>>2 }
 
 func (o *Options) file() fileio.Options {
-	return fileio.Options{Method: fileio.Method(o.Method), RequirePmem: o.RequirePmem, KeepCache: o.KeepCache}
+	return fileio.Options{Method: fileio.Method(o.Method), RequirePmem: o.RequirePmem && o.BufferPath == "", KeepCache: o.KeepCache}
 }

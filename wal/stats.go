@@ -13,7 +13,8 @@ import (
 type Stats struct {
 	// ID tells this log from every other but its copies.
 	ID string
-	// Method and Medium are the writer's; for a read-only Log, the latest writer's.
+	// Method is the segments', and Medium what commits end on: the buffer if there is one. For a
+	// read-only Log they are the latest writer's.
 	Method walfile.Method
 	Medium pmem.Medium
 	// PowerSafe is false where a commit is known not to survive power loss: on forced pmem, and
@@ -27,6 +28,7 @@ type Stats struct {
 	LiveBytes int64
 	// DiskBytes is the size of the segments, with those prepared or waiting to be recycled.
 	DiskBytes int64
+	Buffer    BufferStats
 
 	// Appends counts the calls that have been committed, Records their records, Bytes their size
 	// as in LiveBytes, and Commits the barriers that they shared.
@@ -51,7 +53,7 @@ func (l *Log) Stats() Stats {
 	state, v := l.state(), l.catalog.View()
 	s := Stats{
 		ID: state.Log.String(), Method: walfile.Method(state.Method), Medium: pmem.Medium(state.Medium),
-		PowerSafe: !l.volatile && !forced(state.Method, state.Medium),
+		PowerSafe: !l.volatile && !state.Volatile && !forced(state), Buffer: l.bufferStats(state),
 	}
 	s.First, s.Next = v.Bounds()
 	var counts commit.Counts

@@ -35,7 +35,10 @@ func Verify(ctx context.Context, dir string, opts *Options) (Report, error) {
 	}
 	var report Report
 	if err == nil {
-		_, report, err = l.survey(ctx)
+		err = recovery.Inspect(ctx, l.dir, l.options.BufferPath, l.control, func(s *recovery.Survey) error {
+			report = reportOf(s)
+			return nil
+		})
 	}
 	var damage *format.Damage
 	if errors.As(err, &damage) { // to the control file
@@ -46,7 +49,8 @@ func Verify(ctx context.Context, dir string, opts *Options) (Report, error) {
 
 // Repair cuts the log in dir at its first damaged record, so that it opens and reads again, and
 // keeps the bytes that it cuts. It changes nothing in a log without damage. It needs the writer's
-// lock. If it is interrupted, run it again.
+// lock. If it is interrupted, run it again. It lets go of a buffer that is lost, and so of any
+// records that were only there.
 //
 // A log whose control file is lost, or damaged in both its slots, cannot be repaired: nothing
 // else says which records are live. That is ErrCorrupt.
@@ -69,30 +73,26 @@ func (l *Log) repair(ctx context.Context) (report Report, err error) {
 	if err := l.takeControl(); err != nil {
 		return report, err
 	}
-	survey, report, err := l.survey(ctx)
-	if err != nil {
-		return report, err
-	}
-	if len(report.Damage) == 0 {
-		return report, survey.Confirm(l.dir, l.control)
-	}
-	modes := recovery.Modes{File: l.options.Mode, Dir: l.options.dirMode()}
-	if report.Kept, err = survey.Repair(ctx, l.dir, l.control, modes); err == nil {
+	err = recovery.Inspect(ctx, l.dir, l.options.BufferPath, l.control, func(s *recovery.Survey) (err error) {
+		if report = reportOf(s); len(report.Damage) == 0 {
+			return s.Confirm(l.dir, l.control)
+		}
+		modes := recovery.Modes{File: l.options.Mode, Dir: l.options.dirMode()}
+		if report.Kept, err = s.Repair(ctx, l.dir, l.control, modes); err != nil {
+			return err
+		}
 		report.Next = report.LostFrom
-	}
+		return l.releaseBuffer(s.State)
+	})
 	return report, err
 }
 
-func (l *Log) survey(ctx context.Context) (*recovery.Survey, Report, error) {
-	s, err := recovery.Inspect(ctx, l.dir, l.control)
-	if err != nil {
-		return nil, Report{}, err
-	}
+func reportOf(s *recovery.Survey) Report {
 	report := Report{First: s.State.First.Index, Next: s.Next, LostFrom: s.Cut.Index, LostTo: s.Next, Warnings: s.Warnings}
 	for _, damage := range s.Damage {
 		report.Damage = append(report.Damage, corruption(damage))
 	}
-	return s, report, nil
+	return report
 }
 
 func existing(opts *Options) *Options {

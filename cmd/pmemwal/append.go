@@ -19,6 +19,7 @@ func newAppendCommand() *cobra.Command {
 	segmentSize := sizeFlag{bytes: 64 << 20, least: format.MinSegmentSize, most: format.MaxSegmentSize}
 	maxRecordSize := sizeFlag{bytes: 64 << 20, least: 1, most: format.MaxRecordSize}
 	maxSize := sizeFlag{most: math.MaxInt64}
+	bufferSize := sizeFlag{least: format.MinRingSize, most: format.MaxRingSize}
 	cmd := &cobra.Command{
 		Use:   "append DIR",
 		Short: "Append standard input to a log, a record a line",
@@ -33,10 +34,17 @@ its number, and the lines before it are in the log.
 ` + sizeHelp,
 		Example: "  printf 'one\\ntwo\\n' | pmemwal append data",
 		Args:    operands("DIR"),
+		PreRunE: func(*cobra.Command, []string) error {
+			if bufferSize.bytes != 0 && opts.BufferPath == "" {
+				return errors.New("--buffer-size needs --buffer")
+			}
+			return nil
+		},
 		RunE: work(func(cmd *cobra.Command, args []string) error {
 			opts.SegmentSize = segmentSize.bytes
 			opts.MaxRecordSize = int(maxRecordSize.bytes)
 			opts.MaxSize = maxSize.bytes
+			opts.BufferSize = bufferSize.bytes
 			opts.Logger = newLogger(cmd)
 			log, err := wal.Open(args[0], &opts)
 			if err != nil {
@@ -57,9 +65,11 @@ its number, and the lines before it are in the log.
 	flags.Var(&segmentSize, "segment-size", "size of a segment file")
 	flags.Var(&maxRecordSize, "max-record-size", "longest line to accept")
 	flags.Var(&maxSize, "max-size", "stop when the log holds this much; 0 is no cap")
+	flags.StringVar(&opts.BufferPath, "buffer", "", "`path` of a non-volatile buffer: a file on pmem, or a DAX device")
+	flags.Var(&bufferSize, "buffer-size", "size of the buffer (default: the file's, or 16MiB)")
 	flags.Var((*modeFlag)(&opts.Mode), "mode", "permissions of new files")
 	flags.BoolVar(&opts.MustExist, "must-exist", false, "fail if there is no log in DIR")
-	flags.BoolVar(&opts.RequirePmem, "require-pmem", false, "fail unless DIR is on real persistent memory")
+	flags.BoolVar(&opts.RequirePmem, "require-pmem", false, "fail unless the buffer, or else DIR, is on real persistent memory")
 	flags.BoolVar(&opts.KeepCache, "keep-cache", false, "leave what is written in the page cache")
 	return cmd
 }

@@ -17,6 +17,7 @@ func init() { subcommands = append(subcommands, newDumpCommand) }
 
 func newDumpCommand() *cobra.Command {
 	var from, to indexFlag
+	var options func() *wal.Options
 	cmd := &cobra.Command{
 		Use:   "dump DIR",
 		Short: "Print a log's records, a line each",
@@ -35,7 +36,9 @@ that does not print and a byte that is not UTF-8 are escaped as in a Go string:
 			return nil
 		},
 		RunE: work(func(cmd *cobra.Command, args []string) error {
-			log, err := wal.Open(args[0], &wal.Options{ReadOnly: true, MustExist: true, Logger: newLogger(cmd)})
+			opts := options()
+			opts.ReadOnly = true
+			log, err := wal.Open(args[0], opts)
 			if err != nil {
 				return err
 			}
@@ -44,6 +47,7 @@ that does not print and a byte that is not UTF-8 are escaped as in a Go string:
 			return errors.Join(err, log.Close())
 		}),
 	}
+	options = movedBufferFlag(cmd)
 	cmd.Flags().Var(&from, "from", "first record to print (default: the log's first)")
 	cmd.Flags().Var(&to, "to", "last record to print (default: the log's last)")
 	return cmd

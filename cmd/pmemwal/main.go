@@ -13,6 +13,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/pmemkit/pmem/wal"
 )
 
 const (
@@ -86,6 +88,13 @@ func work(do func(cmd *cobra.Command, args []string) error) func(*cobra.Command,
 		}
 		return nil
 	}
+}
+
+// movedBufferFlag adds --buffer to a command that works on an existing log, and returns what
+// makes its options.
+func movedBufferFlag(cmd *cobra.Command) func() *wal.Options {
+	path := cmd.Flags().String("buffer", "", "`path` of the log's buffer, if the log or the buffer has moved since a crash")
+	return func() *wal.Options { return &wal.Options{BufferPath: *path, Logger: newLogger(cmd)} }
 }
 
 // newLogger sends a log's warnings to the command's standard error.

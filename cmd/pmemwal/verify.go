@@ -22,9 +22,9 @@ nothing, and the log may have a live writer. The exit status is 1 for damage.`,
 		Example: "  pmemwal verify data",
 		Args:    operands("DIR"),
 	}
-	asJSON := jsonFlag(cmd)
+	asJSON, opts := jsonFlag(cmd), movedBufferFlag(cmd)
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
-		return verify(cmd, args[0], *asJSON, "`pmemwal repair` says what a repair would cut")
+		return verify(cmd, args[0], opts(), *asJSON, "`pmemwal repair` says what a repair would cut")
 	})
 	return cmd
 }
@@ -40,13 +40,13 @@ again. The exit status is 1 if damage remains.`,
 		Example: "  pmemwal repair data\n  pmemwal repair data --apply",
 		Args:    operands("DIR"),
 	}
-	asJSON := jsonFlag(cmd)
+	asJSON, opts := jsonFlag(cmd), movedBufferFlag(cmd)
 	apply := cmd.Flags().Bool("apply", false, "make the cut")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		if !*apply {
-			return verify(cmd, args[0], *asJSON, "nothing was changed; --apply makes the cut")
+			return verify(cmd, args[0], opts(), *asJSON, "nothing was changed; --apply makes the cut")
 		}
-		report, err := wal.Repair(cmd.Context(), args[0], &wal.Options{Logger: newLogger(cmd)})
+		report, err := wal.Repair(cmd.Context(), args[0], opts())
 		if err != nil {
 			return err
 		}
@@ -55,8 +55,8 @@ again. The exit status is 1 if damage remains.`,
 	return cmd
 }
 
-func verify(cmd *cobra.Command, dir string, asJSON bool, advice string) error {
-	report, err := wal.Verify(cmd.Context(), dir, &wal.Options{Logger: newLogger(cmd)})
+func verify(cmd *cobra.Command, dir string, opts *wal.Options, asJSON bool, advice string) error {
+	report, err := wal.Verify(cmd.Context(), dir, opts)
 	if err != nil {
 		return err
 	}

@@ -13,14 +13,14 @@ import (
 //
 //	0       8     12       16        20      21       22       23  24           32       48
 //	+-------+-----+--------+---------+-------+--------+--------+---+------------+--------+
-//	| magic | CRC | length | version | clean | method | medium | 0 | generation | log id |
+//	| magic | CRC | length | version | clean | method | medium | V | generation | log id |
 //	+-------+-----+--------+---------+-------+--------+--------+---+------------+--------+
 //	48      56            64            72      104          136            144     160
 //	+-------+-------------+-------------+-------+------------+--------------+-------+
 //	| epoch | reset epoch | prior epoch | first | checkpoint | last segment | nonce |
 //	+-------+-------------+-------------+-------+------------+--------------+-------+
 //
-// and then strings, each after a 16-bit length: the buffer's path, the log's own path, and the
+// where V is Volatile, and then strings, each after a 16-bit length: the buffer's path, the log's own path, and the
 // meta's keys and values in turn. The first 20 bytes keep their meaning in every version.
 const (
 	SlotSize    = 8192
@@ -43,7 +43,8 @@ type Control struct {
 	Log        LogID
 	Clean      bool // the log was closed: nothing follows the checkpoint
 	Method     uint8
-	Medium     uint8
+	Medium     uint8 // where commits end
+	Volatile   bool  // the buffer, or what is behind it, is not power-safe
 
 	Epoch      uint64
 	ResetEpoch uint64 // the epoch that the latest Reset began
@@ -95,6 +96,9 @@ func (c *Control) Encode() []byte {
 	if c.Clean {
 		b[20] = 1
 	}
+	if c.Volatile {
+		b[23] = 1
+	}
 	b[21], b[22] = c.Method, c.Medium
 	le.PutUint64(b[24:], c.Generation)
 	copy(b[32:], c.Log[:])
@@ -130,7 +134,7 @@ func ParseControl(b []byte) (*Control, error) {
 		return nil, errors.New("short slot")
 	}
 	c := &Control{
-		Clean: b[20] == 1, Method: b[21], Medium: b[22], Generation: le.Uint64(b[24:]), Log: LogID(b[32:48]),
+		Clean: b[20] == 1, Method: b[21], Medium: b[22], Volatile: b[23] == 1, Generation: le.Uint64(b[24:]), Log: LogID(b[32:48]),
 		Epoch: le.Uint64(b[48:]), ResetEpoch: le.Uint64(b[56:]), PriorEpoch: le.Uint64(b[64:]),
 		First: getPosition(b[72:]), Checkpoint: getPosition(b[104:]), LastSegment: le.Uint64(b[136:]),
 	}

@@ -31,6 +31,7 @@ type Damage struct {
 	Offset int64
 	Index  uint64 // of the first record affected; 0 if unknown
 	Reason string
+	Buffer bool // it is the whole buffer that is lost
 }
 
 func (d *Damage) Error() string {

@@ -20,6 +20,7 @@ func (p *Plan) Secure(dir string, state *format.Control) error {
 	}
 	catalog := whole(dir, state)
 	defer catalog.Close()
+	catalog.SetBuffer(p.buffer)
 	// A commit never spans segments.
 	file, err := vfs.Open(catalog.Path(p.End.Segment), os.O_RDWR, 0)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/control"
 	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/ring"
 	"github.com/pmemkit/pmem/internal/segment"
 )
 
@@ -15,8 +16,8 @@ import (
 type Observer struct {
 	Catalog *segment.Catalog
 
-	dir     string
-	control *control.File
+	dir, bufferPath string
+	control         *control.File
 
 	mu      sync.Mutex
 	hints   control.Hints
@@ -24,14 +25,17 @@ type Observer struct {
 	scanned *format.Control // the state that plan is for
 	plan    Plan
 	closed  bool
+	buffer  *ring.Ring
+	binding format.Binding // of buffer
 }
 
 // Observe returns an Observer of the log in dir. The caller closes file after the Observer.
-func Observe(dir string, file *control.File) (*Observer, error) {
+// bufferPath is where to look first for a buffer.
+func Observe(dir, bufferPath string, file *control.File) (*Observer, error) {
 	state := file.State()
 	o := &Observer{
 		Catalog: segment.NewCatalog(dir, state, state.Checkpoint),
-		dir:     dir, control: file, hints: control.Hints{Dir: dir}, durable: state.Checkpoint,
+		dir:     dir, bufferPath: bufferPath, control: file, hints: control.Hints{Dir: dir}, durable: state.Checkpoint,
 	}
 	if err := o.Refresh(); err != nil {
 		return nil, errors.Join(err, o.Close())
@@ -78,14 +82,24 @@ func (o *Observer) look() (*format.Control, format.Position, error) {
 		if err != nil {
 			return nil, format.Position{}, err
 		}
-		if live {
-			return o.ask()
-		}
-		if state == o.scanned {
+		if !live && state == o.scanned {
 			return state, o.plan.End, nil
 		}
-		_ = o.hints.Close() // the next writer may bring a new lock file
-		plan, scanErr := Scan(o.dir, state)
+		var durable format.Position
+		if live {
+			if state, durable, err = o.ask(); err != nil {
+				return nil, durable, err
+			}
+		}
+		var plan Plan
+		scanErr := o.attach(state)
+		if scanErr == nil && live {
+			return state, durable, nil
+		}
+		if scanErr == nil {
+			_ = o.hints.Close() // the next writer may bring a new lock file
+			plan, scanErr = Scan(o.dir, state, o.buffer)
+		}
 		again, err := o.control.Reload()
 		switch {
 		case err != nil:
@@ -98,6 +112,30 @@ func (o *Observer) look() (*format.Control, format.Position, error) {
 		o.scanned, o.plan = state, plan
 		return state, plan.End, nil
 	}
+}
+
+// attach opens the buffer that state is bound to, in place of any other.
+func (o *Observer) attach(state *format.Control) error {
+	if state.Buffer == o.binding {
+		return nil
+	}
+	buffer, err := ring.Attach(o.dir, o.bufferPath, state, false)
+	if o.Catalog != nil {
+		o.Catalog.SetBuffer(buffer)
+	}
+	_ = o.detach() // it was only read
+	if err == nil {
+		o.buffer, o.binding = buffer, state.Buffer
+	}
+	return err
+}
+
+func (o *Observer) detach() (err error) {
+	if o.buffer != nil {
+		err = o.buffer.Close()
+	}
+	o.buffer, o.binding, o.scanned = nil, format.Binding{}, nil
+	return err
 }
 
 // ask takes a live writer's word. The hint is read first, so the state is at least as new.
@@ -129,7 +167,7 @@ func (o *Observer) Close() error {
 	defer o.mu.Unlock()
 	o.closed = true
 	o.Catalog.Close()
-	return o.hints.Close()
+	return errors.Join(o.hints.Close(), o.detach())
 }
 
 // Glance is Refresh if the log has been truncated or reopened, and otherwise costs next to nothing.

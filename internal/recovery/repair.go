@@ -34,10 +34,15 @@ func (s *Survey) Repair(ctx context.Context, dir string, file *control.File, mod
 	if err := file.Settle(); err != nil {
 		return "", err
 	}
+	if s.plan.buffer != nil { // so that what is kept has the buffer's records
+		if err := s.plan.Secure(dir, old); err != nil {
+			return "", err
+		}
+	}
 	if err := s.keep(ctx, dir, kept, firstMoved, modes); err != nil {
 		return "", err
 	}
-	if plan := s.plan; old.Checkpoint.Before(s.Cut) && plan.Unproven.Before(s.Cut) {
+	if plan := s.plan; plan.buffer == nil && old.Checkpoint.Before(s.Cut) && plan.Unproven.Before(s.Cut) {
 		plan.End = s.Cut
 		if err := plan.Secure(dir, old); err != nil {
 			return "", err
@@ -46,6 +51,7 @@ func (s *Survey) Repair(ctx context.Context, dir string, file *control.File, mod
 	err = file.Update(func(state *format.Control) {
 		state.Epoch++
 		state.Checkpoint, state.LastSegment, state.Clean = cut, last, true
+		state.Buffer = format.Binding{}
 		if empty {
 			state.First = cut
 		}

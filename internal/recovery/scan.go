@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/ring"
 	"github.com/pmemkit/pmem/internal/segment"
 	"github.com/pmemkit/pmem/internal/vfs"
 )
@@ -21,12 +22,16 @@ type Plan struct {
 
 	good  format.Position // after the last valid record, even if that is inside a call
 	reach uint64          // the index after the last valid record seen anywhere
+	// firstInSegment is the latest valid record that starts a segment.
+	firstInSegment format.Position
+	buffer         *ring.Ring
 }
 
 // Scan finds the end of the log that state describes. A torn tail is dropped. Damage is an
 // error that matches format.ErrCorrupt, and a read error is never taken for either.
-func Scan(dir string, state *format.Control) (Plan, error) {
-	plan := Plan{End: state.Checkpoint, Unproven: state.Checkpoint}
+// buffer is the one that state is bound to, if any, and must stay open while the Plan is used.
+func Scan(dir string, state *format.Control, buffer *ring.Ring) (Plan, error) {
+	plan := Plan{End: state.Checkpoint, Unproven: state.Checkpoint, buffer: buffer}
 	var err error
 	if plan.Garbage, err = list(dir, state); err != nil {
 		return plan, err
@@ -42,30 +47,54 @@ func Scan(dir string, state *format.Control) (Plan, error) {
 			return plan, err
 		}
 	}
-	if state.Clean {
-		return plan, nil
-	}
-	cursor := catalog.Cursor(catalog.View(), state.Checkpoint)
-	failure := plan.follow(cursor, state, catalog)
-	if !errors.Is(failure, format.ErrCorrupt) {
-		return plan, failure
-	}
-	return plan, plan.judge(cursor, failure)
+	return plan, plan.scanTail(dir, state, plan.judge)
 }
 
 // salvage is Scan for a log that has failed it: End is as far as the records go.
-func (p *Plan) salvage(dir string, state *format.Control) error {
-	*p = Plan{End: state.Checkpoint, Unproven: state.Checkpoint}
-	if state.Clean {
+func (p *Plan) salvage(dir string, state *format.Control, buffer *ring.Ring) error {
+	*p = Plan{End: state.Checkpoint, Unproven: state.Checkpoint, buffer: buffer}
+	return exceptDamage(p.scanTail(dir, state, p.measure))
+}
+
+// scanTail follows the records after the checkpoint, and gives the first failure to examine.
+func (p *Plan) scanTail(dir string, state *format.Control, examine func(*segment.Cursor, error) error) error {
+	if state.Clean || state.LastSegment < state.First.Segment {
 		return nil
 	}
-	catalog := whole(dir, state)
-	defer catalog.Close()
-	cursor := catalog.Cursor(catalog.View(), state.Checkpoint)
-	failure := p.follow(cursor, state, catalog)
-	if !errors.Is(failure, format.ErrCorrupt) {
-		return failure
+	tail, end := *state, farEnd(state)
+	if p.buffer != nil {
+		head, err := p.buffer.Head()
+		if err != nil || head.Epoch != state.Epoch { // nothing is committed in an epoch before the head is in it
+			return err
+		}
+		if tail.Advance(head.Durable); tail.Checkpoint.Segment > state.LastSegment {
+			return &format.Damage{Path: p.buffer.Path(), Offset: format.RingHeads, Reason: "head is outside the log"}
+		}
+		// The head is a later checkpoint, and all that follows it is in the ring.
+		tail.LastSegment, p.End = tail.Checkpoint.Segment, tail.Checkpoint
+		end.Segment, end.Offset = tail.LastSegment, min(end.Offset, tail.Checkpoint.Offset+p.buffer.Capacity())
 	}
+	catalog := segment.NewCatalog(dir, &tail, end)
+	defer catalog.Close()
+	catalog.SetBuffer(p.buffer)
+	cursor := catalog.Cursor(catalog.View(), tail.Checkpoint)
+	err := p.follow(cursor, &tail, catalog)
+	if errors.Is(err, format.ErrCorrupt) {
+		err = examine(cursor, err)
+	}
+	switch {
+	case state.Buffer.Path == "":
+	case p.End.Segment == tail.Checkpoint.Segment:
+		// What was durable in the buffer need not be so in the segment.
+		p.Unproven = tail.Checkpoint
+	case p.End.Segment == p.firstInSegment.Segment:
+		p.Unproven = p.firstInSegment
+	}
+	return err
+}
+
+// measure searches the rest of the range for how far the records went.
+func (p *Plan) measure(cursor *segment.Cursor, _ error) error {
 	failed, proven := cursor.Position(), false
 	err := cursor.Search(func(h format.Header) (bool, error) {
 		_, err := cursor.Verify(h)
@@ -98,8 +127,11 @@ func proves(h format.Header, at, failed format.Position) bool {
 
 // whole returns a catalog that takes every byte of the range for durable.
 func whole(dir string, state *format.Control) *segment.Catalog {
-	end := format.Position{Segment: state.LastSegment, Offset: format.MaxSegmentSize - format.Align}
-	return segment.NewCatalog(dir, state, end)
+	return segment.NewCatalog(dir, state, farEnd(state))
+}
+
+func farEnd(state *format.Control) format.Position {
+	return format.Position{Segment: state.LastSegment, Offset: format.MaxSegmentSize - format.Align}
 }
 
 // list checks that the range is all there, and returns the log's other files.
@@ -149,7 +181,9 @@ func (p *Plan) follow(cursor *segment.Cursor, state *format.Control, catalog *se
 		}
 		cursor.Pass(h)
 		if h.Flags&format.Seal == 0 {
-			p.good = cursor.Position()
+			if p.good = cursor.Position(); at.Offset == format.DataStart {
+				p.firstInSegment = at
+			}
 		}
 		// A seal is kept only if a whole call follows it, which proves its trailer durable too.
 		if h.Flags&format.EndOfCall != 0 {

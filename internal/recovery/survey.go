@@ -8,6 +8,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/control"
 	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/ring"
 	"github.com/pmemkit/pmem/internal/segment"
 )
 
@@ -25,19 +26,23 @@ type Survey struct {
 	plan Plan
 }
 
-// Inspect surveys the log in dir, which may have a live writer. It changes nothing.
-func Inspect(ctx context.Context, dir string, file *control.File) (*Survey, error) {
-	o := Observer{dir: dir, control: file, hints: control.Hints{Dir: dir}}
-	defer func() { _ = o.hints.Close() }()
+// Inspect surveys the log in dir, which may have a live writer, and gives the Survey to use.
+// Inspect itself changes nothing.
+func Inspect(ctx context.Context, dir, bufferPath string, file *control.File, use func(*Survey) error) error {
+	o := Observer{dir: dir, bufferPath: bufferPath, control: file, hints: control.Hints{Dir: dir}}
+	defer func() { _, _ = o.hints.Close(), o.detach() }()
 	for {
 		s, err := o.survey(ctx)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		// A truncation that overtakes the walk looks like damage.
 		now, err := file.Reload()
-		if err != nil || len(s.Damage) == 0 || now.Epoch == s.State.Epoch && !s.Cut.Before(now.First) {
-			return s, err
+		if err != nil {
+			return err
+		}
+		if len(s.Damage) == 0 || now.Epoch == s.State.Epoch && !s.Cut.Before(now.First) {
+			return use(s)
 		}
 	}
 }
@@ -50,7 +55,10 @@ func (o *Observer) survey(ctx context.Context) (*Survey, error) {
 	}
 	s := &Survey{State: state, Next: end.Index, plan: o.plan}
 	if tail != nil {
-		if err := s.plan.salvage(o.dir, state); err != nil {
+		if tail.Buffer {
+			_ = o.detach() // the segments are all that there is
+		}
+		if err := s.plan.salvage(o.dir, state, o.buffer); err != nil {
 			return nil, err
 		}
 		end, s.Next = s.plan.End, max(s.plan.End.Index, s.plan.reach)
@@ -58,7 +66,7 @@ func (o *Observer) survey(ctx context.Context) (*Survey, error) {
 	if damage := o.control.SlotDamage(); damage != nil {
 		s.Warnings = append(s.Warnings, damage.Error()+"; the other slot stands in for it")
 	}
-	if err := s.walk(ctx, o.dir, end); err != nil {
+	if err := s.walk(ctx, o.dir, o.buffer, end); err != nil {
 		return nil, err
 	}
 	if tail != nil && !slices.ContainsFunc(s.Damage, func(d *format.Damage) bool { return d.Path == tail.Path }) {
@@ -68,9 +76,10 @@ func (o *Observer) survey(ctx context.Context) (*Survey, error) {
 }
 
 // walk checksums the records before end, and goes on past damage wherever it can.
-func (s *Survey) walk(ctx context.Context, dir string, end format.Position) error {
+func (s *Survey) walk(ctx context.Context, dir string, buffer *ring.Ring, end format.Position) error {
 	catalog := segment.NewCatalog(dir, s.State, end)
 	defer catalog.Close()
+	catalog.SetBuffer(buffer)
 	v := catalog.View()
 	cursor := catalog.Cursor(v, s.State.First)
 	s.Cut = s.State.First

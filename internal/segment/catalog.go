@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/ring"
 	"github.com/pmemkit/pmem/internal/vfs"
 )
 
@@ -25,9 +26,10 @@ type Catalog struct {
 	// Changed is notified when the View is replaced or its end moves.
 	Changed Signal
 
-	dir  string
-	id   format.LogID
-	view atomic.Pointer[View]
+	dir    string
+	id     format.LogID
+	view   atomic.Pointer[View]
+	buffer atomic.Pointer[ring.Ring]
 
 	mu     sync.Mutex
 	opened []*segment

@@ -75,6 +75,9 @@ func (w *Writer) Store(records [][]byte, size int64) error {
 	if cap(buf) <= maxScratch {
 		w.scratch = buf
 	}
+	if w.spiller != nil {
+		return w.commitToRing(buf, w.next)
+	}
 	if err := w.direct.Write(buf, offset); err != nil {
 		return err
 	}

@@ -111,9 +111,9 @@ func (c *Catalog) readHeader(file *vfs.File, sequence uint64) (format.SegmentHea
 	return header, nil
 }
 
-// readAt fills p from s, opening it again if its handle is evicted meanwhile. At the end of a
+// readFile fills p from s, opening it again if its handle is evicted meanwhile. At the end of a
 // file that has shrunk it returns what there is.
-func (c *Catalog) readAt(s *segment, p []byte, offset int64) (int, error) {
+func (c *Catalog) readFile(s *segment, p []byte, offset int64) (int, error) {
 	for {
 		h, err := c.handle(s)
 		if err != nil {

@@ -111,7 +111,7 @@ func (c *Catalog) indexOf(v *View, s *segment) (*index, error) {
 
 func (c *Catalog) loadIndex(s *segment, h *handle) (*index, error) {
 	b := make([]byte, h.header.Size-h.dataEnd)
-	if _, err := c.readAt(s, b, h.dataEnd); err != nil {
+	if _, err := c.readFile(s, b, h.dataEnd); err != nil {
 		return nil, err
 	}
 	trailer, ok := h.header.Salt.ParseTrailer(b, h.header.Size)

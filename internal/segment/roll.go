@@ -126,14 +126,27 @@ func (w *Writer) MakeRoom(size int64) error {
 			err = w.makeRoom(size)
 		}
 	}
+	if err != nil || w.spiller == nil || !w.inline {
+		return err
+	}
+	// Store would wait for the ring too, but a wait here is one that the caller can give up.
+	limit, err := w.spiller.room(size + format.Line)
+	w.limit = min(format.Limit(w.tail.header.Size), limit-format.Line)
 	return err
 }
 
 func (w *Writer) makeRoom(size int64) error {
 	if w.tail == nil && w.next.Segment <= w.control.State().LastSegment {
-		if err := w.resume(); err != nil || w.Fits(size) {
+		if err := w.resume(); err != nil {
 			return w.refuse(err)
 		}
+	}
+	if w.tail != nil && w.next.Offset+size <= format.Limit(w.tail.header.Size) {
+		return nil
+	}
+	// The ring holds bytes of one segment at a time.
+	if err := w.spillTo(w.next); err != nil {
+		return err
 	}
 	f, x, err := w.nextSegment(format.SegmentSizeFor(size))
 	if err != nil {
@@ -149,7 +162,10 @@ func (w *Writer) makeRoom(size int64) error {
 	sealed := w.catalog.View().segment(w.next.Segment)
 	w.leave()
 	w.next = w.next.NextSegment()
-	if err := w.publish(w.next); err != nil {
+	if err = w.moveRing(); err == nil {
+		err = w.publish(w.next)
+	}
+	if err != nil {
 		return errors.Join(err, f.Close())
 	}
 	sealed.growing.Store(nil)

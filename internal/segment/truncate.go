@@ -1,12 +1,20 @@
 package segment
 
-import "github.com/pmemkit/pmem/internal/format"
+import (
+	"errors"
+
+	"github.com/pmemkit/pmem/internal/format"
+)
 
 // TrimFront makes first the log's first position. priorEpoch is that of the record before it,
 // and durable a position at or after it. Calls must not overlap each other, CutBack or Reset.
 func (w *Writer) TrimFront(first format.Position, priorEpoch uint64, durable format.Position) error {
 	w.ranging.Lock()
 	defer w.ranging.Unlock()
+	if err := w.spillTo(first); err != nil {
+		return err
+	}
+	durable = w.Stored(durable)
 	var old uint64
 	// The control file names the new first index before any segment goes, so a crash in between
 	// leaves extra files, which Open removes, and never a hole.
@@ -59,7 +67,7 @@ func (w *Writer) restartRange(also func(*format.Control)) error {
 func (w *Writer) change(update func(*format.Control)) error {
 	w.ranging.Lock()
 	defer w.ranging.Unlock()
-	if err := w.stopPreparing(); err != nil {
+	if err := errors.Join(w.stopPreparing(), w.spillTo(w.next)); err != nil {
 		return err
 	}
 	w.leave()
@@ -74,5 +82,5 @@ func (w *Writer) change(update func(*format.Control)) error {
 	w.catalog.Replace(state, state.Checkpoint)
 	w.supply.release(old.First.Segment, state.First.Segment-1)
 	w.supply.release(state.LastSegment+1, old.LastSegment)
-	return nil
+	return w.moveRing()
 }

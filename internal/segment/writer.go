@@ -11,6 +11,7 @@ import (
 	"github.com/pmemkit/pmem/internal/fileio"
 	"github.com/pmemkit/pmem/internal/format"
 	"github.com/pmemkit/pmem/internal/mapping"
+	"github.com/pmemkit/pmem/internal/ring"
 )
 
 // Config says how segments are made.
@@ -18,6 +19,8 @@ type Config struct {
 	File fileio.Options // with Method resolved
 	Mode fs.FileMode
 	Size int64
+	// Buffer, if there is one, is bound and empty at the checkpoint. The Writer does not close it.
+	Buffer *ring.Ring
 }
 
 // Writer fills a log's last segment, and moves on to the next.
@@ -30,17 +33,19 @@ type Writer struct {
 	control *control.File
 	lock    *control.Lock
 	supply  supply
+	spiller *spiller   // nil without a buffer
 	ranging sync.Mutex // held while segments leave the range
 
 	next    format.Position // where the next record goes
-	limit   int64           // the last offset at which a call may end; 0 without a tail
+	limit   int64           // the last offset at which a call may end without MakeRoom
 	epoch   uint64
 	salt    format.Salt
 	index   *index
 	scratch []byte
 
 	tail      *file            // nil until the first append after Open or a cut
-	direct    *mapping.Mapping // the tail's, on pmem
+	direct    *mapping.Mapping // the tail's, on pmem without a buffer
+	inline    bool             // commits are on pmem
 	frames    bool             // direct takes frames
 	hint      format.Hint
 	prepareAt int64 // the durable offset at which work on the next segment starts
@@ -56,6 +61,9 @@ func NewWriter(catalog *Catalog, controlFile *control.File, lock *control.Lock, 
 	w := &Writer{catalog: catalog, control: controlFile, lock: lock}
 	w.supply = supply{catalog: catalog, config: config, parked: map[uint64]*file{}}
 	w.restart(controlFile.State())
+	if config.Buffer != nil {
+		w.spiller = newSpiller(config.Buffer, w.hint)
+	}
 	return w
 }
 
@@ -71,14 +79,24 @@ func (w *Writer) Next() format.Position { return w.next }
 func (w *Writer) Fits(size int64) bool { return w.next.Offset+size <= w.limit }
 
 // Direct reports whether a commit is so cheap that each call should make its own, with Store.
-func (w *Writer) Direct() bool { return w.direct != nil }
+func (w *Writer) Direct() bool { return w.inline }
 
 // Commit makes the records that Encode put in buf, which end at end, durable and then visible.
 func (w *Writer) Commit(buf []byte, end format.Position) error {
+	if w.spiller != nil {
+		return w.commitToRing(buf[fileio.Lead(w.hint.Durable.Offset):], end)
+	}
 	if err := w.tail.WriteTailIn(buf, w.hint.Durable.Offset); err != nil {
 		return err
 	}
 	if err := w.tail.Sync(); err != nil {
+		return err
+	}
+	return w.publish(end)
+}
+
+func (w *Writer) commitToRing(p []byte, end format.Position) error {
+	if err := w.spiller.commit(p, end); err != nil {
 		return err
 	}
 	return w.publish(end)
@@ -103,13 +121,17 @@ func (w *Writer) advance(durable format.Position) {
 	w.catalog.Advance(durable)
 	if durable.Offset >= w.prepareAt {
 		w.prepareAt = math.MaxInt64
-		w.prepare(durable)
+		w.prepare(w.Stored(durable))
 	}
 }
 
 // adopt makes f the tail. The catalog's View must reach it.
 func (w *Writer) adopt(f *file, x *index) {
 	w.tail, w.direct, w.salt, w.index = f, f.Mapping(), f.header.Salt, x
+	if w.inline = w.direct != nil; w.spiller != nil {
+		w.direct, w.inline = nil, w.spiller.inline
+		w.spiller.aim(f.File)
+	}
 	w.frames = w.direct != nil && w.direct.TakesFrames()
 	w.limit, w.lastSize, w.prepareAt = format.Limit(f.header.Size), f.header.Size, f.header.Size/2
 	w.catalog.View().segment(f.header.Sequence).growing.Store(x)
@@ -131,17 +153,32 @@ func (w *Writer) DiskBytes() int64 {
 }
 
 // Close releases the Writer's files. If clean, it first records that nothing follows the tail,
-// and gives up the spare segment.
+// and gives up the spare segment and the buffer.
 func (w *Writer) Close(clean bool) (err error) {
 	err = w.stopPreparing()
+	if w.spiller != nil {
+		if clean {
+			err = errors.Join(err, w.spillTo(w.next))
+		}
+		w.spiller.stop()
+	}
 	w.leave()
 	if clean && err == nil {
 		last := w.control.State().LastSegment
 		err = w.control.Update(func(state *format.Control) {
 			state.Checkpoint, state.Clean, state.LastSegment = w.next, true, min(last, w.next.Segment)
+			if w.spiller != nil {
+				// The new epoch stops readers from trusting a ring that another log may take.
+				state.Epoch++
+				state.Buffer = format.Binding{}
+			}
 		})
 		if err == nil {
 			w.supply.release(w.next.Segment+1, last)
+		}
+		if err == nil && w.spiller != nil {
+			w.catalog.SetBuffer(nil)
+			err = w.spiller.ring.Release()
 		}
 	}
 	w.closing.Wait()

@@ -1,0 +1,177 @@
+package ring
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/pmemkit/pmem"
+	"github.com/pmemkit/pmem/internal/bulk"
+	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/mapping"
+	"github.com/pmemkit/pmem/internal/vfs"
+)
+
+// DefaultSize is the size of a new buffer file, and the most that is used of a device, unless one is given.
+const DefaultSize = 16 << 20
+
+const chunk = 256 << 10
+
+// Request says which buffer a log wants.
+type Request struct {
+	Path        string
+	Size        int64 // 0 keeps a file's size
+	Mode        fs.FileMode
+	RequirePmem bool
+	Log         format.LogID
+	Home        string
+}
+
+// Claim creates or opens a buffer, locks it, and checks that it may be formatted: it is all zeros,
+// or released, or was left bound by this very log, whose control file the caller knows to be unbound.
+func Claim(request Request) (*Ring, error) {
+	r, err := open(request.Path, os.O_RDWR, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		if r, err = open(request.Path, os.O_RDWR|os.O_CREATE|os.O_EXCL, request.Mode); err == nil {
+			r.created = true
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := r.claim(request); err != nil {
+		return nil, errors.Join(fmt.Errorf("buffer %s: %w", request.Path, err), r.Close())
+	}
+	return r, nil
+}
+
+func (r *Ring) claim(request Request) error {
+	info, err := r.file.Stat()
+	if err != nil {
+		return err
+	}
+	have, err := r.file.Size()
+	if err != nil {
+		return err
+	}
+	medium, err := mapping.Probe(r.file)
+	if err != nil {
+		return err
+	}
+	if request.RequirePmem && medium != mapping.Pmem {
+		return fmt.Errorf("its medium is %v: %w", pmem.Medium(medium), pmem.ErrNotPmem)
+	}
+	size, inspected := cmp.Or(request.Size, min(have, DefaultSize)), have
+	switch {
+	case !info.Mode().IsRegular() && size > have:
+		return fmt.Errorf("%w: BufferSize is %d, and the device has %d bytes", fs.ErrInvalid, size, have)
+	case !info.Mode().IsRegular():
+		inspected = size
+	case have > format.MaxRingSize:
+		return fmt.Errorf("%w: the file is larger than any buffer", fs.ErrInvalid)
+	case request.Size == 0 && have >= format.MinRingSize:
+		size = have
+	case request.Size == 0:
+		size = DefaultSize
+	}
+	r.capacity = size&^(format.RingStart-1) - format.RingStart
+	if have > 0 {
+		if err := r.checkVacant(request, have, inspected); err != nil {
+			return err
+		}
+	}
+	if !info.Mode().IsRegular() {
+		return nil
+	}
+	return r.resize(have)
+}
+
+func (r *Ring) checkVacant(request Request, size, inspected int64) error {
+	b, err := r.mapHeader(size, true)
+	if err != nil {
+		return err
+	}
+	switch string(b[:format.RingStateSize]) {
+	case format.RingReleased:
+		return nil
+	case format.RingBound:
+		h, err := format.ParseRingHeader(b)
+		if err != nil {
+			return fmt.Errorf("it may hold a log's records, and has a %w; delete or zero it if that log is gone", err)
+		}
+		if h.Log != request.Log || h.Home != format.HomeOf(request.Home) {
+			return fmt.Errorf("%w: it may hold records of log %s, in another directory; open and close that log, or delete or zero the buffer if that log is gone", fs.ErrExist, h.Log)
+		}
+		return nil
+	}
+	buf, zeros := make([]byte, min(inspected, chunk)), make([]byte, min(inspected, chunk))
+	for at := int64(0); at < inspected; at += chunk {
+		n := min(chunk, inspected-at)
+		if err := r.mapping.ReadAt(buf[:n], at); err != nil {
+			return err
+		}
+		if !bytes.Equal(buf[:n], zeros[:n]) {
+			return fmt.Errorf("%w: it holds other data, which is never overwritten; to hand it over, delete it or zero its first %d bytes", fs.ErrExist, inspected)
+		}
+	}
+	return nil
+}
+
+// resize gives a file its size in real blocks, durably, and maps it.
+func (r *Ring) resize(have int64) (err error) {
+	size := format.RingStart + r.capacity
+	if r.mapping != nil {
+		if err, r.mapping = r.mapping.Close(), nil; err != nil {
+			return err
+		}
+	}
+	if have > size {
+		err = r.file.Truncate(size)
+	}
+	if err == nil {
+		err = bulk.Reserve(context.Background(), r.file, size, false)
+	}
+	if err == nil {
+		err = r.file.Sync()
+	}
+	if err == nil {
+		r.mapping, err = mapping.Map(r.file, size, true)
+	}
+	return err
+}
+
+// Bind formats a claimed buffer, empty at head. It returns what the control file must then record.
+func (r *Ring) Bind(request Request, head format.Hint) (format.Binding, error) {
+	binding := format.Binding{Path: request.Path, Home: request.Home}
+	_, _ = rand.Read(binding.Nonce[:]) // cannot fail
+	header := format.RingHeader{Log: request.Log, Nonce: binding.Nonce, Capacity: r.capacity, Home: format.HomeOf(request.Home)}.Encode()
+
+	// The buffer is marked released while the rest changes, so a crash leaves one that can be claimed.
+	r.created = false
+	err := r.Release()
+	// A copy of this log may have left records here with the same salt, offsets and epoch.
+	zeros := make([]byte, min(r.capacity, chunk))
+	for at := int64(0); at < r.capacity && err == nil; at += chunk {
+		err = r.Write(zeros[:min(chunk, r.capacity-at)], at)
+	}
+	if err == nil {
+		err = r.SetHead(head)
+	}
+	if err == nil {
+		err = r.mapping.Write(header[format.RingStateSize:], format.RingStateSize)
+	}
+	if err == nil {
+		err = r.mapping.Write(header[:format.RingStateSize], 0)
+	}
+	return binding, err
+}
+
+// Volatile reports whether the buffer is known not to survive power loss.
+func (r *Ring) Volatile() bool {
+	return r.Medium() == mapping.Forced || r.Medium() == mapping.File && vfs.Volatile(r.Path())
+}
