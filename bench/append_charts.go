@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"strconv"
 
 	"gonum.org/v1/plot"
@@ -156,10 +157,11 @@ func savePanels(path string, panels []*plot.Plot) error {
 	for i, p := range panels {
 		p.Draw(tiles.At(canvas, i, 0))
 	}
-	file, err := os.Create(path)
-	if err != nil {
+	var text strings.Builder
+	if _, err := svg.WriteTo(&text); err != nil {
 		return err
 	}
-	_, err = svg.WriteTo(file)
-	return errors.Join(err, file.Close())
+	// The layout assumes this font's widths, which the other two share.
+	const face = "font-family:Liberation Sans"
+	return os.WriteFile(path, []byte(strings.ReplaceAll(text.String(), face, face+",Arial,Helvetica,sans-serif")), 0o644)
 }
