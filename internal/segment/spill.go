@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"errors"
 	"sync"
 	"time"
 
@@ -22,7 +23,8 @@ type spiller struct {
 	ring   *ring.Ring
 	inline bool // the ring is on pmem
 	worker sync.WaitGroup
-	buf    []byte // the worker's
+
+	writing, staged []byte // the worker's
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -80,22 +82,40 @@ func (s *spiller) work() {
 	}
 }
 
+// move copies each piece out of the ring while the one before it is being written. The first is
+// small, as the device waits for it.
 func (s *spiller) move(tail *fileio.File, from int64, to format.Hint) error {
-	for from < to.Durable.Offset {
-		lead := fileio.Lead(from)
-		n := int(min(to.Durable.Offset-from, int64(2*maxSpill-lead)))
-		if cap(s.buf) < lead+n {
-			s.buf = fileio.NewBuffer(lead + n)
+	end := to.Durable.Offset
+	stop := min(from+maxSpill/4, end)
+	err := s.stage(&s.writing, from, stop)
+	for err == nil && from < end {
+		next := min(stop+maxSpill-int64(fileio.Lead(stop)), end)
+		var staging sync.WaitGroup
+		var stageErr error
+		if stop < end {
+			staging.Go(func() { stageErr = s.stage(&s.staged, stop, next) })
 		}
-		if err := s.ring.ReadAt(s.buf[lead:lead+n], from); err != nil {
-			return err
+		err = tail.WriteTailIn(s.writing, from)
+		staging.Wait()
+		if err = errors.Join(err, stageErr); stop < end {
+			s.writing, s.staged = s.staged, s.writing
 		}
-		if err := tail.WriteTailIn(s.buf[:lead+n], from); err != nil {
-			return err
-		}
-		from += int64(n)
+		from, stop = stop, next
+	}
+	if err != nil {
+		return err
 	}
 	return s.settle(tail, to)
+}
+
+func (s *spiller) stage(buf *[]byte, from, to int64) error {
+	lead := fileio.Lead(from)
+	n := lead + int(to-from)
+	if cap(*buf) < n {
+		*buf = fileio.NewBuffer(n)
+	}
+	*buf = (*buf)[:n]
+	return s.ring.ReadAt((*buf)[lead:], from)
 }
 
 // settle syncs the segment and then persists the head, and only after both is ring space free.
