@@ -28,7 +28,7 @@ var configurations = []configuration{
 	{"fsdax-ext4+poison", "--pmem fsdax --fs ext4", "TestFsdax TestADR TestPoison"},
 	{"fsdax-xfs+poison", "--pmem fsdax --fs xfs", "TestFsdax TestPoison"},
 	{"sector+disk", "--pmem sector --disk", "TestSector TestDisk"},
-	{"devdax", "--pmem devdax", "TestDevdax"},
+	{"devdax", "--pmem devdax --disk", "TestDevdax TestDevdaxBuffer"},
 	{"eadr", "--pmem fsdax --eadr", "TestEADR"},
 }
 

@@ -32,10 +32,15 @@ const longestRun = 400 * time.Millisecond
 func testPowerCuts(t *testing.T, rig powercut.Rig) {
 	c := newCutter(t, rig)
 	require.NoError(t, c.run(*cuts))
-	for name, l := range c.ledgers {
+	for _, log := range rig.Logs {
+		name, l := log.Name, c.ledgers[log.Name]
 		t.Logf("%s: %d power cuts lost nothing: %d records acknowledged, %d checks of them, %d front and %d back truncations",
 			name, *cuts, l.Acknowledged, l.Checked, l.Fronts, l.Backs)
 		assert.Positive(t, min(l.Checked, l.Fronts, l.Backs), "%s did too little to show anything", name)
+		if log.Buffered {
+			t.Logf("%s: %d cuts left records only in the ring, %d in all", name, l.RingCuts, l.RingOnly)
+			assert.Positive(t, l.RingCuts, "%s never needed its buffer", name)
+		}
 	}
 }
 

@@ -33,8 +33,10 @@ type Event struct {
 	Op    Op     `json:"o"`
 	Index uint64 `json:"i,omitempty"`
 	// IDs stand for records. None is used twice, and the writer checks each record's bytes.
-	IDs   []uint64 `json:"r,omitempty"`
-	Error string   `json:"e,omitempty"`
+	IDs []uint64 `json:"r,omitempty"`
+	// RingOnly is how many of the records that were Found the segments alone did not give.
+	RingOnly uint64 `json:"b,omitempty"`
+	Error    string `json:"e,omitempty"`
 }
 
 // ErrLost means that a log is not as was acknowledged.
@@ -44,6 +46,8 @@ var ErrLost = errors.New("acknowledged change was lost")
 type Ledger struct {
 	// These count records that were acknowledged, comparisons with them, and truncations.
 	Acknowledged, Checked, Fronts, Backs int
+	// RingCuts counts the cuts that left records only in the buffer, and RingOnly those records.
+	RingCuts, RingOnly uint64
 
 	first   uint64
 	next    uint64            // the log may end later, but not earlier
@@ -64,6 +68,8 @@ func (l *Ledger) Enter(e Event) error {
 		if err := l.check(e.Index, e.IDs); err != nil {
 			return fmt.Errorf("%w: %w", ErrLost, err)
 		}
+		l.RingCuts += min(e.RingOnly, 1)
+		l.RingOnly += e.RingOnly
 		// Readers see only durable records, so what was found is a promise too.
 		l.first, l.doomed = e.Index, nil
 		clear(l.kept)

@@ -6,6 +6,7 @@
 package powercut
 
 import (
+	"os"
 	"slices"
 	"strings"
 
@@ -29,6 +30,8 @@ type Log struct {
 	Methods []walfile.Method
 	// Adjust, if not nil, changes the options in the guest.
 	Adjust func(*wal.Options)
+	// Buffered says that commits must end in a buffer on pmem, and that cuts must catch records there.
+	Buffered bool
 	// SkipSyncs takes syncing out, once the log is open and checked.
 	SkipSyncs bool
 }
@@ -40,9 +43,12 @@ var daxMethods = append([]walfile.Method{walfile.Auto, walfile.Auto}, walfile.Me
 
 // Rigs must lose nothing.
 var Rigs = []Rig{
-	{"--pmem fsdax --disk", []Log{
-		{Name: "fsdax", DirVar: "PMEM_DIR", Methods: daxMethods, Adjust: requirePmem},
+	{"--pmem devdax --disk", []Log{
+		{Name: "buffered", DirVar: "DISK_DIR", Methods: blockMethods, Adjust: bufferOnDevice, Buffered: true},
 		{Name: "disk", DirVar: "DISK_DIR", Methods: blockMethods},
+	}},
+	{"--pmem fsdax", []Log{
+		{Name: "fsdax", DirVar: "PMEM_DIR", Methods: daxMethods, Adjust: requirePmem},
 	}},
 	{"--pmem sector", []Log{
 		{Name: "sector", DirVar: "PMEM_DIR", Methods: blockMethods},
@@ -55,6 +61,12 @@ var Unsynced = Rig{"--pmem none --disk", []Log{
 }}
 
 func requirePmem(opts *wal.Options) { opts.RequirePmem = true }
+
+// bufferOnDevice gives the log the smallest ring, which wraps four times in a segment.
+func bufferOnDevice(opts *wal.Options) {
+	opts.BufferPath, opts.RequirePmem = os.Getenv("PMEM_DEVICE"), true
+	opts.BufferSize, opts.SegmentSize = 64<<10, 256<<10
+}
 
 // Name joins the names of the rig's logs.
 func (r Rig) Name() string {

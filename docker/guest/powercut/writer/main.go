@@ -58,8 +58,13 @@ func serve(kind powercut.Log) {
 	if kind.Adjust != nil {
 		kind.Adjust(opts)
 	}
-	w.open(dir, opts)
-	w.reportContents()
+	var ringOnly uint64
+	if kind.Buffered {
+		ringOnly = w.openBuffered(dir, opts)
+	} else {
+		w.open(dir, opts)
+	}
+	w.reportContents(ringOnly)
 	if kind.SkipSyncs {
 		w.must(w.log.Close())
 		vfs.Mount(dir, unsyncedFS{vfs.OS})

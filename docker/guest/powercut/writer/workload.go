@@ -44,7 +44,7 @@ func record(id uint64, following byte) []byte {
 
 // reportContents checks that the log holds whole calls of whole records, and leaves it to the host
 // to say whether they are the right ones.
-func (w *workload) reportContents() {
+func (w *workload) reportContents(ringOnly uint64) {
 	first, _ := w.log.Bounds()
 	var ids []uint64
 	var following byte
@@ -66,7 +66,7 @@ func (w *workload) reportContents() {
 	if following > 0 {
 		w.must(fmt.Errorf("the last call lacks %d records", following))
 	}
-	w.report(powercut.Event{Op: powercut.Found, Index: first, IDs: ids})
+	w.report(powercut.Event{Op: powercut.Found, Index: first, IDs: ids, RingOnly: ringOnly})
 }
 
 // run never returns.
