@@ -114,7 +114,10 @@ func (h *logRun) appendConcurrently() {
 func (h *logRun) appends(operation string, calls []*call, send func() error) {
 	h.note("%s", operation)
 	var err error
-	moments := h.do(func() { err = send() })
+	moments := h.do(func() {
+		err = send()
+		h.followSpill()
+	})
 	h.excuse(err)
 	m, failed := h.model(), errors.Is(err, wal.ErrFailed)
 	slices.SortStableFunc(calls, func(a, b *call) int { return cmp.Compare(a.last, b.last) })

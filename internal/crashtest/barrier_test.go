@@ -11,6 +11,7 @@ import (
 	"maps"
 	"path"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -38,11 +39,19 @@ var uncaught = map[string]string{
 	"internal/mapping/access.go flushRanges: flush":                 instruction,
 	"internal/mapping/access.go flushRanges: drain":                 instruction,
 
+	"internal/segment/roll.go makeRoom: w.spillTo":      waits,
+	"internal/segment/truncate.go TrimFront: w.spillTo": waits,
+	"internal/segment/truncate.go change: w.spillTo":    waits,
+	"internal/segment/writer.go Close: w.spillTo":       waits,
+	"internal/ring/bind.go Bind: r.Write":               "the zeros matter only to a ring that a copy of the log has used, and no history copies a log",
+
 	"internal/recovery/repair.go keep: vfs.SyncDir''": "without it a moved segment may keep its old name too, which the next " +
 		"Open removes; it stays for file systems on which that would remove the file",
 	"internal/vfs/path.go MkdirAll: SyncDir": "Open and Repair sync the parent again, since whoever made the directory may have " +
 		"died first; it stays as MkdirAll's own promise",
 }
+
+const waits = "it makes no call to drop, but waits for the barriers of the spiller's settle, which are caught"
 
 const instruction = "a CPU instruction, which nothing can observe; a simulated mapping calls flushSimulated in its place"
 
@@ -50,7 +59,14 @@ const instruction = "a CPU instruction, which nothing can observe; a simulated m
 var barrierNames = []string{
 	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "PersistRanges", "Fence", "Drain", "Settle", "Secure",
 	"flush", "drain", "flushAndDrain", "streamAndDrain", "syncAncestors",
+	"SetHead", "Release", "Bind", "settle", "spillTo", "moveRing",
 }
+
+// ringWrites are the durable writes to a ring.
+var ringWrites = []string{"r.mapping.Write", "r.Write", "s.ring.Write"}
+
+// ofBuffer matches the names of the buffer's barriers.
+var ofBuffer = regexp.MustCompile(`^internal/ring/|/spill\.go |/buffer\.go |repair\.go Repair: s\.plan\.Secure|Release$|moveRing$`)
 
 // belowSeam is the code that the simulator replaces, and so cannot judge.
 var belowSeam = []string{
@@ -60,9 +76,10 @@ var belowSeam = []string{
 
 // site is a line of the library that asks for a barrier.
 type site struct {
-	file string // from the module's root
-	line int
-	flag crashsim.Op // for a flag of open, which is on no barrier's stack
+	file     string // from the module's root
+	line     int
+	buffered bool        // only a log with a buffer gets here
+	flag     crashsim.Op // for a flag of open, which is on no barrier's stack
 }
 
 // scanSites finds the barriers in the source, and names each by its file, function and call.
@@ -106,7 +123,7 @@ func scanFile(name, file string, sites map[string]site) error {
 				for sites[key].line != 0 {
 					key += "'"
 				}
-				sites[key] = site{file, positions.Position(n.Pos()).Line, flag}
+				sites[key] = site{file, positions.Position(n.Pos()).Line, ofBuffer.MatchString(key), flag}
 			}
 			return true
 		})
@@ -118,7 +135,8 @@ func barrierIn(n ast.Node) (text string, flag crashsim.Op) {
 	switch n := n.(type) {
 	case *ast.CallExpr:
 		text = types.ExprString(n.Fun)
-		if slices.Contains(barrierNames, text[strings.LastIndex(text, ".")+1:]) || strings.HasSuffix(text, "hooks.Flush") {
+		if slices.Contains(barrierNames, text[strings.LastIndex(text, ".")+1:]) || strings.HasSuffix(text, "hooks.Flush") ||
+			slices.Contains(ringWrites, text) {
 			return text, ""
 		}
 	case *ast.SelectorExpr:
@@ -153,7 +171,10 @@ func TestDroppedBarriers(t *testing.T) {
 	for name := range uncaught {
 		assert.Contains(t, sites, name, "an explanation has outlived its barrier")
 	}
-	names := []string{"internal/segment/writer.go Commit: w.tail.Sync", "internal/mapping/access.go flushSimulated: m.hooks.Fence"}
+	names := []string{
+		"internal/segment/writer.go Commit: w.tail.Sync", "internal/mapping/access.go flushSimulated: m.hooks.Fence",
+		"internal/segment/spill.go settle: tail.Sync",
+	}
 	if *dropAll {
 		names = slices.Sorted(maps.Keys(sites))
 	}
@@ -169,7 +190,11 @@ func TestDroppedBarriers(t *testing.T) {
 
 func requireCaught(t *testing.T, s site) {
 	played, met, caught := 0, 0, false
-	explore(s.asks, func(_ uint64, r *run, v *violation) bool {
+	scripts := plainScripts
+	if s.buffered {
+		scripts = bufferScripts
+	}
+	explore(scripts, s.asks, func(_ uint64, r *run, v *violation) bool {
 		if played++; r.dropped.Load() {
 			met, caught = met+1, caught || v != nil
 		}

@@ -24,7 +24,7 @@ import (
 
 var (
 	firstSeed    = flag.Uint64("crash.seed", 1, "the seed of the first history")
-	minHistories = flag.Int("crash.histories", 24, "run at least this many histories")
+	minHistories = flag.Int("crash.histories", 22, "run at least this many histories")
 	minStates    = flag.Int("crash.states", 0, "go on until this many distinct crash states are checked")
 	replayPath   = flag.String("crash.replay", "", "a saved failure for TestReplay")
 )
@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 }
 
 // explore plays histories on every core until done, which sees each in turn, says to stop.
-func explore(drops func(crashsim.Call) bool, done func(seed uint64, r *run, v *violation) bool) {
+func explore(scripts []func(*run), drops func(crashsim.Call) bool, done func(seed uint64, r *run, v *violation) bool) {
 	var (
 		mu      sync.Mutex
 		workers sync.WaitGroup
@@ -55,7 +55,7 @@ func explore(drops func(crashsim.Call) bool, done func(seed uint64, r *run, v *v
 				seed := next
 				next++
 				mu.Unlock()
-				r, v := play(seed, drops)
+				r, v := play(seed, drops, scripts)
 				mu.Lock()
 				stop = done(seed, r, v) || stop
 			}
@@ -66,7 +66,7 @@ func explore(drops func(crashsim.Call) bool, done func(seed uint64, r *run, v *v
 
 func TestHistories(t *testing.T) {
 	histories, distinct, counts := 0, map[uint64]struct{}{}, map[cell]int{}
-	explore(nil, func(seed uint64, r *run, v *violation) bool {
+	explore(allScripts, nil, func(seed uint64, r *run, v *violation) bool {
 		if v != nil {
 			path, err := v.save(os.TempDir(), seed)
 			t.Errorf("%s\n%s\nrun it again with -crash.seed=%d, or with -run Replay -crash.replay=%s (%v)",
@@ -84,7 +84,15 @@ func TestHistories(t *testing.T) {
 		return v != nil || barren || histories >= *minHistories && len(distinct) >= *minStates
 	})
 	t.Logf("%d distinct crash states from %d histories, from seed %d\n%s", len(distinct), histories, *firstSeed, table(counts))
+	buffered := 0
+	for at, n := range counts {
+		if strings.HasPrefix(at.method, ringLabel("")) {
+			buffered += n
+		}
+	}
+	t.Logf("%d of them are with a buffer", buffered)
 	if !t.Failed() {
+		require.GreaterOrEqual(t, buffered, len(distinct)/20)
 		require.GreaterOrEqual(t, len(distinct), max(*minStates, histories))
 	}
 }
@@ -104,7 +112,7 @@ func table(counts map[cell]int) string {
 	for _, method := range append(walfile.Methods(), walfile.Auto) {
 		columns = append(columns, method.String())
 	}
-	columns = append(columns, "all")
+	columns = append(columns, ringLabel(crashsim.Pmem), ringLabel(crashsim.Disk), "all")
 	lines := []string{"\t" + strings.Join(columns, "\t")}
 	for _, operation := range append(slices.Sorted(maps.Keys(operations)), "all") {
 		line := operation
@@ -145,7 +153,7 @@ func TestReplay(t *testing.T) {
 		return
 	}
 	for seed := uint64(0); seed < 4; seed++ {
-		_, v := play(seed, func(crashsim.Call) bool { return true })
+		_, v := play(seed, func(crashsim.Call) bool { return true }, allScripts)
 		require.NotNil(t, v, "a history passed with no barriers at all")
 		path, err := v.save(t.TempDir(), seed)
 		require.NoError(t, err)

@@ -22,6 +22,8 @@ type logRun struct {
 	full          bool // the volume has a limit
 	crashOdds     int  // one operation in this many ends in a crash; 0 is none
 
+	buffering
+
 	kills []kill // one for each barrier of the latest operation
 }
 
@@ -31,8 +33,11 @@ func newLogRun(r *run) *logRun {
 	return h
 }
 
-func playLog(r *run) {
-	h := newLogRun(r)
+func playLog(r *run) { newLogRun(r).wander(30) }
+
+// wander takes steps at random, among the usual operations and some more.
+func (h *logRun) wander(steps int, more ...func()) {
+	r := h.run
 	h.faults, h.fills, h.crashOdds = r.oneIn(3), r.oneIn(4), 3+r.IntN(8)
 	defer h.abandon()
 	if r.oneIn(2) { // as a user would, with no sync
@@ -44,7 +49,8 @@ func playLog(r *run) {
 		h.truncateFront, h.truncateFront, h.truncateBack, h.truncateBack, h.reset, h.setMeta, h.setMeta,
 		h.close, h.readOnly, h.damage,
 	}
-	for range 30 {
+	operations = append(operations, more...)
+	for range steps {
 		if h.fills && h.oneIn(5) {
 			h.fill()
 		}
@@ -120,7 +126,8 @@ func (h *logRun) conclude(operation string, moments []moment, during, after logE
 		}
 		return e
 	}
-	h.examine(operation, h.method.String(), moments, func(at moment) expectation { return expect(at) })
+	h.examine(operation, h.label(), moments, func(at moment) expectation { return expect(at) })
+	after.Vacant = "" // a later Open may take it
 	h.kills = nil
 	for _, at := range moments {
 		if at.call.Barrier() {
@@ -171,11 +178,16 @@ func (h *logRun) open() {
 	h.method = pickMethod(h.Rand, h.volume)
 	options := wal.Options{Method: h.method, SegmentSize: segmentSize << (h.IntN(8) / 7), KeepCache: h.oneIn(2), Logger: quiet}
 	h.note("Open with %v on %s", h.method, h.volume)
+	old := h.unbind()
+	h.pickBuffer(&options)
 	h.injected.Store(false)
 	var l *wal.Log
 	var err error
 	moments := h.do(func() { l, err = wal.Open(h.dir(), &options) })
-	h.excuse(err)
+	// A buffer on the full volume may find no room.
+	if !h.full || h.ring != h.volume || !vfs.IsFull(err) {
+		h.excuse(err)
+	}
 	operation, after := "Open", h.expect
 	if !h.expect.Exists {
 		operation = "Open, new"
@@ -186,14 +198,21 @@ func (h *logRun) open() {
 		h.must(err)
 		h.must(h.expect.admits(got))
 		h.must(h.expect.checkKept(h.dir()))
-		after = logExpectation{Volume: h.volume, Exists: true, Models: []model{settled(got)}}
+		after = logExpectation{Volume: h.volume, Buffered: h.expect.Buffered, Exists: true, Models: []model{settled(got)}}
+		if h.bound = h.ring; old != h.ring {
+			after.Vacant = old
+		}
+		h.require(l.Stats().Buffer.Path == options.BufferPath, "the buffer is %q", l.Stats().Buffer.Path)
 		h.note("  it holds [%d, %d)", got.First, got.next())
 	}
-	h.conclude(operation, moments, h.expect, after)
+	if !h.conclude(operation, moments, h.expect, after) {
+		h.unbind()
+	}
 }
 
 func (h *logRun) close() {
 	h.note("Close")
+	old := h.unbind()
 	var err error
 	moments := h.do(func() { err = h.log.Close() })
 	h.log = nil
@@ -201,6 +220,7 @@ func (h *logRun) close() {
 	after := h.expect
 	if err == nil {
 		after = h.expecting(settled(h.model().Log))
+		after.Vacant = old
 	}
 	h.conclude("Close", moments, h.expect, after)
 }

@@ -95,6 +95,10 @@ type logExpectation struct {
 	Models  []model           // the log must be one of these
 	Damaged bool              // no Repair has returned since the damage
 	Kept    map[string]digest // the files that Repair must keep
+	Rescued []byte            // a record from the buffer, which Repair must keep too
+
+	Buffered bool   // the log may have a buffer
+	Vacant   string // the volume of a buffer that any log must be able to take
 }
 
 func (e logExpectation) admits(got contents) error {
@@ -110,15 +114,18 @@ func (e logExpectation) admits(got contents) error {
 }
 
 func (e logExpectation) check(c crash) error {
-	if c.recovered != nil && *c.recovered != nil && !e.Damaged && e.Kept == nil {
+	if c.recovered != nil && *c.recovered != nil && !e.Damaged && e.Kept == nil && e.Vacant == "" {
 		return e.admits(**c.recovered)
 	}
 	rng := rand.New(rand.NewPCG(c.Seed, 0))
-	m := crashsim.Boot(c.State, c.Seed)
+	m := crashsim.BootAt(c.Root, c.State, c.Seed)
 	defer m.Unmount()
 	dir := m.Path(e.Volume, logDir)
 	options := wal.Options{Method: pickMethod(rng, e.Volume), SegmentSize: segmentSize, MustExist: e.Exists, Logger: quiet}
 	m.SetFree(e.Volume, -1)
+	if err := e.checkVacant(m); err != nil {
+		return err
+	}
 	if e.Damaged {
 		if err := e.checkDamaged(dir, options); err != nil {
 			return err
@@ -129,7 +136,9 @@ func (e logExpectation) check(c crash) error {
 			return err
 		}
 	}
-	if e.Exists && rng.IntN(4) == 0 {
+	if e.Buffered && rng.IntN(3) == 0 {
+		options.BufferPath, options.BufferSize = ringPath(m, pickRing(rng, m)), ringSize
+	} else if e.Exists && rng.IntN(4) == 0 {
 		m.SetFree(e.Volume, 0)
 	}
 	got, err := load(dir, options)
@@ -174,7 +183,7 @@ func (e logExpectation) checkDamaged(dir string, options wal.Options) error {
 }
 
 func (e logExpectation) checkKept(dir string) error {
-	if len(e.Kept) == 0 {
+	if len(e.Kept) == 0 && e.Rescued == nil {
 		return nil
 	}
 	names, err := vfs.ReadDir(dir)
@@ -188,6 +197,11 @@ func (e logExpectation) checkKept(dir string) error {
 		}) {
 			return fmt.Errorf("Repair did not keep %s as it was", name)
 		}
+	}
+	if e.Rescued != nil && !slices.ContainsFunc(names, func(sub string) bool {
+		return strings.HasPrefix(sub, "cut-") && holds(filepath.Join(dir, sub), e.Rescued)
+	}) {
+		return errors.New("Repair did not keep a record that was in the buffer")
 	}
 	return nil
 }

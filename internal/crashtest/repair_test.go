@@ -37,16 +37,21 @@ func (h *logRun) damageBy(kind harm) {
 	// A later commit vouches for all before it; without one, damage would pass for a torn write.
 	c := h.model().Log
 	for range 2 {
-		data := h.bytes(40)
-		_, err := h.log.Append(data)
-		h.must(err)
-		c.Records = append(slices.Clip(c.Records), digestOf(data))
+		c = h.appendUnwatched(c, h.bytes(40))
 	}
+	c = h.emptyRing(c)
 	places := h.locate()
+	var inRing []byte
+	if h.bound != "" {
+		inRing = h.bytes(40)
+		c = h.appendUnwatched(c, inRing)
+	}
 	killed, state := h.oneIn(2), h.machine.Kill()
 	h.must(h.log.Close())
 	if h.log = nil; killed {
 		h.reboot(state, false)
+	} else {
+		h.unbind()
 	}
 	victim := places[h.IntN(len(places)-1)]
 	h.inflict(kind, victim)
@@ -67,6 +72,29 @@ func (h *logRun) damageBy(kind harm) {
 			h.expect.Kept[p.name] = digestOf(data)
 		}
 	}
+	if h.expect.Rescued = nil; h.bound != "" { // Repair adds the buffer's records to the tail before it keeps that
+		delete(h.expect.Kept, places[len(places)-1].name)
+		if kind == flipBit {
+			h.expect.Rescued = inRing
+		}
+	}
+}
+
+// appendUnwatched appends a record to a log that holds c, and returns what it holds then.
+func (h *logRun) appendUnwatched(c contents, data []byte) contents {
+	_, err := h.log.Append(data)
+	h.must(err)
+	c.Records = append(slices.Clip(c.Records), digestOf(data))
+	return c
+}
+
+// holds reports whether a file in dir contains the record.
+func holds(dir string, record []byte) bool {
+	names, _ := vfs.ReadDir(dir) // what cannot be read holds nothing
+	return slices.ContainsFunc(names, func(name string) bool {
+		data, _ := readFile(filepath.Join(dir, name))
+		return bytes.Contains(data, record)
+	})
 }
 
 // locate finds the records that are long enough to be unique, without knowing the format.
@@ -119,6 +147,7 @@ func (h *logRun) inflict(kind harm, p place) {
 
 func (h *logRun) repair() {
 	h.note("Repair")
+	old := h.unbind()
 	h.machine.SetFree(h.volume, -1)
 	h.full = false
 	h.injected.Store(false)
@@ -126,6 +155,8 @@ func (h *logRun) repair() {
 	moments := h.do(func() { _, err = wal.Repair(context.Background(), h.dir(), &wal.Options{Logger: quiet}) })
 	h.excuse(err)
 	after := h.expect
-	after.Damaged = err != nil
+	if after.Damaged = err != nil; err == nil {
+		after.Vacant = old
+	}
 	h.conclude("Repair", moments, h.expect, after)
 }

@@ -29,6 +29,7 @@ func (h *logRun) retry(first, second func()) {
 		h.abandon()
 		h.reboot(k.state, false)
 		h.expect = k.expect
+		h.unbind()
 		second()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime/debug"
+	"slices"
 	"sync/atomic"
 
 	"github.com/pmemkit/pmem/internal/crashsim"
@@ -20,6 +21,7 @@ type expectation interface{ check(c crash) error }
 // crash is a state to check. The seed makes the checker's own choices.
 type crash struct {
 	State *crashsim.State
+	Root  string // where it was mounted
 	Seed  uint64
 
 	recovered **contents // where to remember the log that this state holds
@@ -47,6 +49,8 @@ type cell struct{ operation, method string }
 type run struct {
 	*rand.Rand
 	machine *crashsim.Machine
+	root    string // the same after every reboot
+	checks  []func()
 	volume  string
 	method  walfile.Method
 	trace   []string
@@ -63,9 +67,15 @@ type run struct {
 	noise    *rand.Rand
 }
 
+// The scripts that seeds choose from.
+var (
+	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playLog, playLog, playLog, playLog, playLog}
+	bufferScripts = []func(*run){playBuffered, playBufferRetries, playBuffered}
+	allScripts    = slices.Concat(plainScripts, bufferScripts)
+)
+
 // play runs the history of a seed, and returns its violation if it has one.
-func play(seed uint64, drops func(crashsim.Call) bool) (*run, *violation) {
-	scripts := []func(*run){playWalfile, playRegion, playRetries, playLog, playLog, playLog, playLog, playLog}
+func play(seed uint64, drops func(crashsim.Call) bool, scripts []func(*run)) (*run, *violation) {
 	return playScript(seed, drops, scripts[seed%uint64(len(scripts))])
 }
 
@@ -79,18 +89,32 @@ func playScript(seed uint64, drops func(crashsim.Call) bool, script func(*run)) 
 		r.volume = crashsim.Pmem
 	}
 	r.machine = crashsim.Boot(crashsim.Empty(), seed)
+	r.root = r.machine.Path()
+	v = r.attempt(func() { script(r) })
+	r.machine.Intercept(nil)
+	r.machine.Unmount()
+	// A log and its buffer know each other by absolute paths, so the checks wait for the history's root.
+	for _, check := range r.checks {
+		if earlier := r.attempt(check); earlier != nil {
+			return r, earlier
+		}
+	}
+	return r, v
+}
+
+func (r *run) attempt(step func()) (v *violation) {
 	defer func() {
 		if p := recover(); p != nil {
 			if v, _ = p.(*violation); v == nil {
 				v = &violation{Message: fmt.Sprintf("panic: %v\n%s", p, debug.Stack()), Crash: crash{State: r.machine.Kill()}}
 			}
-			v.Trace = r.trace
+			if v.Trace == nil {
+				v.Trace = r.trace
+			}
 		}
-		r.machine.Intercept(nil)
-		r.machine.Unmount()
 	}()
-	script(r)
-	return r, nil
+	step()
+	return nil
 }
 
 func (r *run) oneIn(n int) bool { return r.IntN(n) == 0 }
@@ -175,27 +199,30 @@ func (r *run) watch(faulty bool, operation func()) []moment {
 	return moments
 }
 
-// examine cuts the power at each moment, and checks what is left.
+// examine cuts the power at each moment, and checks what is left once the history is over.
 func (r *run) examine(operation, method string, moments []moment, expect func(moment) expectation) {
 	if r.drops != nil && !r.dropped.Load() {
 		return
 	}
+	trace := r.trace
 	for i, at := range moments {
-		// The number of moments depends on timing, so it must not move the history's generator.
-		rng := rand.New(rand.NewPCG(uint64(len(r.trace)), uint64(i)+uint64(len(r.states))<<16))
 		expected := expect(at)
-		for range lossesPerMoment {
-			c := crash{State: at.state.PowerLoss(rng.Uint64()), Seed: rng.Uint64()}
-			hash := c.State.Hash(format.LockName)
-			if _, known := r.states[hash]; !known {
-				r.states[hash], r.logs[hash] = cell{operation, method}, new(*contents)
+		r.checks = append(r.checks, func() {
+			// The number of moments depends on timing, so it must not move the history's generator.
+			rng := rand.New(rand.NewPCG(uint64(len(trace)), uint64(i)+uint64(len(r.states))<<16))
+			for range lossesPerMoment {
+				c := crash{State: at.state.PowerLoss(rng.Uint64()), Root: r.root, Seed: rng.Uint64()}
+				hash := c.State.Hash(format.LockName)
+				if _, known := r.states[hash]; !known {
+					r.states[hash], r.logs[hash] = cell{operation, method}, new(*contents)
+				}
+				c.recovered = r.logs[hash]
+				if err := expected.check(c); err != nil {
+					message := fmt.Sprintf("power lost at moment %d of %d (%s) of %s: %v", i+1, len(moments), at.call, operation, err)
+					panic(&violation{Message: message, Trace: trace, Crash: c, Expected: expected})
+				}
 			}
-			c.recovered = r.logs[hash]
-			if err := expected.check(c); err != nil {
-				message := fmt.Sprintf("power lost at moment %d of %d (%s) of %s: %v", i+1, len(moments), at.call, operation, err)
-				panic(&violation{Message: message, Crash: c, Expected: expected})
-			}
-		}
+		})
 	}
 }
 
@@ -214,5 +241,5 @@ func (r *run) reboot(state *crashsim.State, powerLost bool) {
 		state = state.PowerLoss(r.Uint64())
 	}
 	r.machine.Unmount()
-	r.machine = crashsim.Boot(state, r.Uint64())
+	r.machine = crashsim.BootAt(r.root, state, r.Uint64())
 }
