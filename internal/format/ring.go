@@ -25,8 +25,9 @@ const (
 
 	// RingBound says that the header is valid, and that the ring may hold records.
 	RingBound = "pmemkitB"
-	// RingReleased says that any log may take the buffer.
-	RingReleased = "pmemkit-"
+	// RingReleased says that any log may take the buffer. No checksum backs it, so it is not
+	// text, with which another file could well begin.
+	RingReleased = "pmemkit\xfe"
 )
 
 // RingHeader ties a buffer to one Open of one log.
