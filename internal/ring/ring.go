@@ -24,6 +24,7 @@ type Ring struct {
 	file     *vfs.File
 	capacity int64
 	created  bool // by Claim, and not yet bound
+	oversize bool // the file is longer than Claim was asked for
 
 	life    sync.RWMutex // held by readers, so that Close does not unmap under them
 	mapping *mapping.Mapping
@@ -41,6 +42,10 @@ func open(path string, flag int, mode fs.FileMode) (*Ring, error) {
 		} else if !ok {
 			return nil, errors.Join(fmt.Errorf("%w, which holds the buffer %s; each log needs its own", control.ErrLocked, path), file.Close())
 		}
+		// The last holder of the lock may have removed the file.
+		if _, err := vfs.Stat(path); err != nil {
+			return nil, errors.Join(err, file.Close())
+		}
 	}
 	return &Ring{file: file}, nil
 }
@@ -55,6 +60,9 @@ func Attach(dir, given string, state *format.Control, writable bool) (*Ring, err
 	}
 	if given != "" {
 		r, err := attach(given, state, writable)
+		if err == nil && binding.Home != dir && sameFile(given, binding.Path) && stillHome(dir, state) {
+			return nil, errors.Join(lost(given, "belongs to the log in "+binding.Home+", of which this is a copy"), r.Close())
+		}
 		if given == binding.Path || !errors.Is(err, format.ErrCorrupt) {
 			return r, err
 		}
@@ -64,6 +72,41 @@ func Attach(dir, given string, state *format.Control, writable bool) (*Ring, err
 		return nil, lost(binding.Path, "was bound to this log in "+binding.Home+"; if the log has moved, give its path")
 	}
 	return attach(binding.Path, state, writable)
+}
+
+// stillHome reports whether the log that made state's binding is where it was, and is not dir.
+func stillHome(dir string, state *format.Control) bool {
+	home := state.Buffer.Home
+	if _, err := os.Stat(home); err != nil || sameFile(dir, home) {
+		return false
+	}
+	file, err := control.Open(home, false)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	return file.State().Buffer == state.Buffer
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+// Stale returns the damage of a buffer that is older than the segments.
+func (r *Ring) Stale() error { return lost(r.Path(), "is stale: the segments are ahead of it") }
+
+// Image gives save the buffer's bytes, piece by piece.
+func (r *Ring) Image(save func(p []byte, offset int64) (int, error)) (err error) {
+	buf, size := make([]byte, chunk), format.RingStart+r.capacity
+	for at := int64(0); at < size && err == nil; at += chunk {
+		p := buf[:min(chunk, size-at)]
+		if err = r.read(p, at); err == nil {
+			_, err = save(p, at)
+		}
+	}
+	return err
 }
 
 func lost(path, why string) error {
@@ -78,6 +121,14 @@ func attach(path string, state *format.Control, writable bool) (*Ring, error) {
 	r, err := open(path, flag, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, lost(path, "is missing")
+	}
+	if errors.Is(err, control.ErrLocked) {
+		// If its holder has bound it anew, it is lost, and waiting for the lock would not help.
+		if peek, why := attach(path, state, false); why == nil {
+			err = errors.Join(err, peek.Close())
+		} else if errors.Is(why, format.ErrCorrupt) {
+			err = why
+		}
 	}
 	if err != nil {
 		return nil, err
