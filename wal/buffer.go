@@ -69,6 +69,7 @@ func (l *Log) bufferRequest() ring.Request {
 	o := &l.options
 	return ring.Request{
 		Path: o.BufferPath, Size: o.BufferSize, Mode: o.Mode, RequirePmem: o.RequirePmem, Log: l.control.State().Log, Home: l.dir,
+		Epoch: l.control.State().Epoch,
 	}
 }
 

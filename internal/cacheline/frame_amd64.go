@@ -13,6 +13,8 @@ var folds = active.store == storeAVX512 && cpu.X86.HasAVX512VPCLMULQDQ && cpu.X8
 // from each lane of a line to its last.
 var multipliers = [6][2]uint64{forward(128), forward(64), forward(48), forward(32), forward(16), {}}
 
+var _ = &multipliers // linters do not read assembly
+
 // forward returns what to multiply the halves of 16 bytes by, without carries, so that the sum
 // adds as much to a CRC when it lies n bytes later.
 func forward(n int) [2]uint64 { return [2]uint64{power(8*n + 31), power(8*n - 33)} }

@@ -90,7 +90,13 @@ func (s *Survey) keep(ctx context.Context, dir, kept string, firstMoved uint64, 
 		copied = append(copied, s.State.Log.SegmentName(firstMoved-1))
 	}
 	for _, name := range copied {
-		if err := copyOnce(ctx, filepath.Join(dir, name), filepath.Join(kept, name), modes.File); err != nil {
+		if err := saveOnce(filepath.Join(kept, name), modes.File, copyOf(ctx, filepath.Join(dir, name))); err != nil {
+			return err
+		}
+	}
+	if buffer := s.plan.buffer; buffer != nil {
+		image := func(dst *vfs.File) error { return buffer.Image(dst.WriteAt) }
+		if err := saveOnce(filepath.Join(kept, "buffer"), modes.File, image); err != nil {
 			return err
 		}
 	}
@@ -108,22 +114,27 @@ func (s *Survey) keep(ctx context.Context, dir, kept string, firstMoved uint64, 
 	return vfs.SyncDir(dir)
 }
 
-// copyOnce makes to a whole copy of from, unless an earlier attempt did.
-func copyOnce(ctx context.Context, from, to string, mode fs.FileMode) (err error) {
+func copyOf(ctx context.Context, from string) func(*vfs.File) error {
+	return func(dst *vfs.File) error {
+		src, err := vfs.Open(from, os.O_RDONLY, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(copyAll(ctx, dst, src), src.Close())
+	}
+}
+
+// saveOnce makes to a whole file by fill, unless an earlier attempt did.
+func saveOnce(to string, mode fs.FileMode, fill func(*vfs.File) error) error {
 	if _, err := vfs.Stat(to); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	src, err := vfs.Open(from, os.O_RDONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, src.Close()) }()
 	temporary := to + ".new"
 	dst, err := vfs.Open(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
 	if err != nil {
 		return err
 	}
-	if err = copyAll(ctx, dst, src); err == nil {
+	if err = fill(dst); err == nil {
 		err = dst.Sync()
 	}
 	if err = errors.Join(err, dst.Close()); err != nil {

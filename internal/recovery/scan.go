@@ -47,7 +47,17 @@ func Scan(dir string, state *format.Control, buffer *ring.Ring) (Plan, error) {
 			return plan, err
 		}
 	}
-	return plan, plan.scanTail(dir, state, plan.judge)
+	if err := plan.scanTail(dir, state, plan.judge); err != nil || buffer == nil {
+		return plan, err
+	}
+	return plan, plan.checkFresh(catalog)
+}
+
+// checkFresh fails if the segments alone prove more durable than the buffer holds, as they do if
+// it has been put back from a snapshot.
+func (p *Plan) checkFresh(segments *segment.Catalog) error {
+	probe, stale := Plan{}, p.buffer.Stale()
+	return probe.judge(segments.Cursor(segments.View(), p.End), stale)
 }
 
 // salvage is Scan for a log that has failed it: End is as far as the records go.
@@ -67,7 +77,10 @@ func (p *Plan) scanTail(dir string, state *format.Control, examine func(*segment
 		if err != nil || head.Epoch != state.Epoch { // nothing is committed in an epoch before the head is in it
 			return err
 		}
-		if tail.Advance(head.Durable); tail.Checkpoint.Segment > state.LastSegment {
+		if head.Durable.Before(state.Checkpoint) {
+			return p.buffer.Stale()
+		}
+		if tail.Checkpoint = head.Durable; tail.Checkpoint.Segment > state.LastSegment {
 			return &format.Damage{Path: p.buffer.Path(), Offset: format.RingHeads, Reason: "head is outside the log"}
 		}
 		// The head is a later checkpoint, and all that follows it is in the ring.

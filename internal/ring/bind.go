@@ -30,6 +30,7 @@ type Request struct {
 	RequirePmem bool
 	Log         format.LogID
 	Home        string
+	Epoch       uint64 // the control file's
 }
 
 // Claim creates or opens a buffer, locks it, and checks that it may be formatted: it is all zeros,
@@ -81,36 +82,43 @@ func (r *Ring) claim(request Request) error {
 	}
 	r.capacity = size&^(format.RingStart-1) - format.RingStart
 	if have > 0 {
-		if err := r.checkVacant(request, have, inspected); err != nil {
+		if err := r.checkVacant(request, have, inspected, !info.Mode().IsRegular()); err != nil {
 			return err
 		}
 	}
 	if !info.Mode().IsRegular() {
 		return nil
 	}
-	return r.resize(have)
+	// The caller's control file may be unbound only in the page cache so far. Power loss would then
+	// bring the old binding back, so the file keeps its length until Bind.
+	if r.oversize = have > format.RingStart+r.capacity; r.oversize {
+		return nil
+	}
+	return r.resize()
 }
 
-func (r *Ring) checkVacant(request Request, size, inspected int64) error {
+func (r *Ring) checkVacant(request Request, size, inspected int64, device bool) error {
 	b, err := r.mapHeader(size, true)
 	if err != nil {
 		return err
 	}
-	switch string(b[:format.RingStateSize]) {
-	case format.RingReleased:
-		return nil
-	case format.RingBound:
+	var from int64
+	if state := string(b[:format.RingStateSize]); state == format.RingBound || state == format.RingReleased {
+		copy(b[:], format.RingBound) // releasing leaves the rest of the header
 		h, err := format.ParseRingHeader(b)
-		if err != nil {
-			return fmt.Errorf("it may hold a log's records, and has a %w; delete or zero it if that log is gone", err)
+		if state == format.RingBound {
+			if err := r.checkLeftover(request, h, err); err != nil {
+				return err
+			}
 		}
-		if h.Log != request.Log || h.Home != format.HomeOf(request.Home) {
-			return fmt.Errorf("%w: it may hold records of log %s, in another directory; open and close that log, or delete or zero the buffer if that log is gone", fs.ErrExist, h.Log)
+		// A file is a buffer throughout, but a device only as far as it has been used.
+		if !device || err != nil {
+			return nil
 		}
-		return nil
+		from = format.RingStart + h.Capacity
 	}
 	buf, zeros := make([]byte, min(inspected, chunk)), make([]byte, min(inspected, chunk))
-	for at := int64(0); at < inspected; at += chunk {
+	for at := from; at < inspected; at += chunk {
 		n := min(chunk, inspected-at)
 		if err := r.mapping.ReadAt(buf[:n], at); err != nil {
 			return err
@@ -122,15 +130,28 @@ func (r *Ring) checkVacant(request Request, size, inspected int64) error {
 	return nil
 }
 
+// checkLeftover accepts a bound buffer only from this very log, after a crash while binding or unbinding.
+func (r *Ring) checkLeftover(request Request, h format.RingHeader, parseErr error) error {
+	if parseErr != nil {
+		return fmt.Errorf("it may hold a log's records, and has a %w; delete or zero it if that log is gone", parseErr)
+	}
+	// An older copy that has been restored in the log's place has a lower epoch.
+	head, err := r.Head()
+	if err != nil || h.Log != request.Log || h.Home != format.HomeOf(request.Home) || head.Epoch > request.Epoch {
+		return fmt.Errorf("%w: it may hold records of log %s, in another directory; open and close that log, or delete or zero the buffer if that log is gone", fs.ErrExist, h.Log)
+	}
+	return nil
+}
+
 // resize gives a file its size in real blocks, durably, and maps it.
-func (r *Ring) resize(have int64) (err error) {
+func (r *Ring) resize() (err error) {
 	size := format.RingStart + r.capacity
 	if r.mapping != nil {
 		if err, r.mapping = r.mapping.Close(), nil; err != nil {
 			return err
 		}
 	}
-	if have > size {
+	if r.oversize {
 		err = r.file.Truncate(size)
 	}
 	if err == nil {
@@ -145,8 +166,14 @@ func (r *Ring) resize(have int64) (err error) {
 	return err
 }
 
-// Bind formats a claimed buffer, empty at head. It returns what the control file must then record.
+// Bind formats a claimed buffer, empty at head. The control file must be durably unbound, and
+// must then record what Bind returns.
 func (r *Ring) Bind(request Request, head format.Hint) (format.Binding, error) {
+	if r.oversize {
+		if err := r.resize(); err != nil {
+			return format.Binding{}, err
+		}
+	}
 	binding := format.Binding{Path: request.Path, Home: request.Home}
 	_, _ = rand.Read(binding.Nonce[:]) // cannot fail
 	header := format.RingHeader{Log: request.Log, Nonce: binding.Nonce, Capacity: r.capacity, Home: format.HomeOf(request.Home)}.Encode()
