@@ -133,12 +133,19 @@ func TestLostBufferIsReportedAndRepaired(t *testing.T) {
 			require.NoError(t, os.Truncate(buffer, 8192))
 			requireLost(t, dir, buffer, "is cut short")
 		},
-		"released by a copy": func(t *testing.T, dir, buffer string) {
-			requireRecovered(t, copyOfLog(t, dir), buffer)
+		"released since the backup": func(t *testing.T, dir, buffer string) {
+			backup := copyOfLog(t, dir)
+			requireRecovered(t, dir, buffer)
+			require.NoError(t, os.RemoveAll(dir))
+			require.NoError(t, os.Rename(backup, dir))
 			requireLost(t, dir, buffer, "is stale")
 		},
 		"from another Open": func(t *testing.T, dir, buffer string) {
-			openLog(t, copyOfLog(t, dir), wal.Options{BufferPath: buffer})
+			backup := copyOfLog(t, dir)
+			moved := dir + "2"
+			require.NoError(t, os.Rename(dir, moved))
+			openLog(t, moved, wal.Options{BufferPath: buffer})
+			require.NoError(t, os.Rename(backup, dir))
 			requireLost(t, dir, buffer, "is stale")
 		},
 		"a running log's": func(t *testing.T, dir, buffer string) {
@@ -153,7 +160,9 @@ func TestLostBufferIsReportedAndRepaired(t *testing.T) {
 			requireLost(t, dir, buffer, "belongs to log "+other.Stats().ID)
 		},
 		"the original's": func(t *testing.T, dir, buffer string) {
-			requireLost(t, copyOfLog(t, dir), buffer, "was bound to this log in "+dir)
+			copied := copyOfLog(t, dir)
+			require.ErrorContains(t, openError(t, copied, wal.Options{BufferPath: buffer}), "of which this is a copy")
+			requireLost(t, copied, buffer, "log in "+dir)
 			requireRecovered(t, dir, buffer)
 		},
 	})
@@ -190,7 +199,7 @@ func TestBufferOfARunningLogIsLocked(t *testing.T) {
 		}
 		_, err := wal.Repair(t.Context(), b.dir, nil)
 		require.ErrorIs(t, err, wal.ErrLocked)
-		requireLost(t, copied, b.buffer, "was bound to this log in "+b.dir)
+		requireLost(t, copied, b.buffer, "log in "+b.dir)
 		b.crash()
 		requireRecovered(t, b.dir, b.buffer)
 	})
