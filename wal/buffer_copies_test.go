@@ -62,5 +62,6 @@ func TestEarlierImageOfTheBufferIsStale(t *testing.T) {
 	require.Eventually(t, func() bool { return b.Stats().Buffer.Fill == 0 }, time.Minute, time.Millisecond)
 	b.crash()
 	require.NoError(t, os.WriteFile(b.buffer, earlier, 0o600))
-	requireLost(t, b.dir, b.buffer, "the segments are ahead of it")
+	require.ErrorContains(t, openError(t, b.dir, wal.Options{}), "the segments are ahead of it")
+	requireRepair(t, b.dir, kilos(40), b.buffer, 41)
 }

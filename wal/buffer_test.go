@@ -276,6 +276,7 @@ func waitOnFullRing(t *testing.T, root string, appendFirst bool) {
 	require.Empty(t, waiting)
 	requireRecords(t, b.Log, kilos(b.count))
 
+	require.Positive(t, b.Stats().Buffer.Fill, "Stats must not wait with the writers")
 	b.resume()
 	require.NoError(t, receive(t, waiting))
 	require.NoError(t, b.Close())

@@ -43,11 +43,28 @@ func (c *Counts) add(calls, records int, bytes int64) {
 	c.Groups[min(bits.Len(uint(calls-1)), groupBuckets-1)]++
 }
 
+// tally is the figures that order guards.
+type tally struct {
+	direct Counts
+	volume uint64
+}
+
+// tally does not wait behind a writer that waits for the disk, which is when figures are wanted most.
+func (q *Queue) tally() tally {
+	if t := q.stalled.Load(); t != nil {
+		return *t
+	}
+	if !q.order.TryLock() {
+		q.contend()
+	}
+	defer q.order.Unlock()
+	return tally{q.direct, q.writer.Next().Volume}
+}
+
 // Counts returns the counts, and the bytes of the live and queued records.
 func (q *Queue) Counts() (counts Counts, liveBytes int64) {
-	q.order.Lock()
-	counts, liveBytes = q.direct, int64(q.writer.Next().Volume-q.floor.Load())
-	q.order.Unlock()
+	t := q.tally()
+	counts, liveBytes = t.direct, max(0, int64(t.volume-q.floor.Load()))
 
 	q.groups.mu.Lock()
 	defer q.groups.mu.Unlock()

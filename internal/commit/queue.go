@@ -65,6 +65,8 @@ type Queue struct {
 	// is held for the commit too: a few hundred nanoseconds are cheaper than a hand-over.
 	order  sync.Mutex
 	direct Counts
+	// stalled stands in for what order guards while its holder waits for room.
+	stalled atomic.Pointer[tally]
 
 	contenders contenders
 
@@ -177,6 +179,8 @@ func (q *Queue) admit(records int, size int64) error {
 }
 
 func (q *Queue) makeRoom(size int64) error {
+	q.stalled.Store(&tally{q.direct, q.writer.Next().Volume})
+	defer q.stalled.Store(nil)
 	if err := q.drain(); err != nil {
 		return err
 	}
