@@ -173,7 +173,9 @@ func TestDroppedBarriers(t *testing.T) {
 	}
 	names := []string{
 		"internal/segment/writer.go Commit: w.tail.Sync", "internal/mapping/access.go flushSimulated: m.hooks.Fence",
-		"internal/segment/spill.go settle: tail.Sync",
+	}
+	if !testing.Short() {
+		names = append(names, "internal/segment/spill.go settle: tail.Sync")
 	}
 	if *dropAll {
 		names = slices.Sorted(maps.Keys(sites))

@@ -1,13 +1,18 @@
 package crashtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
+	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/crashsim"
 	"github.com/pmemkit/pmem/internal/format"
@@ -24,6 +29,7 @@ type buffering struct {
 	ring   string // the one that the latest Open asked for
 	latest string // the last one that any Open asked for
 	bound  string // the one that the log is certain to be bound to
+	size   int64  // if not 0, every Open asks for the same one, with this size
 	steady bool   // every Open asks for one
 }
 
@@ -67,11 +73,11 @@ func (h *logRun) pickBuffer(options *wal.Options) {
 	if h.ring = ""; !h.steady && h.oneIn(5) {
 		return
 	}
-	if h.latest == "" || h.oneIn(4) {
+	if h.latest == "" || h.size == 0 && h.oneIn(4) {
 		h.latest = ringVolumes[h.IntN(2)]
 	}
 	h.ring = h.latest
-	options.BufferPath, options.BufferSize = ringPath(h.machine, h.ring), ringSize+[]int64{0, 0, 4096, 24 << 10}[h.IntN(4)]
+	options.BufferPath, options.BufferSize = ringPath(h.machine, h.ring), cmp.Or(h.size, ringSize+[]int64{0, 0, 4096, 24 << 10}[h.IntN(4)])
 	h.note("  and a buffer of %d bytes on %s", options.BufferSize, h.ring)
 }
 
@@ -193,6 +199,23 @@ func (h *logRun) destroy(path string) {
 	f, err := vfs.Open(path, os.O_RDWR, 0)
 	h.must(err)
 	h.must(errors.Join(f.Truncate(0), f.Sync(), f.Close()))
+}
+
+// shrinkAfterKill asks for a smaller buffer when a killed Close has unbound the old one in the page cache alone.
+func shrinkAfterKill(r *run) {
+	h := newBufferedRun(r)
+	defer h.abandon()
+	h.steady, h.size = true, 2*ringSize
+	h.open()
+	h.appendMany()
+	h.size = ringSize
+	h.retry(h.close, h.open)
+}
+
+func TestShrinkAfterKill(t *testing.T) {
+	if _, v := playScript(0, nil, shrinkAfterKill); v != nil {
+		require.Fail(t, v.Message, strings.Join(v.Trace, "\n"))
+	}
 }
 
 // playBufferRetries kills binding, recovery, release or Repair at each barrier, and goes on from there.

@@ -65,6 +65,9 @@ func explore(scripts []func(*run), drops func(crashsim.Call) bool, done func(see
 }
 
 func TestHistories(t *testing.T) {
+	if testing.Short() {
+		*minHistories = min(*minHistories, len(allScripts))
+	}
 	histories, distinct, counts := 0, map[uint64]struct{}{}, map[cell]int{}
 	explore(allScripts, nil, func(seed uint64, r *run, v *violation) bool {
 		if v != nil {
