@@ -244,8 +244,12 @@ func playBufferRetries(r *run) {
 	case 3:
 		h.loseRing()
 		h.retry(h.repair, h.repair)
-	default:
+	case 4:
 		h.damage()
+		h.retry(h.repair, h.repair)
+	default: // the damage is likely to be in an earlier segment, so that the tail is moved and not copied
+		h.appendOversized()
+		h.damageBy(flipBit)
 		h.retry(h.repair, h.repair)
 	}
 }

@@ -88,12 +88,12 @@ func (h *logRun) appendUnwatched(c contents, data []byte) contents {
 	return c
 }
 
-// holds reports whether a file in dir contains the record.
+// holds reports whether a segment in dir contains the record.
 func holds(dir string, record []byte) bool {
 	names, _ := vfs.ReadDir(dir) // what cannot be read holds nothing
 	return slices.ContainsFunc(names, func(name string) bool {
 		data, _ := readFile(filepath.Join(dir, name))
-		return bytes.Contains(data, record)
+		return format.IsSegmentName(name) && bytes.Contains(data, record)
 	})
 }
 
