@@ -12,6 +12,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/testenv"
 	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/walfile"
 )
 
 func TestCopyNeverCostsTheOriginalItsBuffer(t *testing.T) {
@@ -64,4 +65,19 @@ func TestEarlierImageOfTheBufferIsStale(t *testing.T) {
 	require.NoError(t, os.WriteFile(b.buffer, earlier, 0o600))
 	require.ErrorContains(t, openError(t, b.dir, wal.Options{}), "the segments are ahead of it")
 	requireRepair(t, b.dir, kilos(40), b.buffer, 41)
+}
+
+// A restored copy has the salt, offsets and next epoch of the log that last used the ring.
+func TestRestoredLogInheritsNoRecordsFromTheRing(t *testing.T) {
+	root := testenv.MemDir(t)
+	dir, opts := filepath.Join(root, "log"), wal.Options{BufferPath: filepath.Join(root, "buffer"), BufferSize: smallBuffer}
+	writeLog(t, dir, walfile.Auto, kilos(1))
+	restored := copyOfLog(t, dir)
+	log := openLog(t, dir, opts)
+	appendAll(t, log, kilos(3))
+	require.NoError(t, log.Close())
+
+	openLog(t, restored, opts)
+	require.NoError(t, os.WriteFile(opts.BufferPath+"2", contentOf(t, opts.BufferPath), 0o600))
+	requireRecords(t, openLog(t, copyOfLog(t, restored), wal.Options{BufferPath: opts.BufferPath + "2"}), kilos(1))
 }

@@ -43,7 +43,7 @@ var uncaught = map[string]string{
 	"internal/segment/truncate.go TrimFront: w.spillTo": waits,
 	"internal/segment/truncate.go change: w.spillTo":    waits,
 	"internal/segment/writer.go Close: w.spillTo":       waits,
-	"internal/ring/bind.go Bind: r.Write":               "the zeros matter only to a ring that a copy of the log has used, and no history copies a log",
+	"internal/ring/bind.go Bind: r.Write":               "the zeros matter only to a ring that a copy of the log has used, which no history makes; TestRestoredLogInheritsNoRecordsFromTheRing covers them",
 
 	"internal/recovery/repair.go keep: vfs.SyncDir''": "without it a moved segment may keep its old name too, which the next " +
 		"Open removes; it stays for file systems on which that would remove the file",
