@@ -1,7 +1,7 @@
 package segment
 
 import (
-	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// maxSpill is the most that is gathered for one write to a segment.
+	// A busy ring is moved in writes of about these sizes.
+	minSpill = 1 << 20
 	maxSpill = 4 << 20
 	// linger is the longest that records wait in the ring for company.
 	linger = 50 * time.Millisecond
@@ -24,16 +25,15 @@ type spiller struct {
 	inline bool // the ring is on pmem
 	worker sync.WaitGroup
 
-	writing, staged []byte // the worker's
-
 	mu      sync.Mutex
 	changed sync.Cond
 	tail    *fileio.File
 	epoch   uint64
-	head    format.Position // the segments are durable up to here
-	end     format.Position // and the ring up to here
-	wanted  format.Position // someone is waiting for head to get here
-	since   time.Time       // about when the oldest record in the ring was committed
+	head    format.Position   // the segments are durable up to here
+	end     format.Position   // and the ring up to here
+	wanted  format.Position   // someone is waiting for head to get here
+	marks   []format.Position // ends of commits between head and end, a stride or more apart
+	since   time.Time         // about when the oldest record in the ring was committed
 	timer   *time.Timer
 	err     error
 	stopped bool
@@ -51,9 +51,10 @@ func newSpiller(r *ring.Ring, at format.Hint) *spiller {
 	return s
 }
 
-func (s *spiller) ripe() bool {
-	return s.end.Offset-s.head.Offset >= min(s.ring.Capacity()/4, maxSpill)
-}
+// stride is the least that is worth a write, and the distance between marks.
+func (s *spiller) stride() int64 { return min(s.ring.Capacity()/4, minSpill) }
+
+func (s *spiller) ripe(from format.Position) bool { return s.end.Offset-from.Offset >= s.stride() }
 
 func (s *spiller) want(p format.Position) {
 	if s.wanted.Before(p) {
@@ -63,59 +64,81 @@ func (s *spiller) want(p format.Position) {
 }
 
 func (s *spiller) work() {
+	var current, following piece
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for !s.stopped && s.err == nil {
-		if s.head == s.end || !s.ripe() && !s.head.Before(s.wanted) {
+		if !current.staged && (s.head == s.end || !s.ripe(s.head) && !s.head.Before(s.wanted)) {
 			s.changed.Wait()
 			continue
 		}
-		tail, from, to, start := s.tail, s.head.Offset, format.Hint{Durable: s.end, Epoch: s.epoch}, time.Now()
+		if !current.staged {
+			current.from, current.to = s.head, s.cut(s.head)
+		}
+		tail, epoch, start := s.tail, s.epoch, time.Now()
 		s.mu.Unlock()
-		err := s.move(tail, from, to)
+		err := s.move(tail, &current, &following, epoch)
 		s.mu.Lock()
 		if s.err = err; err == nil {
-			s.head, s.since = to.Durable, start
+			s.head, s.since = current.to, start
+			s.marks = slices.DeleteFunc(s.marks, func(mark format.Position) bool { return !s.head.Before(mark) })
 			s.timer.Reset(linger)
 		}
+		current, following = following, piece{buf: current.buf}
 		s.changed.Broadcast()
 	}
 }
 
-// move copies each piece out of the ring while the one before it is being written. The first is
-// small, as the device waits for it.
-func (s *spiller) move(tail *fileio.File, from int64, to format.Hint) error {
-	end := to.Durable.Offset
-	stop := min(from+maxSpill/4, end)
-	err := s.stage(&s.writing, from, stop)
-	for err == nil && from < end {
-		next := min(stop+maxSpill-int64(fileio.Lead(stop)), end)
-		var staging sync.WaitGroup
-		var stageErr error
-		if stop < end {
-			staging.Go(func() { stageErr = s.stage(&s.staged, stop, next) })
-		}
-		err = tail.WriteTailIn(s.writing, from)
-		staging.Wait()
-		if err = errors.Join(err, stageErr); stop < end {
-			s.writing, s.staged = s.staged, s.writing
-		}
-		from, stop = stop, next
-	}
-	if err != nil {
-		return err
-	}
-	return s.settle(tail, to)
+// piece is the commits that share one write to a segment.
+type piece struct {
+	from, to format.Position
+	buf      []byte
+	staged   bool // buf holds them
 }
 
-func (s *spiller) stage(buf *[]byte, from, to int64) error {
-	lead := fileio.Lead(from)
-	n := lead + int(to-from)
-	if cap(*buf) < n {
-		*buf = fileio.NewBuffer(n)
+// cut returns where the piece that starts at from ends. A piece is only part of a full ring, so
+// that writers can go on while the rest is moved.
+func (s *spiller) cut(from format.Position) format.Position {
+	for _, mark := range s.marks {
+		if mark.Offset-from.Offset >= min(s.ring.Capacity()/2, maxSpill) {
+			return mark
+		}
 	}
-	*buf = (*buf)[:n]
-	return s.ring.ReadAt((*buf)[lead:], from)
+	return s.end
+}
+
+// move writes current to the segment, and meanwhile copies the following piece out of the ring if it is ripe.
+func (s *spiller) move(tail *fileio.File, current, following *piece, epoch uint64) error {
+	if !current.staged {
+		if err := s.stage(current); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	ripe := s.ripe(current.to)
+	following.from, following.to = current.to, s.cut(current.to)
+	s.mu.Unlock()
+	var staging sync.WaitGroup
+	defer staging.Wait()
+	if ripe {
+		staging.Go(func() { _ = s.stage(following) }) // if it fails, its own move tries again
+	}
+	if err := tail.WriteTailIn(current.buf, current.from.Offset); err != nil {
+		return err
+	}
+	return s.settle(tail, format.Hint{Durable: current.to, Epoch: epoch})
+}
+
+func (s *spiller) stage(p *piece) error {
+	lead := fileio.Lead(p.from.Offset)
+	n := lead + int(p.to.Offset-p.from.Offset)
+	if cap(p.buf) < n || cap(p.buf) > 4*max(n, maxSpill) {
+		p.buf = fileio.NewBuffer(n)
+	}
+	p.buf = p.buf[:n]
+	err := s.ring.ReadAt(p.buf[lead:], p.from.Offset)
+	p.staged = err == nil
+	return err
 }
 
 // settle syncs the segment and then persists the head, and only after both is ring space free.
@@ -165,8 +188,12 @@ func (s *spiller) commit(p []byte, end format.Position) error {
 		s.since = time.Now()
 		s.timer.Reset(linger)
 	}
-	wasRipe := s.ripe()
-	if s.end = end; !wasRipe && s.ripe() {
+	last := s.head
+	if len(s.marks) > 0 {
+		last = s.marks[len(s.marks)-1]
+	}
+	if s.end = end; s.ripe(last) {
+		s.marks = append(s.marks, end)
 		s.changed.Broadcast()
 	}
 	return nil
