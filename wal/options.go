@@ -37,7 +37,7 @@ type Options struct {
 	// back. With 0 it is half a commit's time, and at most 200 µs. A lone writer never waits, and
 	// nor does a commit on pmem.
 	CommitDelay time.Duration
-	// KeepCache leaves what is written and read in the page cache.
+	// KeepCache leaves durable records in the page cache, under the methods that use it.
 	KeepCache bool
 	// MustExist makes a missing log fs.ErrNotExist, not a new one.
 	MustExist bool
