@@ -71,6 +71,22 @@ func (l *Log) Stats() Stats {
 	return s
 }
 
+// Segment is one of a log's files of records.
+type Segment struct {
+	Path string
+	Size int64
+}
+
+// Segments lists the segments from that of the first record to the one being filled.
+func (l *Log) Segments() []Segment {
+	v, _ := l.view() // a read reports what went wrong
+	var segments []Segment
+	for _, info := range l.catalog.Segments(v) {
+		segments = append(segments, Segment(info))
+	}
+	return segments
+}
+
 func histogram[T int | time.Duration](counts []uint64, unit, largest T) []Bucket[T] {
 	buckets := make([]Bucket[T], len(counts))
 	for i, count := range counts {

@@ -11,9 +11,12 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
+	"github.com/pmemkit/pmem"
+	"github.com/pmemkit/pmem/internal/format"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -61,6 +64,7 @@ func newRootCommand() *cobra.Command {
 		Long: `Write and read write-ahead logs. A log is a directory.
 
 Exit status: 0 done, 1 failed or damage found, 2 wrong usage.`,
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		RunE: func(*cobra.Command, []string) error {
@@ -71,6 +75,14 @@ Exit status: 0 done, 1 failed or damage found, 2 wrong usage.`,
 		root.AddCommand(newCommand())
 	}
 	return root
+}
+
+func version() string {
+	release := "(devel)"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		release = info.Main.Version
+	}
+	return fmt.Sprintf("%s, back end %s, log format %d", release, pmem.Backend, format.Version)
 }
 
 // A failure is an error from a command's work. Any other error comes from

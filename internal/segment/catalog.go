@@ -107,9 +107,8 @@ func (c *Catalog) publish(state *format.Control, e *end, reuse bool) {
 
 // Info describes one segment of a View.
 type Info struct {
-	Sequence uint64
-	Path     string
-	Size     int64
+	Path string
+	Size int64
 }
 
 // Segments lists the segments of v that exist.
@@ -117,7 +116,7 @@ func (c *Catalog) Segments(v *View) []Info {
 	infos := make([]Info, 0, len(v.segments))
 	for _, s := range v.segments {
 		if size := c.sizeOf(s); size > 0 {
-			infos = append(infos, Info{s.sequence, c.Path(s.sequence), size})
+			infos = append(infos, Info{c.Path(s.sequence), size})
 		}
 	}
 	return infos
