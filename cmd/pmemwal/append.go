@@ -1,10 +1,12 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -20,6 +22,7 @@ func newAppendCommand() *cobra.Command {
 	maxRecordSize := sizeFlag{bytes: 64 << 20, least: 1, most: format.MaxRecordSize}
 	maxSize := sizeFlag{most: math.MaxInt64}
 	bufferSize := sizeFlag{least: format.MinRingSize, most: format.MaxRingSize}
+	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "append DIR",
 		Short: "Append standard input to a log, a record a line",
@@ -28,12 +31,13 @@ there is none.
 
 A record is every byte of its line but the final newline, so a carriage return
 or a byte order mark stays. A last line without a newline is a record too.
-Lines are committed as they arrive. If one cannot be appended, the error gives
-its number, and the lines before it are in the log.
+Lines are committed as they arrive. If one cannot be appended, or Ctrl-C comes
+first, the error gives its number, and the lines before it are in the log.
 
 ` + sizeHelp,
-		Example: "  printf 'one\\ntwo\\n' | pmemwal append data",
-		Args:    operands("DIR"),
+		Example: `  printf 'one\ntwo\n' | pmemwal append data
+  pmemwal append data --segment-size 16MB --json < events.txt`,
+		Args: operands("DIR"),
 		PreRunE: func(*cobra.Command, []string) error {
 			if bufferSize.bytes != 0 && opts.BufferPath == "" {
 				return errors.New("--buffer-size needs --buffer")
@@ -50,17 +54,21 @@ its number, and the lines before it are in the log.
 			if err != nil {
 				return err
 			}
-			// Batches well below a segment's size leave little of it unused.
-			batchSize := int(min(readSize, opts.SegmentSize/4))
-			lines := newLineReader(cmd.InOrStdin(), opts.MaxRecordSize, batchSize)
-			if kept, err := appendLines(log, lines); err != nil {
+			_, first := log.Bounds()
+			kept, err := appendInput(cmd, log, &opts)
+			if err != nil {
 				err = fmt.Errorf("append to %s stopped at line %d (lines appended: %d): %w", args[0], kept+1, kept, err)
-				return errors.Join(err, log.Close())
 			}
-			return log.Close()
+			err = errors.Join(err, log.Close())
+			if asJSON { // also after a failure, when it tells a script where to go on
+				result := appended{First: first, Next: first + uint64(kept), Records: kept}
+				err = errors.Join(err, unlessClosedPipe(json.NewEncoder(cmd.OutOrStdout()).Encode(result)))
+			}
+			return err
 		}),
 	}
 	flags := cmd.Flags()
+	flags.BoolVar(&asJSON, "json", false, "print the range appended as JSON")
 	flags.Var(&opts.Method, "method", methodHelp())
 	flags.Var(&segmentSize, "segment-size", "size of a segment file")
 	flags.Var(&maxRecordSize, "max-record-size", "longest line to accept")
@@ -72,6 +80,42 @@ its number, and the lines before it are in the log.
 	flags.BoolVar(&opts.RequirePmem, "require-pmem", false, "fail unless the buffer, or else DIR, is on real persistent memory")
 	flags.BoolVar(&opts.KeepCache, "keep-cache", false, "leave what is written in the page cache")
 	return cmd
+}
+
+// appended is the range of indexes that standard input's lines got.
+type appended struct {
+	First   uint64 `json:"first"`
+	Next    uint64 `json:"next"`
+	Records int64  `json:"records"`
+}
+
+func appendInput(cmd *cobra.Command, log *wal.Log, opts *wal.Options) (kept int64, err error) {
+	input := cmd.InOrStdin()
+	if file, ok := input.(*os.File); ok {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			bar := newProgress(cmd, "appending")
+			defer bar.finish()
+			input = &meteredReader{input: file, bar: bar, total: info.Size()}
+		}
+	}
+	input = &interruptibleReader{ctx: cmd.Context(), input: input}
+	// Batches well below a segment's size leave little of it unused.
+	batchSize := int(min(readSize, opts.SegmentSize/4))
+	return appendLines(log, newLineReader(input, opts.MaxRecordSize, batchSize))
+}
+
+// A meteredReader moves a bar as it is read.
+type meteredReader struct {
+	input       io.Reader
+	bar         *progress
+	done, total int64
+}
+
+func (r *meteredReader) Read(p []byte) (int, error) {
+	n, err := r.input.Read(p)
+	r.done += int64(n)
+	r.bar.set(r.done, r.total)
+	return n, err
 }
 
 // appendLines appends every line and returns how many are durable.

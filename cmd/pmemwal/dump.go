@@ -7,11 +7,9 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"math"
 	"os"
-	"os/signal"
 
 	"github.com/spf13/cobra"
 
@@ -44,40 +42,66 @@ that does not print and a byte that is not UTF-8 are escaped as in a Go string:
 	follow := cmd.Flags().BoolP("follow", "f", false, "wait for more records, until --to or Ctrl-C")
 	cmd.Flags().Var(&from, "from", "first record to print (default: the log's first)")
 	cmd.Flags().Var(&to, "to", "last record to print (default: the log's last)")
-	options := movedBufferFlag(cmd)
+	options := scanFlags(cmd)
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		return withReadOnly(args[0], options(), func(log *wal.Log) error {
-			first, _ := log.Bounds()
+			first, next := log.Bounds()
 			first, last := cmp.Or(uint64(from), first), cmp.Or(uint64(to), math.MaxUint64)
 			if first > last {
 				return nil
 			}
-			records := log.Records(first)
 			if *follow {
-				ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt)
-				defer stop()
-				context.AfterFunc(ctx, stop) // a second Ctrl-C ends a write that is stuck
-				records = log.Follow(ctx, first)
+				return followLog(cmd, log, first, last, *asJSON)
 			}
-			return dump(cmd.OutOrStdout(), log, records, last, *asJSON)
+			records := log.Records(first)
+			// Only a file keeps the records off the terminal, where a pipe may lead back to it.
+			if file, ok := cmd.OutOrStdout().(*os.File); ok && hasType(file, regularFile) {
+				bar := newProgress(cmd, "dumping")
+				defer bar.finish()
+				records = metered(records, bar, first, min(last, next-1))
+			}
+			return dump(cmd, log, records, last, *asJSON)
 		})
 	})
 	return cmd
 }
 
-// dump prints records through the one numbered last. If one cannot be read, those
-// before it are still printed.
-func dump(output io.Writer, log *wal.Log, records iter.Seq2[wal.Record, error], last uint64, asJSON bool) error {
-	escape := isTerminal(output)
-	w := bufio.NewWriterSize(output, 64<<10)
+// followLog is done, not failed, when Ctrl-C ends it.
+func followLog(cmd *cobra.Command, log *wal.Log, first, last uint64, asJSON bool) error {
+	ctx, cancel := whileRead(cmd.Context(), cmd.OutOrStdout())
+	defer cancel()
+	err := dump(cmd, log, log.Follow(ctx, first), last, asJSON)
+	if errors.Is(err, context.Canceled) || errors.Is(err, errInterrupted) {
+		return nil
+	}
+	return err
+}
+
+// metered moves a bar as the records from first to last go by.
+func metered(records iter.Seq2[wal.Record, error], bar *progress, first, last uint64) iter.Seq2[wal.Record, error] {
+	return func(yield func(wal.Record, error) bool) {
+		for record, err := range records {
+			if err == nil {
+				bar.set(int64(record.Index-first), int64(last-first+1))
+			}
+			if !yield(record, err) {
+				return
+			}
+		}
+	}
+}
+
+// dump prints records through the one numbered last. If one cannot be read, or Ctrl-C comes,
+// those before it are still printed whole.
+func dump(cmd *cobra.Command, log *wal.Log, records iter.Seq2[wal.Record, error], last uint64, asJSON bool) error {
+	ctx, escape := cmd.Context(), isTerminal(cmd.OutOrStdout())
+	w := bufio.NewWriterSize(interruptibleWriter{ctx, cmd.OutOrStdout()}, 64<<10)
 	var line []byte
 	var next uint64
 	for record, err := range records {
-		if errors.Is(err, context.Canceled) {
-			break
-		}
-		if err != nil {
-			return errors.Join(err, w.Flush())
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			_ = w.Flush() // err says more, and must set the exit status
+			return err
 		}
 		// A bufio.Writer keeps its first error, for WriteByte and Flush to return.
 		switch {
@@ -100,5 +124,5 @@ func dump(output io.Writer, log *wal.Log, records iter.Seq2[wal.Record, error], 
 			}
 		}
 	}
-	return w.Flush()
+	return unlessClosedPipe(w.Flush())
 }

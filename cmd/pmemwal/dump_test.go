@@ -55,6 +55,6 @@ func TestDumpReportsAFailedWrite(t *testing.T) {
 	require.NoError(t, output.Close())
 
 	var stderr strings.Builder
-	assert.Equal(t, exitFailed, run([]string{"dump", dir}, nil, output, &stderr))
+	assert.Equal(t, exitFailed, run(t.Context(), []string{"dump", dir}, nil, output, &stderr))
 	assert.Contains(t, stderr.String(), output.Name())
 }

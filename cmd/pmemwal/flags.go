@@ -122,10 +122,12 @@ func (f *modeFlag) Set(text string) error {
 }
 
 // methodHelp lists the sync methods.
-func methodHelp() string {
-	help := "sync method: " + walfile.Auto.String()
+func methodHelp() string { return "sync method: " + strings.Join(methodNames(), ", ") }
+
+func methodNames() []string {
+	names := []string{walfile.Auto.String()}
 	for _, method := range walfile.Methods() {
-		help += ", " + method.String()
+		names = append(names, method.String())
 	}
-	return help
+	return names
 }

@@ -66,7 +66,7 @@ func TestDumpFollows(t *testing.T) {
 	reader, writer := io.Pipe()
 	status := make(chan int, 1)
 	go func() {
-		status <- run([]string{"dump", dir, "--follow", "--to", "3"}, nil, writer, io.Discard)
+		status <- run(t.Context(), []string{"dump", dir, "--follow", "--to", "3"}, nil, writer, io.Discard)
 		_ = writer.Close()
 	}()
 	lines := bufio.NewScanner(reader)

@@ -6,12 +6,15 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -29,24 +32,31 @@ const (
 // subcommands is filled by the init function in each subcommand's file.
 var subcommands []func() *cobra.Command
 
+// release is stamped by ci/release. Other builds take the module's version.
+var release string
+
 func main() {
-	os.Exit(run(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+	os.Exit(run(watchSignals(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
 // run executes one command line and returns its exit status.
-func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := newRootCommand()
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 
-	cmd, err := root.ExecuteC()
-	if err == nil {
+	cmd, err := root.ExecuteContextC(ctx)
+	failed := errors.As(err, new(failure))
+	if err == nil || !failed && isClosedPipe(err) { // cobra's own output, such as the version
 		return exitDone
 	}
 	message, status := "pmemwal: "+err.Error(), exitFailed
-	if !errors.As(err, new(failure)) {
+	if errors.Is(err, context.Canceled) {
+		message = strings.ReplaceAll(message, context.Canceled.Error(), errInterrupted.Error())
+	}
+	if !failed {
 		message += fmt.Sprintf("\nRun '%s --help' for usage.", cmd.CommandPath())
 		status = exitUsage
 	}
@@ -63,7 +73,11 @@ func newRootCommand() *cobra.Command {
 		Short: "Write and read write-ahead logs",
 		Long: `Write and read write-ahead logs. A log is a directory.
 
+Ctrl-C stops a command cleanly, and a second one kills it.
 Exit status: 0 done, 1 failed or damage found, 2 wrong usage.`,
+		Example: `  printf 'one\ntwo\n' | pmemwal append data
+  pmemwal dump data
+  pmemwal help dump`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -71,18 +85,28 @@ Exit status: 0 done, 1 failed or damage found, 2 wrong usage.`,
 			return errors.New("a command is missing")
 		},
 	}
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	for _, newCommand := range subcommands {
-		root.AddCommand(newCommand())
+		cmd := newCommand()
+		addCompletions(cmd)
+		root.AddCommand(cmd)
+	}
+	// Left alone, cobra's help command succeeds for a command that does not exist.
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, args []string) error {
+		_, _, err := root.Find(args)
+		return err
 	}
 	return root
 }
 
 func version() string {
-	release := "(devel)"
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		release = info.Main.Version
+	var module string
+	if info, ok := debug.ReadBuildInfo(); ok {
+		module = info.Main.Version
 	}
-	return fmt.Sprintf("%s, back end %s, log format %d", release, pmem.Backend, format.Version)
+	return fmt.Sprintf("%s, back end %s, log format %d", cmp.Or(release, module, "(devel)"), pmem.Backend, format.Version)
 }
 
 // A failure is an error from a command's work. Any other error comes from
@@ -107,6 +131,17 @@ func work(do func(cmd *cobra.Command, args []string) error) func(*cobra.Command,
 func movedBufferFlag(cmd *cobra.Command) func() *wal.Options {
 	path := cmd.Flags().String("buffer", "", "`path` of the log's buffer, if the log or the buffer has moved since a crash")
 	return func() *wal.Options { return &wal.Options{BufferPath: *path, Logger: newLogger(cmd)} }
+}
+
+// scanFlags is movedBufferFlag for a command that reads many records, and adds --keep-cache.
+func scanFlags(cmd *cobra.Command) func() *wal.Options {
+	options := movedBufferFlag(cmd)
+	keepCache := cmd.Flags().Bool("keep-cache", false, "leave what is read in the page cache")
+	return func() *wal.Options {
+		opts := options()
+		opts.KeepCache = *keepCache
+		return opts
+	}
 }
 
 // newLogger sends a log's warnings to the command's standard error.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"io"
 	"os"
 	"path/filepath"
@@ -20,7 +21,7 @@ type result struct {
 
 func pmemwalFrom(stdin io.Reader, args ...string) result {
 	var stdout, stderr strings.Builder
-	status := run(args, stdin, &stdout, &stderr)
+	status := run(context.Background(), args, stdin, &stdout, &stderr)
 	return result{status, stdout.String(), stderr.String()}
 }
 

@@ -16,11 +16,11 @@ func jsonFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("json", false, "print the result as JSON")
 }
 
-// show prints r to standard output.
+// show prints r to standard output. A reader that has left changes no exit status.
 func show(cmd *cobra.Command, r report, asJSON bool) error {
 	output := cmd.OutOrStdout()
 	if asJSON {
-		return json.NewEncoder(output).Encode(r)
+		return unlessClosedPipe(json.NewEncoder(output).Encode(r))
 	}
 	w, escape := bufio.NewWriter(output), isTerminal(output)
 	for _, line := range r.lines() {
@@ -29,5 +29,5 @@ func show(cmd *cobra.Command, r report, asJSON bool) error {
 		}
 		_, _ = w.WriteString(line + "\n") // Flush reports it
 	}
-	return w.Flush()
+	return unlessClosedPipe(w.Flush())
 }

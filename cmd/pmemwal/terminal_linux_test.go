@@ -36,13 +36,13 @@ func TestDumpEscapesOnATerminal(t *testing.T) {
 	dir := t.TempDir()
 	succeed(t, "\x1b[2Jcafé \\ \u009b\xff\r\n", "append", dir)
 	terminal, firstLine := openTerminal(t)
-	require.Equal(t, exitDone, run([]string{"dump", dir}, nil, terminal, io.Discard))
+	require.Equal(t, exitDone, run(t.Context(), []string{"dump", dir}, nil, terminal, io.Discard))
 	assert.Equal(t, `\x1b[2Jcafé \\ \u009b\xff\r`, firstLine())
 }
 
 func TestErrorsCarryNoControlsToATerminal(t *testing.T) {
 	terminal, firstLine := openTerminal(t)
-	require.Equal(t, exitFailed, run([]string{"dump", filepath.Join(t.TempDir(), "\x1b[2Jlog")}, nil, io.Discard, terminal))
+	require.Equal(t, exitFailed, run(t.Context(), []string{"dump", filepath.Join(t.TempDir(), "\x1b[2Jlog")}, nil, io.Discard, terminal))
 	line := firstLine()
 	assert.Contains(t, line, "[2Jlog")
 	assert.NotContains(t, line, "\x1b")

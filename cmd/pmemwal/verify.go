@@ -19,10 +19,10 @@ func newVerifyCommand() *cobra.Command {
 		Short: "Check every record of a log",
 		Long: `Checksum every record of the log in DIR, and list any damage. This changes
 nothing, and the log may have a live writer. The exit status is 1 for damage.`,
-		Example: "  pmemwal verify data",
+		Example: "  pmemwal verify data\n  pmemwal verify data --json",
 		Args:    operands("DIR"),
 	}
-	asJSON, opts := jsonFlag(cmd), movedBufferFlag(cmd)
+	asJSON, opts := jsonFlag(cmd), scanFlags(cmd)
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		return verify(cmd, args[0], opts(), *asJSON, "`pmemwal repair` says what a repair would cut")
 	})
@@ -40,7 +40,7 @@ again. The exit status is 1 if damage remains.`,
 		Example: "  pmemwal repair data\n  pmemwal repair data --apply",
 		Args:    operands("DIR"),
 	}
-	asJSON, opts := jsonFlag(cmd), movedBufferFlag(cmd)
+	asJSON, opts := jsonFlag(cmd), scanFlags(cmd)
 	apply := cmd.Flags().Bool("apply", false, "make the cut")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		if !*apply {
