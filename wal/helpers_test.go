@@ -246,6 +246,10 @@ func (h interceptedHandle) Advise(off, n int64, advice vfs.Advice) error {
 	return h.before.do("advise", func() error { return h.file.Advise(off, n, advice) })
 }
 
+func (h interceptedHandle) Uncached(off, n int64) ([]vfs.Span, error) {
+	return intercepted(h.before, "mincore", func() ([]vfs.Span, error) { return h.file.Uncached(off, n) })
+}
+
 func (h interceptedHandle) SyncRange(off, n int64, wait bool) error {
 	return h.before.do("syncrange", func() error { return h.file.SyncRange(off, n, wait) })
 }

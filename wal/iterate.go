@@ -69,6 +69,10 @@ func (it *iterator) run(ctx context.Context, yield func(Record, error) bool) err
 	if err := it.begin(); err != nil {
 		return err
 	}
+	if !it.log.options.KeepCache {
+		it.cursor.Tidy()
+		defer it.cursor.Release()
+	}
 	for {
 		if err := it.catchUp(); err != nil {
 			return err

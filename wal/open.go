@@ -81,6 +81,7 @@ func (l *Log) observe() (err error) {
 	if err := l.requirePmemToRead(); err != nil {
 		return err
 	}
+	defer l.borrowTail()()
 	if l.observer, err = recovery.Observe(l.dir, l.options.BufferPath, l.control); err != nil {
 		return err
 	}
@@ -166,6 +167,7 @@ func (l *Log) takeControl() (err error) {
 
 // recover ends the log at its last whole call, and begins a new epoch there.
 func (l *Log) recover(method fileio.Method, medium mapping.Medium) (err error) {
+	defer l.borrowTail()()
 	old := l.control.State()
 	buffer, err := ring.Attach(l.dir, l.options.BufferPath, old, true)
 	if buffer != nil {
@@ -214,6 +216,14 @@ func (l *Log) recover(method fileio.Method, medium mapping.Medium) (err error) {
 		return buffer.Release()
 	}
 	return nil
+}
+
+// borrowTail returns a function that drops from the page cache what recovery reads meanwhile.
+func (l *Log) borrowTail() (repay func()) {
+	if l.options.KeepCache {
+		return func() {}
+	}
+	return segment.BorrowTail(l.dir, l.control.State())
 }
 
 func (l *Log) report() {

@@ -37,7 +37,9 @@ type Options struct {
 	// back. With 0 it is half a commit's time, and at most 200 µs. A lone writer never waits, and
 	// nor does a commit on pmem.
 	CommitDelay time.Duration
-	// KeepCache leaves durable records in the page cache, under the methods that use it.
+	// KeepCache leaves in the page cache what is written, under the methods that use it, and what
+	// Open, iterators and Verify read. By default they leave it as they found it, but for the
+	// log's last few megabytes. Read always uses the cache.
 	KeepCache bool
 	// MustExist makes a missing log fs.ErrNotExist, not a new one.
 	MustExist bool
@@ -57,6 +59,8 @@ type Options struct {
 	BufferSize int64
 	// Logger hears of recovery and of forced pmem; nil is slog.Default.
 	Logger *slog.Logger
+	// Progress, if set, hears from Verify and Repair how many of the live bytes they have checked.
+	Progress func(done, total int64)
 }
 
 // withDefaults checks o and fills it in.

@@ -35,7 +35,7 @@ func Verify(ctx context.Context, dir string, opts *Options) (Report, error) {
 	}
 	var report Report
 	if err == nil {
-		err = recovery.Inspect(ctx, l.dir, l.options.BufferPath, l.control, func(s *recovery.Survey) error {
+		err = l.inspect(ctx, func(s *recovery.Survey) error {
 			report = reportOf(s)
 			return nil
 		})
@@ -73,7 +73,7 @@ func (l *Log) repair(ctx context.Context) (report Report, err error) {
 	if err := l.takeControl(); err != nil {
 		return report, err
 	}
-	err = recovery.Inspect(ctx, l.dir, l.options.BufferPath, l.control, func(s *recovery.Survey) (err error) {
+	err = l.inspect(ctx, func(s *recovery.Survey) (err error) {
 		if report = reportOf(s); len(report.Damage) == 0 {
 			return s.Confirm(l.dir, l.control)
 		}
@@ -85,6 +85,12 @@ func (l *Log) repair(ctx context.Context) (report Report, err error) {
 		return l.releaseBuffer(s.State)
 	})
 	return report, err
+}
+
+func (l *Log) inspect(ctx context.Context, use func(*recovery.Survey) error) error {
+	defer l.borrowTail()()
+	pace := recovery.Pace{KeepCache: l.options.KeepCache, Progress: l.options.Progress}
+	return recovery.Inspect(ctx, l.dir, l.options.BufferPath, l.control, pace, use)
 }
 
 func reportOf(s *recovery.Survey) Report {

@@ -1,4 +1,4 @@
-// Package bulk makes large sequential writes that leave no page cache behind.
+// Package bulk makes large sequential reads and writes that leave no page cache behind.
 package bulk
 
 import (

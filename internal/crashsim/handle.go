@@ -189,6 +189,9 @@ func (h *handle) Advise(off, n int64, advice vfs.Advice) error {
 	return nil
 }
 
+// Uncached finds nothing: a page that only a read would cache is the same as the disk's.
+func (h *handle) Uncached(_, _ int64) ([]vfs.Span, error) { return nil, nil }
+
 func (h *handle) SyncRange(off, n int64, wait bool) error {
 	h.m.mu.Lock()
 	defer h.m.mu.Unlock()

@@ -32,6 +32,7 @@ var (
 func TestMain(m *testing.M) {
 	gob.Register(logExpectation{})
 	gob.Register(fileExpectation{})
+	gob.Register(backupExpectation{})
 	debug.SetGCPercent(800) // the heap is small, and nearly all garbage
 	// A new log syncs every directory above it, which must not reach the real disk.
 	root, _ := filepath.Abs("/")

@@ -161,6 +161,16 @@ func (o *Observer) Durable() (end format.Position, discarded int64) {
 	return o.durable, o.plan.Discarded
 }
 
+// Snapshot looks again, and returns the log's state and end at one time.
+func (o *Observer) Snapshot() (segment.Snapshot, error) {
+	if err := o.Refresh(); err != nil {
+		return segment.Snapshot{}, err
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return segment.Snapshot{Dir: o.dir, State: o.Catalog.View().State, End: o.durable, Buffer: o.buffer}, nil
+}
+
 // Close closes the Observer and its Catalog.
 func (o *Observer) Close() error {
 	o.mu.Lock()

@@ -137,6 +137,7 @@ func saveOnce(to string, mode fs.FileMode, fill func(*vfs.File) error) error {
 	if err = fill(dst); err == nil {
 		err = dst.Sync()
 	}
+	_ = dst.DropCache(0, 0) // only a hint
 	if err = errors.Join(err, dst.Close()); err != nil {
 		_ = vfs.Remove(temporary) // the next attempt overwrites it
 		return err

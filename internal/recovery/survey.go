@@ -24,15 +24,25 @@ type Survey struct {
 	Warnings []string // faults that cost no record
 
 	plan Plan
+	pace Pace
 }
+
+// Pace says how a Survey reads.
+type Pace struct {
+	KeepCache bool
+	Progress  func(done, total int64) // may be nil
+}
+
+// progressStep is how many bytes a Survey checks between two reports.
+const progressStep = 1 << 20
 
 // Inspect surveys the log in dir, which may have a live writer, and gives the Survey to use.
 // Inspect itself changes nothing.
-func Inspect(ctx context.Context, dir, bufferPath string, file *control.File, use func(*Survey) error) error {
+func Inspect(ctx context.Context, dir, bufferPath string, file *control.File, pace Pace, use func(*Survey) error) error {
 	o := Observer{dir: dir, bufferPath: bufferPath, control: file, hints: control.Hints{Dir: dir}}
 	defer func() { _, _ = o.hints.Close(), o.detach() }()
 	for {
-		s, err := o.survey(ctx)
+		s, err := o.survey(ctx, pace)
 		if err != nil {
 			return err
 		}
@@ -47,13 +57,13 @@ func Inspect(ctx context.Context, dir, bufferPath string, file *control.File, us
 	}
 }
 
-func (o *Observer) survey(ctx context.Context) (*Survey, error) {
+func (o *Observer) survey(ctx context.Context, pace Pace) (*Survey, error) {
 	state, end, err := o.look()
 	var tail *format.Damage
 	if err != nil && (!errors.As(err, &tail) || state == nil) {
 		return nil, err
 	}
-	s := &Survey{State: state, Next: end.Index, plan: o.plan}
+	s := &Survey{State: state, Next: end.Index, plan: o.plan, pace: pace}
 	if tail != nil {
 		if tail.Buffer {
 			_ = o.detach() // the segments are all that there is
@@ -82,10 +92,19 @@ func (s *Survey) walk(ctx context.Context, dir string, buffer *ring.Ring, end fo
 	catalog.SetBuffer(buffer)
 	v := catalog.View()
 	cursor := catalog.Cursor(v, s.State.First)
+	if !s.pace.KeepCache {
+		cursor.Tidy()
+		defer cursor.Release()
+	}
 	s.Cut = s.State.First
+	due := s.Cut.Volume
 	for at := s.State.First; at.Before(end) && len(s.Damage) < MaxDamage; at = cursor.Position() {
 		if err := ctx.Err(); err != nil {
 			return err
+		}
+		if at.Volume >= due {
+			due = at.Volume + progressStep
+			s.report(at, end)
 		}
 		h, err := cursor.Header()
 		passable := err == nil
@@ -108,7 +127,14 @@ func (s *Survey) walk(ctx context.Context, dir string, buffer *ring.Ring, end fo
 			cursor.MoveTo(v, s.resumption(catalog, at, end))
 		}
 	}
+	s.report(end, end)
 	return nil
+}
+
+func (s *Survey) report(at, end format.Position) {
+	if first := s.State.First.Volume; s.pace.Progress != nil {
+		s.pace.Progress(int64(at.Volume-first), int64(end.Volume-first))
+	}
 }
 
 func (s *Survey) checkIndex(catalog *segment.Catalog, sequence uint64) {

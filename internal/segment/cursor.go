@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/pmemkit/pmem/internal/bulk"
 	"github.com/pmemkit/pmem/internal/format"
 )
 
@@ -33,6 +34,10 @@ type Cursor struct {
 	fetched  int64 // how far the kernel has been asked to read ahead
 
 	checksTail bool // Find checksums what it passes in the last segment
+
+	tidy   bool // it returns what it brings into the page cache
+	loan   bulk.Loan
+	lender *segment // of loan
 }
 
 // Cursor returns a Cursor at a known position of v.
@@ -199,6 +204,7 @@ func (c *Cursor) fill(n int64) error {
 		c.window = make([]byte, max(n, minWindow))
 	}
 	if c.reach == maxWindow && c.walked {
+		c.borrow(n)
 		c.prefetch()
 	}
 	c.reach, c.walked = min(2*c.reach, maxWindow), true
@@ -224,6 +230,7 @@ func (c *Cursor) enter() error {
 	if c.segment != nil {
 		return nil
 	}
+	c.Release()
 	s := c.view.segment(c.at.Segment)
 	if s == nil {
 		return c.damage("log leads to a segment outside its range")

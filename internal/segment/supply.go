@@ -163,7 +163,10 @@ func (s *supply) release(first, last uint64) {
 		if f := s.unpark(sequence); f != nil {
 			open = f.File
 		}
-		if path := s.catalog.Path(sequence); !s.keep(path, open) {
+		switch path := s.catalog.Path(sequence); {
+		case pinned(path):
+			unlink(path, open)
+		case !s.keep(path, open):
 			discard(path, open)
 		}
 	}
@@ -219,8 +222,14 @@ func discard(path string, open *fileio.File) {
 		_ = open.Close() // its contents no longer matter
 	}
 	// A reader's descriptor would keep the blocks of a file that was only unlinked.
-	if file, err := vfs.Open(path, os.O_WRONLY, 0); err == nil {
-		_, _ = file.Truncate(0), file.Close()
+	withFile(path, os.O_WRONLY, func(f *vfs.File) { _ = f.Truncate(0) })
+	_ = vfs.Remove(path)
+}
+
+// unlink is discard that leaves the contents to whoever has the file open.
+func unlink(path string, open *fileio.File) {
+	if open != nil {
+		_ = open.Close() // all that was written is durable
 	}
 	_ = vfs.Remove(path)
 }

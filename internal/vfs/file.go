@@ -115,6 +115,15 @@ func (f *File) Size() (int64, error) {
 // hints, n == 0 means up to the end of the file.
 func (f *File) DropCache(off, n int64) error { return f.advise(off, n, DontNeed) }
 
+// Uncached is [Handle.Uncached].
+func (f *File) Uncached(off, n int64) (spans []Span, err error) {
+	err = f.doRange("mincore", off, n, func(h Handle) error {
+		spans, err = h.Uncached(off, n)
+		return err
+	})
+	return spans, err
+}
+
 // AdviseRandom turns readahead off.
 func (f *File) AdviseRandom() error { return f.advise(0, 0, Random) }
 

@@ -97,6 +97,38 @@ func (h *osHandle) Advise(off, n int64, advice Advice) error {
 	return optional(unix.Fadvise(h.fd, off, n, fadvice[advice]))
 }
 
+func (h *osHandle) Uncached(off, n int64) (spans []Span, err error) {
+	// To a stranger, mincore says that every page is cached.
+	var stat unix.Stat_t
+	if err := unix.Fstat(h.fd, &stat); err != nil {
+		return nil, err
+	}
+	if user := uint32(unix.Geteuid()); user != 0 && user != stat.Uid {
+		return []Span{{off, off + n}}, nil
+	}
+	data, err := unix.Mmap(h.fd, off, int(n), unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Munmap(data) //nolint:errcheck // never touched
+	page := int64(os.Getpagesize())
+	cached := make([]byte, (n+page-1)/page)
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&data[0])), uintptr(n), uintptr(unsafe.Pointer(&cached[0])))
+	if errno != 0 {
+		return nil, errno
+	}
+	for i, state := range cached {
+		switch at, last := off+int64(i)*page, len(spans)-1; {
+		case state&1 != 0:
+		case last >= 0 && spans[last].End == at:
+			spans[last].End += page
+		default:
+			spans = append(spans, Span{at, at + page})
+		}
+	}
+	return spans, nil
+}
+
 func (h *osHandle) SyncRange(off, n int64, wait bool) error {
 	flags := unix.SYNC_FILE_RANGE_WRITE
 	if wait {

@@ -56,6 +56,9 @@ type Handle interface {
 	Stat() (fs.FileInfo, error)
 	// Advise is posix_fadvise: n == 0 means up to the end of the file.
 	Advise(off, n int64, advice Advice) error
+	// Uncached returns, in order, the parts of a range that are not known to be in the page cache.
+	// off is a multiple of the page size.
+	Uncached(off, n int64) ([]Span, error)
 	// SyncRange starts writeback and may wait for it. It makes nothing durable.
 	SyncRange(off, n int64, wait bool) error
 	// DirectAlign returns the alignment for direct I/O, or 0 if it is unknown.
@@ -70,6 +73,9 @@ type Handle interface {
 	Mmap(size int64, writable bool, native Mapper) (*View, error)
 	Close() error
 }
+
+// Span is the bytes of a file from Start up to End.
+type Span struct{ Start, End int64 }
 
 // Advice tells the kernel how a range will be used.
 type Advice int

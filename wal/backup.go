@@ -1,0 +1,165 @@
+package wal
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/pmemkit/pmem/internal/backup"
+	"github.com/pmemkit/pmem/internal/bulk"
+	"github.com/pmemkit/pmem/internal/control"
+	"github.com/pmemkit/pmem/internal/recovery"
+	"github.com/pmemkit/pmem/internal/segment"
+	"github.com/pmemkit/pmem/internal/vfs"
+)
+
+const (
+	defaultBackupWorkers = 4
+	maxBackupWorkers     = 64
+	defaultBackupBlock   = 1 << 20
+	maxBackupBlock       = 16 << 20
+)
+
+// BackupOptions configure Backup. The zero value, like a nil *BackupOptions, copies at full speed
+// and leaves the page cache as it found it.
+type BackupOptions struct {
+	// Workers is how many segments are copied at once: up to 64, and by default 4.
+	Workers int
+	// Progress, if set, hears how many of the live bytes have been copied, one call at a time. Both
+	// figures can change if a truncation overtakes the copy.
+	Progress func(done, total int64)
+	// BytesPerSecond limits all workers together; 0 is no limit.
+	BytesPerSecond int64
+	// Direct writes the copy with direct I/O.
+	Direct bool
+	// KeepCache leaves what is read and written in the page cache. It excludes Direct.
+	KeepCache bool
+	// BlockSize is the size of each write: a multiple of 4 KiB up to 16 MiB, and by default 1 MiB.
+	BlockSize int
+}
+
+// Backup copies the log to the new directory dst, while appends and truncations go on. It works on
+// a read-only Log too, and so from another process. The copy is the log at one moment during the
+// call: its meta and its durable records, those in the buffer too, each checksummed on the way.
+// It opens like any closed log, without a buffer, and its files have the Log's Mode.
+//
+// dst must not exist, and appears whole and durable or not at all. The work is done beside it, in
+// a directory whose name ends in ".partial". A crash can leave that behind, to be deleted.
+func (l *Log) Backup(ctx context.Context, dst string, opts *BackupOptions) error {
+	err := l.backup(ctx, dst, opts)
+	if err == nil || errors.Is(err, ctx.Err()) {
+		return err
+	}
+	return l.wrap("back up", err)
+}
+
+func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err error) {
+	config, err := opts.config()
+	if err != nil {
+		return err
+	}
+	config.Mode = l.options.Mode | 0o600
+	if dst, err = vacant(dst); err != nil {
+		return err
+	}
+	// A Log that has failed, or cannot write, still has durable records to copy.
+	if err := l.change("", l.flush); errors.Is(err, ErrClosed) {
+		return ErrClosed
+	}
+	// The copy reads as another process would, so it holds nothing that the Log needs.
+	file, err := control.Open(l.dir, false)
+	if err != nil {
+		return err
+	}
+	defer file.Close() //nolint:errcheck // only read
+	repay := segment.BorrowTail(l.dir, file.State())
+	source, err := recovery.Observe(l.dir, l.options.BufferPath, file)
+	repay()
+	if err != nil {
+		return err
+	}
+	defer source.Close() //nolint:errcheck // only read
+
+	partial := partialName(dst)
+	if err = vfs.MkdirAll(partial, l.options.dirMode()|0o700); err == nil {
+		err = backup.Fill(ctx, source, partial, config)
+	}
+	if err != nil {
+		_ = backup.Discard(partial) // what is left is no log
+		return err
+	}
+	return publish(partial, dst)
+}
+
+func (l *Log) flush() error {
+	_, err := l.queue.Flush()
+	return err
+}
+
+// vacant resolves dst, and checks that nothing is there.
+func vacant(dst string) (string, error) {
+	resolved, err := resolve(dst)
+	if err != nil {
+		return "", err
+	}
+	if _, err = vfs.Stat(resolved); err == nil {
+		return "", fmt.Errorf("%s: %w; a backup needs a new directory", dst, fs.ErrExist)
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	return resolved, nil
+}
+
+func partialName(dst string) string {
+	const longest = 200 // leaves room for the rest in a file name
+	dir, name := filepath.Split(dst)
+	name = strings.ToValidUTF8(name[:min(len(name), longest)], "")
+	return filepath.Join(dir, name+"."+rand.Text()[:8]+".partial")
+}
+
+// publish gives a finished copy its name, or else removes it.
+func publish(partial, dst string) error {
+	err := vfs.RenameNoReplace(partial, dst)
+	if err == nil {
+		if err = syncAncestors(dst); err == nil {
+			return nil
+		}
+		// The name may be durable even so. No file goes until it is known not to be.
+		if vfs.RenameNoReplace(dst, partial) != nil || vfs.SyncDir(filepath.Dir(dst)) != nil {
+			return err
+		}
+	}
+	_ = backup.Discard(partial) // what is left is no log
+	return err
+}
+
+func (o *BackupOptions) config() (backup.Config, error) {
+	if o == nil {
+		o = new(BackupOptions)
+	}
+	config := backup.Config{
+		Workers: cmp.Or(o.Workers, defaultBackupWorkers), BlockSize: cmp.Or(o.BlockSize, defaultBackupBlock),
+		BytesPerSecond: o.BytesPerSecond, Progress: o.Progress,
+	}
+	switch {
+	case o.Workers < 0 || o.Workers > maxBackupWorkers:
+		return config, invalid("Workers %d is not between 1 and %d", o.Workers, maxBackupWorkers)
+	case o.BlockSize < 0 || o.BlockSize > maxBackupBlock || o.BlockSize%bulk.Page != 0:
+		return config, invalid("BlockSize %d is not a multiple of 4 KiB up to 16 MiB", o.BlockSize)
+	case o.BytesPerSecond < 0:
+		return config, invalid("BytesPerSecond %d is negative", o.BytesPerSecond)
+	case o.Direct && o.KeepCache:
+		return config, invalid("Direct and KeepCache exclude each other")
+	case o.Direct:
+		config.Cache = bulk.Bypass
+	case o.KeepCache:
+		config.Cache = bulk.Keep
+	}
+	return config, nil
+}
