@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -46,7 +47,7 @@ again. The exit status is 1 if damage remains.`,
 		if !*apply {
 			return verify(cmd, args[0], opts(), *asJSON, "nothing was changed; --apply makes the cut")
 		}
-		report, err := wal.Repair(cmd.Context(), args[0], opts())
+		report, err := inspect(cmd, "repairing", wal.Repair, args[0], opts())
 		if err != nil {
 			return err
 		}
@@ -55,8 +56,19 @@ again. The exit status is 1 if damage remains.`,
 	return cmd
 }
 
+// An inspection is wal.Verify or wal.Repair.
+type inspection func(context.Context, string, *wal.Options) (wal.Report, error)
+
+// inspect runs an inspection behind a bar.
+func inspect(cmd *cobra.Command, label string, do inspection, dir string, opts *wal.Options) (wal.Report, error) {
+	bar := newProgress(cmd, label)
+	defer bar.finish()
+	opts.Progress = bar.set
+	return do(cmd.Context(), dir, opts)
+}
+
 func verify(cmd *cobra.Command, dir string, opts *wal.Options, asJSON bool, advice string) error {
-	report, err := wal.Verify(cmd.Context(), dir, opts)
+	report, err := inspect(cmd, "verifying", wal.Verify, dir, opts)
 	if err != nil {
 		return err
 	}
