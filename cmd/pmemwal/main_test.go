@@ -75,6 +75,7 @@ func TestHelpListsEveryCommand(t *testing.T) {
 		cmd := newCommand()
 		assert.Contains(t, help, cmd.Short)
 		assert.Contains(t, succeed(t, "", cmd.Name(), "--help"), cmd.Long)
+		assert.Contains(t, cmd.Example, "pmemwal "+cmd.Name())
 	}
 }
 

@@ -13,9 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openTerminal returns a new pseudo-terminal and a function that closes it and
-// returns the first line shown there.
-func openTerminal(t *testing.T) (terminal *os.File, firstLine func() string) {
+// newTerminal returns a pseudo-terminal, and the end from which to read what it shows.
+func newTerminal(t *testing.T) (terminal, screen *os.File) {
 	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, screen.Close()) })
@@ -24,6 +23,13 @@ func openTerminal(t *testing.T) (terminal *os.File, firstLine func() string) {
 	require.NoError(t, err)
 	terminal, err = os.OpenFile(fmt.Sprintf("/dev/pts/%d", number), os.O_RDWR|unix.O_NOCTTY, 0)
 	require.NoError(t, err)
+	return terminal, screen
+}
+
+// openTerminal returns a new pseudo-terminal and a function that closes it and
+// returns the first line shown there.
+func openTerminal(t *testing.T) (terminal *os.File, firstLine func() string) {
+	terminal, screen := newTerminal(t)
 	return terminal, func() string {
 		require.NoError(t, terminal.Close())
 		line, _, err := bufio.NewReader(screen).ReadLine()
