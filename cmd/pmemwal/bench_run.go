@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -62,6 +63,9 @@ func (p benchPlan) runIn(ctx context.Context, scratch, buffer string, bar *progr
 	// After a failed append, Close would only repeat it.
 	if closeErr := log.Close(); err == nil {
 		err = closeErr
+	}
+	if vfs.IsFull(err) {
+		err = fmt.Errorf("%w\nThe scratch log needs less room with a smaller --segment-size", err)
 	}
 	if err != nil {
 		return benchReport{}, err
