@@ -68,7 +68,7 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 		return err
 	}
 	// A Log that has failed, or cannot write, still has durable records to copy.
-	if err := l.change("", l.flush); errors.Is(err, ErrClosed) {
+	if err := l.change("", l.commitQueued); errors.Is(err, ErrClosed) {
 		return ErrClosed
 	}
 	// The copy reads as another process would, so it holds nothing that the Log needs.
@@ -96,7 +96,7 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 	return publish(partial, dst)
 }
 
-func (l *Log) flush() error {
+func (l *Log) commitQueued() error {
 	_, err := l.queue.Flush()
 	return err
 }

@@ -280,5 +280,8 @@ func (h interceptedHandle) Mmap(size int64, writable bool, native vfs.Mapper) (*
 	return view, nil
 }
 
-// Close releases the descriptor even when it fails, as close(2) does.
-func (h interceptedHandle) Close() error { return errors.Join(h.before("close"), h.file.Close()) }
+// Close releases the descriptor even when it fails, as close(2) does. It unlocks first, since
+// the child of a parallel test, between fork and exec, would keep the lock of a failed Unlock.
+func (h interceptedHandle) Close() error {
+	return errors.Join(h.before("close"), h.file.Unlock(), h.file.Close())
+}

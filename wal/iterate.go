@@ -71,7 +71,7 @@ func (it *iterator) run(ctx context.Context, yield func(Record, error) bool) err
 	}
 	if !it.log.options.KeepCache {
 		it.cursor.Tidy()
-		defer it.cursor.Release()
+		defer it.cursor.Repay()
 	}
 	for {
 		if err := it.catchUp(); err != nil {

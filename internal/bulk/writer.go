@@ -68,7 +68,7 @@ func Create(path string, size int64, reserved vfs.Span, mode fs.FileMode, cache 
 func (w *Writer) Put(p []byte, off int64) error {
 	for len(p) > 0 {
 		if size := int64(len(w.block)); off >= w.base+size {
-			if err := w.flush(); err != nil {
+			if err := w.writeBlock(); err != nil {
 				return err
 			}
 			w.base = off - off%size
@@ -83,7 +83,7 @@ func (w *Writer) Put(p []byte, off int64) error {
 	return nil
 }
 
-func (w *Writer) flush() error {
+func (w *Writer) writeBlock() error {
 	end := (w.used + Page - 1) &^ (Page - 1)
 	clear(w.block[w.used:end])
 	if _, err := w.file.WriteAt(w.block[w.start:end], w.base+int64(w.start)); err != nil {
@@ -103,7 +103,7 @@ func (w *Writer) flush() error {
 
 // Finish makes the file's contents and size durable.
 func (w *Writer) Finish() error {
-	if err := w.flush(); err != nil {
+	if err := w.writeBlock(); err != nil {
 		return err
 	}
 	if err := w.file.Datasync(); err != nil || w.cache != Drop {

@@ -200,7 +200,7 @@ func requireCaught(t *testing.T, s site) {
 		if played++; r.dropped.Load() {
 			met, caught = met+1, caught || v != nil
 		}
-		return caught || played >= patience
+		return caught || played >= patience || met == 0 && played >= patience/4
 	})
 	require.True(t, caught, "it was dropped in %d of %d histories, and none noticed", met, played)
 	t.Logf("caught within %d histories", played)

@@ -94,7 +94,7 @@ func (s *Survey) walk(ctx context.Context, dir string, buffer *ring.Ring, end fo
 	cursor := catalog.Cursor(v, s.State.First)
 	if !s.pace.KeepCache {
 		cursor.Tidy()
-		defer cursor.Release()
+		defer cursor.Repay()
 	}
 	s.Cut = s.State.First
 	due := s.Cut.Volume

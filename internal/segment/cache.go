@@ -14,7 +14,7 @@ import (
 const recent = 2 << 20
 
 // Tidy makes the cursor drop the pages that it brings into the page cache, from its sixth read on:
-// a short walk is no threat to the cache, and is likely to be repeated. Release must follow.
+// a short walk is no threat to the cache, and is likely to be repeated. Repay must follow.
 func (c *Cursor) Tidy() { c.tidy = true }
 
 // borrow precedes a read of n bytes, and the prefetch beyond them.
@@ -29,8 +29,8 @@ func (c *Cursor) borrow(n int64) {
 	}
 }
 
-// Release drops what the cursor has brought into the page cache, but for the log's recent tail.
-func (c *Cursor) Release() {
+// Repay drops what the cursor has brought into the page cache, but for the log's recent tail.
+func (c *Cursor) Repay() {
 	if c.lender == nil {
 		return
 	}

@@ -230,7 +230,7 @@ func (c *Cursor) enter() error {
 	if c.segment != nil {
 		return nil
 	}
-	c.Release()
+	c.Repay()
 	s := c.view.segment(c.at.Segment)
 	if s == nil {
 		return c.damage("log leads to a segment outside its range")

@@ -86,7 +86,7 @@ func (p *Pin) Walk(keepCache bool, visit func(record []byte, offset int64) error
 	s.Start.Volume = 0
 	c := p.catalog.Cursor(v, s.Start)
 	c.reach, c.walked, c.tidy = maxWindow, true, !keepCache
-	defer c.Release()
+	defer c.Repay()
 	if p.sealed {
 		s.index = newIndex(p.Header.Size)
 	}
