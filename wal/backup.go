@@ -48,6 +48,9 @@ type BackupOptions struct {
 // call: its meta and its durable records, those in the buffer too, each checksummed on the way.
 // It opens like any closed log, without a buffer, and its files have the Log's Mode.
 //
+// Segments that are truncated meanwhile keep their space until they are copied, except for those
+// truncated while the disk is full. A copy that truncations overtake 32 times fails.
+//
 // dst must not exist, and appears whole and durable or not at all. The work is done beside it, in
 // a directory whose name ends in ".partial". A crash can leave that behind, to be deleted.
 func (l *Log) Backup(ctx context.Context, dst string, opts *BackupOptions) error {
@@ -77,6 +80,9 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 		return err
 	}
 	defer file.Close() //nolint:errcheck // only read
+	if file.State().Log != l.control.State().Log {
+		return fmt.Errorf("the log has been moved, and another is now in %s: %w", l.dir, fs.ErrNotExist)
+	}
 	repay := segment.BorrowTail(l.dir, file.State())
 	source, err := recovery.Observe(l.dir, l.options.BufferPath, file)
 	repay()

@@ -2,7 +2,9 @@ package wal_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -285,6 +287,7 @@ func TestBackupBesideAppendsAndTruncations(t *testing.T) {
 		record := func(index uint64, cuts int) []byte { return pattern(fmt.Sprint(index, " ", cuts, ";"), 3000) }
 		var mu sync.Mutex
 		cuts := []uint64{1} // where each history leaves the one before
+		allowed := 0        // cuts, so that they cannot overtake one backup for ever
 		ctx, stop := context.WithCancel(t.Context())
 		var writer sync.WaitGroup
 		writer.Go(func() {
@@ -293,11 +296,12 @@ func TestBackupBesideAppendsAndTruncations(t *testing.T) {
 				first, next := log.Bounds()
 				var err error
 				switch {
-				case step%170 == 0:
+				case step%170 == 0 && allowed > 0:
+					allowed--
 					cuts = append(cuts, max(first, next-min(next, uint64(step%31))))
 					err = log.TruncateBack(cuts[len(cuts)-1])
-				case step%40 == 0:
-					err = log.TruncateFront(next - min(next-first, 200))
+				case step%40 == 0 && next-first > 200:
+					err = log.TruncateFront(next - 200)
 				default:
 					_, err = log.Append(record(next, len(cuts)-1))
 				}
@@ -312,6 +316,7 @@ func TestBackupBesideAppendsAndTruncations(t *testing.T) {
 			mu.Lock()
 			firstBefore, floor := log.Bounds()
 			before := len(cuts) - 1
+			allowed = 8
 			mu.Unlock()
 			dst := filepath.Join(testenv.MemDir(t), "copy")
 			require.NoError(t, sources[round%2].Backup(ctx, dst, nil))
@@ -345,5 +350,75 @@ func TestBackupBesideAppendsAndTruncations(t *testing.T) {
 			require.NoError(t, copied.Close())
 		}
 		finish()
+	}
+}
+
+func TestBackupGivesUpARaceThatItCannotWin(t *testing.T) {
+	log, _ := filledLog(t, 20)
+	parent := t.TempDir()
+	err := log.Backup(t.Context(), filepath.Join(parent, "copy"), &wal.BackupOptions{Progress: func(_, _ int64) {
+		assert.NoError(t, log.TruncateBack(20))
+		appendAll(t, log, sampleRecords(1))
+	}})
+	require.ErrorContains(t, err, "overtook the copy")
+	require.NotErrorIs(t, err, wal.ErrCorrupt)
+	requireNothingIn(t, parent)
+}
+
+func TestBackupOfAMovedLogIsNotOfItsSuccessor(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "log")
+	log := openLog(t, dir, wal.Options{})
+	require.NoError(t, os.Rename(dir, dir+".old"))
+	openLog(t, dir, wal.Options{})
+	require.ErrorContains(t, log.Backup(t.Context(), dir+".copy", nil), "moved")
+}
+
+func TestPinsYieldToAFullDisk(t *testing.T) {
+	dir := testenv.MemDir(t)
+	var full atomic.Bool
+	intercept(t, dir, func(call string) error {
+		if call == "fallocate" && full.Load() {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	log := openLog(t, dir, wal.Options{SegmentSize: smallSegment})
+	appendAll(t, log, sampleRecords(300))
+	oldest, err := os.Open(log.Segments()[5].Path)
+	require.NoError(t, err)
+	defer oldest.Close()
+	copied, _ := disturbed(t, log, 0.05, func() {
+		full.Store(true)
+		for err == nil {
+			_, err = log.Append(pattern("filler", 9000))
+		}
+		assert.ErrorIs(t, err, wal.ErrFull)
+		assert.NoError(t, log.TruncateFront(300))
+		size, _ := oldest.Seek(0, io.SeekEnd)
+		assert.Zero(t, size, "the segment has kept its blocks")
+	})
+	requireSame(t, log, copied)
+}
+
+// An append and the meta that counts it arrive before each of the backup's first reads in turn.
+func TestBackupsMetaIsNeverAheadOfItsRecords(t *testing.T) {
+	dir := testenv.MemDir(t)
+	var countdown atomic.Int32
+	var log *wal.Log
+	intercept(t, dir, func(call string) error {
+		if call == "pread" && countdown.Add(-1) == 0 {
+			last, err := log.Append([]byte("counted"))
+			assert.NoError(t, errors.Join(err, log.SetMeta("last", fmt.Append(nil, last))))
+		}
+		return nil
+	})
+	log = openLog(t, dir, wal.Options{BufferPath: filepath.Join(testenv.MemDir(t), "buffer"), BufferSize: 1 << 20})
+	for read := range int32(24) {
+		countdown.Store(read + 1)
+		copied := backUp(t, log, nil)
+		if last, ok := copied.Meta("last"); ok {
+			_, next := copied.Bounds()
+			require.Equal(t, fmt.Sprint(next-1), string(last))
+		}
 	}
 }

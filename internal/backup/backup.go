@@ -8,6 +8,7 @@ package backup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"math"
 	"slices"
@@ -19,6 +20,9 @@ import (
 	"github.com/pmemkit/pmem/internal/segment"
 	"github.com/pmemkit/pmem/internal/vfs"
 )
+
+// maxAttempts ends a race with truncations that the copy cannot win.
+const maxAttempts = 32
 
 // Config says how to copy.
 type Config struct {
@@ -43,7 +47,7 @@ type backup struct {
 func Fill(ctx context.Context, source *recovery.Observer, dir string, config Config) error {
 	b := &backup{Config: config, source: source, dir: dir}
 	b.meter.rate, b.meter.progress = config.BytesPerSecond, config.Progress
-	for {
+	for range maxAttempts {
 		snapshot, err := source.Snapshot()
 		if err != nil {
 			return err
@@ -61,6 +65,7 @@ func Fill(ctx context.Context, source *recovery.Observer, dir string, config Con
 			return err
 		}
 	}
+	return fmt.Errorf("truncations overtook the copy %d times; let it go faster, or pause them", maxAttempts)
 }
 
 // overtaken reports whether a truncation explains why a segment of old failed its checks.

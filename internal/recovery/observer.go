@@ -87,8 +87,13 @@ func (o *Observer) look() (*format.Control, format.Position, error) {
 		}
 		var durable format.Position
 		if live {
+			before := state
 			if state, durable, err = o.ask(); err != nil {
 				return nil, durable, err
+			}
+			// With a buffer the checkpoint trails, so newer meta could be ahead of the hint's records.
+			if state != before && state.Buffer.Path != "" {
+				continue
 			}
 		}
 		var plan Plan

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/pmemkit/pmem/internal/bulk"
 	"github.com/pmemkit/pmem/internal/fileio"
@@ -39,6 +40,7 @@ type freeFile struct {
 type supply struct {
 	catalog *Catalog
 	config  Config
+	starved atomic.Bool // the disk is full, and appends need room more than a backup needs its pins
 
 	mu     sync.Mutex
 	parked map[uint64]*file
@@ -54,7 +56,7 @@ func (s *supply) make(ctx context.Context, sequence uint64, size int64) (*file, 
 	if open == nil && err == nil {
 		open, err = s.create(ctx, path, size)
 	}
-	if err != nil {
+	if s.starved.Store(vfs.IsFull(err)); err != nil {
 		_ = vfs.Remove(path) // the next attempt, or Open, tries again
 		return nil, err
 	}
@@ -164,7 +166,7 @@ func (s *supply) release(first, last uint64) {
 			open = f.File
 		}
 		switch path := s.catalog.Path(sequence); {
-		case pinned(path):
+		case !s.starved.Load() && pinned(path):
 			unlink(path, open)
 		case !s.keep(path, open):
 			discard(path, open)
