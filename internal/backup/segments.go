@@ -16,6 +16,9 @@ import (
 // TruncateFront takes first.
 const maxPins = 256
 
+// readBlock is the size of a direct read.
+const readBlock = 2 << 20
+
 // link is where one segment's records end and the next one's must begin.
 type link struct {
 	known chan struct{} // closed once the rest is set
@@ -96,9 +99,13 @@ func (b *backup) collect(jobs []*job) (failed uint64, err error) {
 
 func (b *backup) work(ctx context.Context, stop context.CancelFunc, queue <-chan *job) {
 	block := fileio.NewBuffer(b.BlockSize)[:b.BlockSize]
+	var input []byte
 	for j := range queue {
+		if size := int(min(j.pin.Header.Size, readBlock)); b.Cache != bulk.Keep && len(input) < size {
+			input = fileio.NewBuffer(size)[:size]
+		}
 		if j.err = ctx.Err(); j.err == nil {
-			j.err = b.copySegment(ctx, j, block)
+			j.err = b.copySegment(ctx, j, input, block)
 		}
 		j.pin.Close()
 		if j.pin = nil; j.err != nil {
@@ -107,7 +114,7 @@ func (b *backup) work(ctx context.Context, stop context.CancelFunc, queue <-chan
 	}
 }
 
-func (b *backup) copySegment(ctx context.Context, j *job, block []byte) (err error) {
+func (b *backup) copySegment(ctx context.Context, j *job, input, block []byte) (err error) {
 	header := j.pin.Header
 	out, err := bulk.Create(j.targetPath, header.Size, j.pin.Live, b.Mode, b.Cache, block)
 	if err != nil {
@@ -118,7 +125,7 @@ func (b *backup) copySegment(ctx context.Context, j *job, block []byte) (err err
 		return err
 	}
 	unpaid, step := int64(0), b.meter.step()
-	j.stretch, err = j.pin.Walk(b.Cache == bulk.Keep, func(record []byte, offset int64) error {
+	j.stretch, err = j.pin.Walk(input, func(record []byte, offset int64) error {
 		if err := out.Put(record, offset); err != nil {
 			return err
 		}

@@ -22,10 +22,15 @@ func (l *Loan) Cover(f *vfs.File, start, end int64) {
 
 // Repay drops the borrowed pages below end, in whole pieces.
 func (l *Loan) Repay(f *vfs.File, end int64) {
+	l.Transfer(end, func(span vfs.Span) { _ = f.DropCache(span.Start, span.End-span.Start) })
+}
+
+// Transfer is Repay that leaves the dropping to take.
+func (l *Loan) Transfer(end int64, take func(vfs.Span)) {
 	end &^= pieceSize - 1
 	for len(l.spans) > 0 && l.spans[0].Start < end {
 		span := &l.spans[0]
-		_ = f.DropCache(span.Start, min(span.End, end)-span.Start)
+		take(vfs.Span{Start: span.Start, End: min(span.End, end)})
 		if span.Start = end; span.End <= end {
 			l.spans = l.spans[1:]
 		}

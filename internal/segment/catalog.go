@@ -37,6 +37,7 @@ type Catalog struct {
 	closed bool
 
 	cursors sync.Pool
+	debts   debts
 }
 
 // NewCatalog returns a Catalog of the log in dir, whose records end at durable.

@@ -38,6 +38,8 @@ type Cursor struct {
 	tidy   bool // it returns what it brings into the page cache
 	loan   bulk.Loan
 	lender *segment // of loan
+
+	bypass *bulk.Reader // if set, the bytes come from here
 }
 
 // Cursor returns a Cursor at a known position of v.
@@ -203,15 +205,22 @@ func (c *Cursor) fill(n int64) error {
 	if size := int64(cap(c.window)); size < n || size > 4*max(n, maxWindow) {
 		c.window = make([]byte, max(n, minWindow))
 	}
-	if c.reach == maxWindow && c.walked {
+	if c.reach == maxWindow && c.walked && c.bypass == nil {
 		c.borrow(n)
 		c.prefetch()
 	}
 	c.reach, c.walked = min(2*c.reach, maxWindow), true
 	c.reads++
-	got, err := c.catalog.readAt(c.segment, c.window[:n], c.at.Offset)
+	got, err := c.read(c.window[:n])
 	c.window, c.windowAt = c.window[:got], c.at.Offset
 	return c.placed(err)
+}
+
+func (c *Cursor) read(p []byte) (int, error) {
+	if c.bypass != nil {
+		return c.bypass.Read(p, c.at.Offset)
+	}
+	return c.catalog.readAt(c.segment, p, c.at.Offset)
 }
 
 // prefetch keeps the device working ahead of a long walk.
@@ -230,7 +239,6 @@ func (c *Cursor) enter() error {
 	if c.segment != nil {
 		return nil
 	}
-	c.Repay()
 	s := c.view.segment(c.at.Segment)
 	if s == nil {
 		return c.damage("log leads to a segment outside its range")

@@ -1,12 +1,17 @@
 package segment
 
 import (
+	"bytes"
 	"os"
 
+	"github.com/pmemkit/pmem/internal/bulk"
 	"github.com/pmemkit/pmem/internal/format"
 	"github.com/pmemkit/pmem/internal/ring"
 	"github.com/pmemkit/pmem/internal/vfs"
 )
+
+// unknownEnd ends a View at whatever seal its last segment has.
+const unknownEnd = format.MaxSegmentSize - format.Align
 
 // Snapshot is a log at one time.
 type Snapshot struct {
@@ -26,6 +31,7 @@ type Pin struct {
 	Live vfs.Span
 
 	catalog *Catalog // of this segment alone, so that its descriptor is never evicted
+	file    *vfs.File
 	sealed  bool
 }
 
@@ -37,7 +43,7 @@ func (s Snapshot) Pin(sequence uint64) (*Pin, error) {
 	}
 	p := &Pin{sealed: sequence < end.Segment}
 	if p.sealed {
-		end = format.Position{Segment: sequence, Offset: format.MaxSegmentSize - format.Align}
+		end = format.Position{Segment: sequence, Offset: unknownEnd}
 	}
 	p.catalog = NewCatalog(s.Dir, &state, end)
 	h, err := p.catalog.handle(p.catalog.View().segment(sequence))
@@ -48,7 +54,7 @@ func (s Snapshot) Pin(sequence uint64) (*Pin, error) {
 		p.catalog.SetBuffer(s.Buffer)
 	}
 	_, _ = h.file.TryLock(false)
-	p.Header, p.Live = h.header, vfs.Span{Start: state.First.Offset, End: min(end.Offset, h.dataEnd)}
+	p.file, p.Header, p.Live = h.file, h.header, vfs.Span{Start: state.First.Offset, End: min(end.Offset, h.dataEnd)}
 	if p.Live.Start > p.Live.End {
 		p.Close()
 		return nil, &format.Damage{Path: h.file.Name(), Offset: p.Live.Start, Reason: "segment ends early"}
@@ -58,6 +64,22 @@ func (s Snapshot) Pin(sequence uint64) (*Pin, error) {
 
 // Close releases the pin.
 func (p *Pin) Close() { p.catalog.Close() }
+
+// openDirect returns nil unless there is a block, and the segment's name still leads to it and takes direct I/O.
+func (p *Pin) openDirect(block []byte) *vfs.File {
+	if block == nil {
+		return nil
+	}
+	direct, err := vfs.Open(p.file.Name(), os.O_RDONLY|vfs.Direct, 0)
+	if err != nil {
+		return nil
+	}
+	if _, err := direct.ReadAt(block[:bulk.Page], 0); err != nil || !bytes.HasPrefix(block, p.Header.Encode()) {
+		_ = direct.Close() // only read
+		return nil
+	}
+	return direct
+}
 
 // pinned reports whether the segment at path has a Pin.
 func pinned(path string) (held bool) {
@@ -80,15 +102,20 @@ type Stretch struct {
 }
 
 // Walk checksums the segment's live records and its seal, and gives each, with its header, to visit.
-func (p *Pin) Walk(keepCache bool, visit func(record []byte, offset int64) error) (*Stretch, error) {
+// With a block, which suits direct I/O, it leaves the page cache as it was.
+func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) (*Stretch, error) {
 	v := p.catalog.View()
 	s := &Stretch{Start: v.State.First, path: p.catalog.Path(p.Header.Sequence), salt: p.Header.Salt}
 	s.Start.Volume = 0
 	c := p.catalog.Cursor(v, s.Start)
-	c.reach, c.walked, c.tidy = maxWindow, true, !keepCache
+	c.reach, c.walked, c.tidy = maxWindow, true, block != nil
 	defer c.Repay()
 	if p.sealed {
 		s.index = newIndex(p.Header.Size)
+		if direct := p.openDirect(block); direct != nil {
+			defer direct.Close() //nolint:errcheck // only read
+			c.bypass = &bulk.Reader{Cached: p.file, Direct: direct, End: p.Live.End, Block: block}
+		}
 	}
 	if s.Start.Index == 0 && p.Live.Start < p.Live.End {
 		// Follow checks the first record's claim.
