@@ -93,10 +93,14 @@ func (s backupSuite) compareWithPlainCopy() error {
 			return err
 		}
 		request.Cached = source.state == "cached"
-		plain := request
-		plain.Way = plainCopy
+		plain, limit := request, request
+		plain.Way, limit.Way = plainCopy, deviceLimit
+		contenders := []harness.Contender{s.contender("pmemkit", request), s.contender(string(plainCopy), plain)}
+		if request.Cached {
+			contenders = append(contenders, s.contender(string(deviceLimit), limit))
+		}
 		cell := "source=" + source.state
-		if err := s.Compare(cell, s.contender("pmemkit", request), s.contender(string(plainCopy), plain)); err != nil {
+		if err := s.Compare(cell, contenders...); err != nil {
 			return err
 		}
 		s.AtLeast("speed against a plain copy and fsync, "+source.state+" source", s.Ratio(cell, string(plainCopy), "pmemkit", milliseconds), source.target)

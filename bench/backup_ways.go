@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"sync/atomic"
 
+	"github.com/pmemkit/pmem/internal/fileio"
 	"github.com/pmemkit/pmem/internal/vfs"
 	"github.com/pmemkit/pmem/wal"
 )
@@ -22,11 +24,16 @@ const (
 	droppingCache copyWay = "default"
 	fadviseAlone  copyWay = "fadvise-alone"
 	directWrites  copyWay = "direct"
+	// deviceLimit copies nothing: it only writes as many bytes.
+	deviceLimit copyWay = "limit"
 )
 
 func (q backupRequest) copyTo(dst string, log *wal.Log) error {
 	if q.Way == plainCopy {
 		return copyAndSync(q.Log.Dir, dst)
+	}
+	if q.Way == deviceLimit {
+		return writeAndSync(dst, log.Stats().LiveBytes)
 	}
 	backup := func() error {
 		return log.Backup(context.Background(), dst, &wal.BackupOptions{
@@ -53,6 +60,25 @@ func copyAndSync(src, dst string) error {
 		return errors.Join(err, out.Sync(), out.Close())
 	})
 	return errors.Join(err, vfs.SyncDir(dst), vfs.SyncDir(filepath.Dir(dst)))
+}
+
+// writeAndSync makes one file durable by large direct writes and a single sync.
+func writeAndSync(dir string, size int64) error {
+	const block = 4 << 20
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	f, err := vfs.Open(filepath.Join(dir, "data"), os.O_WRONLY|os.O_CREATE|vfs.Direct, 0o600)
+	if err != nil {
+		return err
+	}
+	data := fileio.NewBuffer(block)[:block]
+	_, _ = rand.Read(data) // cannot fail
+	err = f.Allocate(0, size)
+	for off := int64(0); off < size && err == nil; off += block {
+		_, err = f.WriteAt(data, off)
+	}
+	return errors.Join(err, f.Datasync(), f.Close())
 }
 
 // withFadviseAlone calls work with fallocate and sync_file_range left out for the files under dir.

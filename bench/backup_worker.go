@@ -116,13 +116,16 @@ func (q backupRequest) measure(log *wal.Log) (harness.Sample, error) {
 	cpu = harness.CPUTime() - cpu
 	read, readErr := readSince()
 	cached, err := cachedBytes(q.Log.Dir, copied.Dir)
+	if err == nil && q.Way != deviceLimit {
+		err = checkStoredLog(copied)
+	}
 	return harness.Sample{
 		milliseconds: 1e3 * elapsed.Seconds(),
 		"cpu-ms":     1e3 * cpu.Seconds(),
 		megabytes:    q.Log.rate(elapsed),
 		deviceRead:   mebibytes(read),
 		cacheLeft:    mebibytes(cached),
-	}, errors.Join(readErr, err, checkStoredLog(copied))
+	}, errors.Join(readErr, err)
 }
 
 // checkStoredLog opens a log, and checks its bounds and a few records, the first and last among them.

@@ -22,11 +22,15 @@ const (
 
 var errInterrupted = errors.New("interrupted")
 
-// watchSignals returns a context that Ctrl-C or SIGTERM ends. A second signal kills. A closed
+// watchSignals returns a context that Ctrl-C, SIGTERM or SIGHUP ends. A second signal kills. A closed
 // pipe becomes an error from Write, so that it cannot take the place of the exit status.
 func watchSignals() context.Context {
 	signal.Ignore(syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ending := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		ending = append(ending, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), ending...)
 	context.AfterFunc(ctx, func() { time.AfterFunc(signalEcho, stop) })
 	return ctx
 }
