@@ -1,0 +1,218 @@
+package raftstore
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/pmemkit/pmem/wal"
+)
+
+// migrationKey is empty during a migration, and afterwards holds the source's fingerprint.
+const migrationKey = "raft/migration"
+
+// migrationBatch is about how many bytes Migrate commits at once.
+const migrationBatch = 1 << 20
+
+// ErrUnfinished means that Migrate was interrupted. A node that started on such a store would have
+// forgotten entries that it acknowledged.
+var ErrUnfinished = errors.New("its migration is unfinished; run Migrate again")
+
+// Source is a stopped node's state in other stores.
+type Source struct {
+	Logs   raft.LogStore
+	Stable raft.StableStore
+	// Keys and Uint64Keys are the stable keys that the application itself gave to Set and to
+	// SetUint64, since a StableStore cannot list them. Raft's own are always copied.
+	Keys, Uint64Keys [][]byte
+}
+
+// Migrate copies source, which it only reads, to a new store in dir. If it is interrupted, by ctx or a
+// crash, Open refuses the store until another Migrate has finished the work. After that it does
+// nothing, and so can run at every start; but it fails if source has changed since, or if dir holds
+// a store that it did not make. Both of those match fs.ErrExist.
+//
+// Other stores can have a gap where raft installed a snapshot. Only the entries after the last gap
+// are copied: the snapshot stands for the rest.
+func Migrate(ctx context.Context, dir string, opts *wal.Options, source Source) error {
+	if err := migrate(ctx, dir, opts, source); err != nil {
+		return fmt.Errorf("raftstore: migrate to %s: %w", dir, err)
+	}
+	return nil
+}
+
+func migrate(ctx context.Context, dir string, opts *wal.Options, source Source) (err error) {
+	m, err := survey(source)
+	if err != nil {
+		return err
+	}
+	log, err := wal.Open(dir, opts)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, log.Close()) }()
+	m.store = &Store{log: log}
+	if done, err := m.begin(); done || err != nil {
+		return err
+	}
+	if err := m.copyEntries(ctx); err != nil {
+		return err
+	}
+	if err := m.copyKeys(); err != nil {
+		return err
+	}
+	// The mark comes last, so that no node starts on a part of its state.
+	return log.SetMeta(migrationKey, m.fingerprint)
+}
+
+type migration struct {
+	logs        raft.LogStore
+	store       *Store
+	first, last uint64
+	values      map[string][]byte
+	numbers     map[string]uint64
+	fingerprint []byte // of all that a running node would change
+}
+
+func survey(source Source) (m *migration, err error) {
+	if source.Logs == nil || source.Stable == nil {
+		return nil, fmt.Errorf("%w: the Source needs both Logs and Stable", fs.ErrInvalid)
+	}
+	m = &migration{logs: source.Logs}
+	if m.values, err = readKeys(source.Stable.Get, source.Keys, "LastVoteCand"); err != nil {
+		return nil, err
+	}
+	if m.numbers, err = readKeys(source.Stable.GetUint64, source.Uint64Keys, "CurrentTerm", "LastVoteTerm"); err != nil {
+		return nil, err
+	}
+	if m.first, err = m.logs.FirstIndex(); err != nil {
+		return nil, err
+	}
+	if m.last, err = m.logs.LastIndex(); err != nil {
+		return nil, err
+	}
+	var entry raft.Log
+	if m.last > 0 {
+		if err := m.read(m.last, &entry); err != nil {
+			return nil, err
+		}
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d %x",
+		m.last, entry.Term, m.numbers["CurrentTerm"], m.numbers["LastVoteTerm"], m.values["LastVoteCand"]))
+	m.fingerprint = sum[:16]
+	return m, nil
+}
+
+func readKeys[V []byte | uint64](get func([]byte) (V, error), keys [][]byte, rafts ...string) (map[string]V, error) {
+	for _, key := range keys {
+		rafts = append(rafts, string(key))
+	}
+	values := map[string]V{}
+	for _, key := range rafts {
+		switch value, err := get([]byte(key)); {
+		case err == nil:
+			values[key] = value
+		case err.Error() != "not found": // which is how raft itself knows a missing key
+			return nil, fmt.Errorf("read the source's key %q: %w", key, err)
+		}
+	}
+	return values, nil
+}
+
+func (m *migration) read(index uint64, entry *raft.Log) error {
+	if err := m.logs.GetLog(index, entry); err != nil {
+		return fmt.Errorf("read the source's entry %d: %w", index, err)
+	}
+	return nil
+}
+
+// begin marks the store as unfinished, unless there is nothing left to do.
+func (m *migration) begin() (done bool, err error) {
+	log := m.store.log
+	first, next := log.Bounds()
+	switch mark, marked := log.Meta(migrationKey); {
+	case bytes.Equal(mark, m.fingerprint):
+		return true, nil
+	case len(mark) > 0:
+		return false, fmt.Errorf("%w: it was copied from another source, or the source has been used since", fs.ErrExist)
+	case !marked && (first != next || len(log.MetaKeys()) > 0):
+		return false, fmt.Errorf("%w: it holds a store or a log that is in use", fs.ErrExist)
+	}
+	return false, log.SetMeta(migrationKey, []byte{})
+}
+
+func (m *migration) copyEntries(ctx context.Context) error {
+	start, err := m.afterLastGap(ctx)
+	if err != nil {
+		return err
+	}
+	next, err := m.resume(start)
+	var entries []*raft.Log
+	for size := int64(0); err == nil && next <= m.last; next++ {
+		entry := new(raft.Log)
+		if err := errors.Join(ctx.Err(), m.read(next, entry)); err != nil {
+			return err
+		}
+		entries, size = append(entries, entry), size+encodedSize(entry)
+		if size >= migrationBatch || next == m.last {
+			err = m.store.StoreLogs(entries)
+			entries, size = nil, 0
+		}
+	}
+	return err
+}
+
+// afterLastGap returns where the entries that lead up to the last one start. It looks from the
+// end, because a gap can be far longer than the store.
+func (m *migration) afterLastGap(ctx context.Context) (uint64, error) {
+	start := max(m.last, 1)
+	for ; start > max(m.first, 1); start-- {
+		err := errors.Join(ctx.Err(), m.read(start-1, new(raft.Log)))
+		if errors.Is(err, raft.ErrLogNotFound) {
+			break
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	return start, ctx.Err()
+}
+
+// resume keeps what an earlier run copied, if the source still has it, and returns the next index to copy.
+func (m *migration) resume(start uint64) (uint64, error) {
+	log := m.store.log
+	if first, next := log.Bounds(); first <= start && start < next && next-1 <= m.last {
+		var ours, theirs raft.Log
+		if err := errors.Join(m.store.GetLog(next-1, &ours), m.read(next-1, &theirs)); err != nil {
+			return 0, err
+		}
+		// In raft, logs that share an entry share all before it.
+		if bytes.Equal(appendEntry(nil, &ours), appendEntry(nil, &theirs)) {
+			return next, log.TruncateFront(start)
+		}
+	}
+	return start, log.Reset(start)
+}
+
+func (m *migration) copyKeys() (err error) {
+	for _, key := range m.store.log.MetaKeys() { // from an earlier run
+		if strings.HasPrefix(key, bytesPrefix) || strings.HasPrefix(key, numberPrefix) {
+			err = errors.Join(err, m.store.log.SetMeta(key, nil))
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(m.values)) {
+		err = errors.Join(err, m.store.Set([]byte(key), m.values[key]))
+	}
+	for _, key := range slices.Sorted(maps.Keys(m.numbers)) {
+		err = errors.Join(err, m.store.SetUint64([]byte(key), m.numbers[key]))
+	}
+	return err
+}

@@ -1,0 +1,164 @@
+package raftstore_test
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/raftstore"
+)
+
+const boltFirst, boltLast = 11, 310 // about three commits' worth
+
+func openBolt(t *testing.T, path string) *raftboltdb.BoltStore {
+	bolt, err := raftboltdb.New(raftboltdb.Options{Path: path, NoSync: true})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = bolt.Close() })
+	return bolt
+}
+
+func filledBolt(t *testing.T, path string) *raftboltdb.BoltStore {
+	bolt := openBolt(t, path)
+	require.NoError(t, bolt.StoreLogs(entries(boltFirst, boltLast, 3, 10_000)))
+	require.NoError(t, bolt.SetUint64([]byte("CurrentTerm"), 3))
+	require.NoError(t, bolt.Set([]byte("LastVoteCand"), []byte("b")))
+	return bolt
+}
+
+func newBolt(t *testing.T) *raftboltdb.BoltStore {
+	return filledBolt(t, filepath.Join(t.TempDir(), "raft.db"))
+}
+
+func migrate(t *testing.T, dir string, bolt *raftboltdb.BoltStore) error {
+	return raftstore.Migrate(t.Context(), dir, nil, raftstore.Source{Logs: bolt, Stable: bolt})
+}
+
+// watched calls before ahead of each read.
+type watched struct {
+	raft.LogStore
+	before func(index uint64) error
+}
+
+func (w watched) GetLog(index uint64, entry *raft.Log) error {
+	if err := w.before(index); err != nil {
+		return err
+	}
+	return w.LogStore.GetLog(index, entry)
+}
+
+// stopAt calls stop when the copy, which is the second pass, reaches an index.
+func stopAt(bolt *raftboltdb.BoltStore, at uint64, stop func() error) raftstore.Source {
+	passes := 0
+	return raftstore.Source{Stable: bolt, Logs: watched{bolt, func(index uint64) error {
+		if index == at {
+			if passes++; passes == 2 {
+				return stop()
+			}
+		}
+		return nil
+	}}}
+}
+
+func TestMigrateFromBolt(t *testing.T) {
+	bolt, dir := newBolt(t), t.TempDir()
+	require.NoError(t, errors.Join(bolt.SetUint64([]byte("LastVoteTerm"), 2), bolt.Set([]byte("k"), []byte("v")), bolt.SetUint64([]byte("n"), 7)))
+	source := raftstore.Source{Logs: bolt, Stable: bolt, Keys: [][]byte{[]byte("k"), []byte("unset")}, Uint64Keys: [][]byte{[]byte("n")}}
+	require.NoError(t, raftstore.Migrate(t.Context(), dir, nil, source))
+	store := open(t, dir)
+	requireSameLogs(t, bolt, store)
+	requireKeys(t, store, 3, "b")
+	value, _ := store.Get([]byte("k"))
+	number, _ := store.GetUint64([]byte("n"))
+	voteTerm, _ := store.GetUint64([]byte("LastVoteTerm"))
+	assert.Equal(t, "v", string(value))
+	assert.Equal(t, [2]uint64{7, 2}, [2]uint64{number, voteTerm})
+
+	// Running it at the next start must not undo what the node has done since.
+	require.NoError(t, errors.Join(store.StoreLogs(entries(boltLast+1, boltLast+1, 4, 1)), store.SetUint64([]byte("CurrentTerm"), 4), store.Close()))
+	require.NoError(t, migrate(t, dir, bolt))
+	require.NoError(t, bolt.StoreLogs(entries(boltLast+1, boltLast+2, 3, 1)))
+	require.ErrorIs(t, migrate(t, dir, bolt), fs.ErrExist)
+	store = open(t, dir)
+	assert.Equal(t, [2]uint64{boltFirst, boltLast + 1}, ends(t, store))
+	requireKeys(t, store, 4, "b")
+}
+
+func TestMigrateAnEmptyStore(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, migrate(t, dir, openBolt(t, filepath.Join(t.TempDir(), "raft.db"))))
+	requireSameLogs(t, raft.NewInmemStore(), open(t, dir))
+}
+
+func TestMigrateStartsAfterAGap(t *testing.T) {
+	const start = 1 << 50
+	bolt, dir := newBolt(t), t.TempDir()
+	require.NoError(t, bolt.StoreLogs(entries(start, start+5, 4, 10)))
+	require.NoError(t, migrate(t, dir, bolt))
+	assert.Equal(t, [2]uint64{start, start + 5}, ends(t, open(t, dir)))
+}
+
+func TestMigrateRefuses(t *testing.T) {
+	dir := t.TempDir()
+	require.ErrorIs(t, raftstore.Migrate(t.Context(), dir, nil, raftstore.Source{}), fs.ErrInvalid)
+	store := open(t, dir)
+	require.NoError(t, errors.Join(store.SetUint64([]byte("CurrentTerm"), 9), store.Close()))
+	require.ErrorIs(t, migrate(t, dir, newBolt(t)), fs.ErrExist)
+	requireKeys(t, open(t, dir), 9, "")
+}
+
+func TestInterruptedMigration(t *testing.T) {
+	for name, meanwhile := range map[string]func(*raftboltdb.BoltStore) error{
+		"unchanged": func(*raftboltdb.BoltStore) error { return nil },
+		"compacted": func(b *raftboltdb.BoltStore) error { return b.DeleteRange(0, 50) },
+		"passed":    func(b *raftboltdb.BoltStore) error { return b.DeleteRange(0, 300) },
+		"shortened": func(b *raftboltdb.BoltStore) error { return b.DeleteRange(50, boltLast) },
+		"emptied":   func(b *raftboltdb.BoltStore) error { return b.DeleteRange(0, boltLast) },
+		"rewritten": func(b *raftboltdb.BoltStore) error { return b.StoreLogs(entries(50, boltLast, 4, 10)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			bolt, dir := newBolt(t), t.TempDir()
+			ctx, cancel := context.WithCancel(t.Context())
+			require.ErrorIs(t, raftstore.Migrate(ctx, dir, nil, stopAt(bolt, 250, func() error { cancel(); return nil })), context.Canceled)
+			_, err := raftstore.Open(dir, nil)
+			require.ErrorIs(t, err, raftstore.ErrUnfinished)
+			require.NoError(t, meanwhile(bolt))
+			// What was copied is not copied again.
+			source := stopAt(bolt, 100, func() error { return errors.New("it started over") })
+			if name == "rewritten" {
+				source.Logs = bolt
+			}
+			require.NoError(t, raftstore.Migrate(t.Context(), dir, nil, source))
+			store := open(t, dir)
+			requireSameLogs(t, bolt, store)
+			requireKeys(t, store, 3, "b")
+		})
+	}
+}
+
+func TestKilledMigration(t *testing.T) {
+	const variable = "RAFTSTORE_TEST_MIGRATE_IN"
+	if parent := os.Getenv(variable); parent != "" {
+		source := stopAt(filledBolt(t, filepath.Join(parent, "raft.db")), 250, func() error { os.Exit(7); return nil })
+		t.Fatal(raftstore.Migrate(t.Context(), filepath.Join(parent, "store"), nil, source))
+	}
+	parent := t.TempDir()
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestKilledMigration$")
+	child.Env = append(os.Environ(), variable+"="+parent)
+	output, _ := child.CombinedOutput()
+	require.Equal(t, 7, child.ProcessState.ExitCode(), "%s", output)
+
+	dir, bolt := filepath.Join(parent, "store"), openBolt(t, filepath.Join(parent, "raft.db"))
+	_, err := raftstore.Open(dir, nil)
+	require.ErrorIs(t, err, raftstore.ErrUnfinished)
+	require.NoError(t, migrate(t, dir, bolt))
+	requireSameLogs(t, bolt, open(t, dir))
+}
