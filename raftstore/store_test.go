@@ -103,7 +103,7 @@ func TestHistoriesMatchInmemStore(t *testing.T) {
 		deleteRange := func(r *rapid.T, low, high uint64) {
 			require.NoError(r, store.DeleteRange(low, high))
 			// InmemStore takes the range's ends for its own, so it gets only indexes that it has.
-			if at := ends(r, model); max(low, at[0]) <= min(high, at[1]) {
+			if at := ends(r, model); at[1] > 0 && max(low, at[0]) <= min(high, at[1]) {
 				require.NoError(r, model.DeleteRange(max(low, at[0]), min(high, at[1])))
 			}
 		}
