@@ -35,10 +35,11 @@ type Source struct {
 	Keys, Uint64Keys [][]byte
 }
 
-// Migrate copies source, which it only reads, to a new store in dir. If it is interrupted, by ctx or a
-// crash, Open refuses the store until another Migrate has finished the work. After that it does
-// nothing, and so can run at every start; but it fails if source has changed since, or if dir holds
-// a store that it did not make. Both of those match fs.ErrExist.
+// Migrate copies source, which it only reads, to a new store in dir. Start the node only once it has
+// returned nil. If it is interrupted, by ctx or a crash, run it again: Open refuses a partial copy.
+// After that it does nothing, as it does with an empty source, and so can run at every start; but it
+// fails if source has changed since, or if dir holds a store that it did not make. Both of those
+// match fs.ErrExist.
 //
 // Other stores can have a gap where raft installed a snapshot. Only the entries after the last gap
 // are copied: the snapshot stands for the rest.
@@ -80,6 +81,7 @@ type migration struct {
 	values      map[string][]byte
 	numbers     map[string]uint64
 	fingerprint []byte // of all that a running node would change
+	empty       bool
 }
 
 func survey(source Source) (m *migration, err error) {
@@ -107,7 +109,13 @@ func survey(source Source) (m *migration, err error) {
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d %x",
 		m.last, entry.Term, m.numbers["CurrentTerm"], m.numbers["LastVoteTerm"], m.values["LastVoteCand"]))
-	m.fingerprint = sum[:16]
+	m.fingerprint, m.empty = sum[:16], m.last == 0
+	for _, value := range m.values {
+		m.empty = m.empty && len(value) == 0
+	}
+	for _, number := range m.numbers {
+		m.empty = m.empty && number == 0
+	}
 	return m, nil
 }
 
@@ -139,7 +147,11 @@ func (m *migration) begin() (done bool, err error) {
 	log := m.store.log
 	first, next := log.Bounds()
 	switch mark, marked := log.Meta(migrationKey); {
-	case bytes.Equal(mark, m.fingerprint):
+	case m.empty && marked && len(mark) == 0:
+		return false, errors.New("the source is empty, and an unfinished migration is from one that was not")
+	// Opening a store that has been deleted makes an empty one, which must neither fail a start nor
+	// stand in for the real source.
+	case m.empty || bytes.Equal(mark, m.fingerprint):
 		return true, nil
 	case len(mark) > 0:
 		return false, fmt.Errorf("%w: it was copied from another source, or the source has been used since", fs.ErrExist)

@@ -92,10 +92,14 @@ func TestMigrateFromBolt(t *testing.T) {
 	requireKeys(t, store, 4, "b")
 }
 
-func TestMigrateAnEmptyStore(t *testing.T) {
-	dir := t.TempDir()
-	require.NoError(t, migrate(t, dir, openBolt(t, filepath.Join(t.TempDir(), "raft.db"))))
-	requireSameLogs(t, raft.NewInmemStore(), open(t, dir))
+func TestAnEmptySourceStandsInForNoOther(t *testing.T) {
+	dir, empty, bolt := t.TempDir(), openBolt(t, filepath.Join(t.TempDir(), "raft.db")), newBolt(t)
+	require.NoError(t, migrate(t, dir, empty))
+	require.ErrorIs(t, raftstore.Migrate(t.Context(), dir, nil, stopAt(bolt, 250, func() error { return fs.ErrPermission })), fs.ErrPermission)
+	require.ErrorContains(t, migrate(t, dir, empty), "the source is empty")
+	require.NoError(t, migrate(t, dir, bolt))
+	require.NoError(t, migrate(t, dir, empty))
+	requireSameLogs(t, bolt, open(t, dir))
 }
 
 func TestMigrateStartsAfterAGap(t *testing.T) {

@@ -2,6 +2,7 @@
 // of raft-boltdb:
 //
 //	store, err := raftstore.Open(dir, nil)
+//	store.UseSnapshots(snapshots)
 //	node, err := raft.NewRaft(config, fsm, store, store, snapshots, transport)
 //
 // [Migrate] brings a node's state over from another store.
@@ -22,8 +23,9 @@ import (
 // Store is a raft.LogStore, StableStore and MonotonicLogStore. Every change is durable when its
 // call returns. It is safe for concurrent use.
 type Store struct {
-	log    *wal.Log
-	closed atomic.Bool
+	log       *wal.Log
+	closed    atomic.Bool
+	snapshots atomic.Pointer[raft.SnapshotStore] // nil until UseSnapshots
 
 	// Compaction holds only trimming, so that it never delays StoreLogs. Whatever moves the log's
 	// end backwards, or renumbers it, takes both, in this order.
@@ -67,10 +69,6 @@ func (s *Store) checkOpen() error {
 	}
 	return nil
 }
-
-// IsMonotonic tells raft that indexes must be consecutive, so it empties the store after
-// installing a snapshot.
-func (*Store) IsMonotonic() bool { return true }
 
 // FirstIndex returns the index of the first entry, or 0 if there is none.
 func (s *Store) FirstIndex() (uint64, error) {
@@ -154,8 +152,14 @@ func (s *Store) continueAt(index uint64) error {
 	if err := s.checkOpen(); err != nil {
 		return err
 	}
-	if first, next := s.log.Bounds(); first != next {
-		return invalid("entry %d cannot follow %d: the store takes no gap, and overwrites nothing", index, next-1)
+	switch first, next := s.log.Bounds(); {
+	case first == next:
+	case index < next:
+		return invalid("entry %d would overwrite the store's, which go up to %d; delete those first", index, next-1)
+	default:
+		if err := s.checkGap(next-1, index); err != nil {
+			return err
+		}
 	}
 	return s.log.Reset(index)
 }
