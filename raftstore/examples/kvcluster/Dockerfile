@@ -1,14 +1,10 @@
-# Builds kvcluster from source. The context is the repository's root, and only BuildKit reads
-# Dockerfile.dockerignore, which lets the source in. BASE is any image with Go on its PATH.
+# Builds kvcluster from source. The context is the repository's root. BASE is any image with Go on its PATH.
 ARG BASE=golang:1.26-bookworm
 FROM ${BASE} AS build
 ARG GOPROXY
 WORKDIR /src
 COPY . .
-# The cache mounts also make a builder other than BuildKit stop here and ask for it.
-RUN --mount=type=cache,target=/cache \
-    GOCACHE=/cache/build GOMODCACHE=/cache/modules CGO_ENABLED=0 \
-    go -C raftstore build -trimpath -o /kvcluster ./examples/kvcluster \
+RUN CGO_ENABLED=0 go -C raftstore build -trimpath -o /kvcluster ./examples/kvcluster \
  && mkdir /data
 
 FROM scratch

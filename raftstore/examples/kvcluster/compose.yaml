@@ -4,6 +4,7 @@ x-node: &node
   build:
     context: ../../..
     dockerfile: raftstore/examples/kvcluster/Dockerfile
+    args: [BASE, GOPROXY] # from the environment, if they are set
   read_only: true
   cap_drop: [ALL]
 

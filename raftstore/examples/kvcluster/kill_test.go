@@ -59,7 +59,7 @@ func TestFollowerCatchesUpBySnapshot(t *testing.T) {
 
 	late.start()
 	waitFor(t, "a snapshot to be installed", func() bool { return installs() > installsBefore })
-	// A snapshot leaves the log empty, so whatever is in it came as ordinary entries.
+	// The first entry after the snapshot displaces the old ones.
 	waitFor(t, "entries after the snapshot", func() bool { return late.status().FirstIndex > missed })
 	l.advance()
 
