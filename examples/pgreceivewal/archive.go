@@ -1,0 +1,171 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/pmemkit/pmem"
+	"github.com/pmemkit/pmem/walfile"
+)
+
+// Files take their real names only when they are ready, and pg_receivewal ignores these.
+const (
+	scratchPrefix = ".pgreceivewal-"
+	spareName     = scratchPrefix + "spare"
+	newName       = scratchPrefix + "new"
+)
+
+// archive is the directory, laid out as pg_receivewal lays it out.
+type archive struct {
+	cluster // set by resume
+
+	dir    *os.File // locked
+	method walfile.Method
+	log    *slog.Logger
+	spare  chan prepared // nil unless the next segment's file is on its way
+}
+
+type prepared struct {
+	file *walfile.File
+	err  error
+}
+
+func openArchive(path string, method walfile.Method, log *slog.Logger) (*archive, error) {
+	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	a := &archive{dir: dir, method: method, log: log}
+	if err = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		err = fmt.Errorf("lock %s, which another pgreceivewal may be writing: %w", path, err)
+	} else if err = a.removeScratch(); err == nil {
+		err = a.tryMethod()
+	}
+	if err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	return a, nil
+}
+
+// path does not clean, since ".." after a link leads from the link's target.
+func (a *archive) path(name string) string { return a.dir.Name() + string(filepath.Separator) + name }
+
+func (a *archive) options() *walfile.Options { return &walfile.Options{Method: a.method, Mode: a.mode} }
+
+// removeScratch deletes what a killed run, and walfile.Create within it, can leave.
+func (a *archive) removeScratch() error {
+	entries, err := os.ReadDir(a.dir.Name())
+	for _, entry := range entries {
+		if name := entry.Name(); name == spareName || name == newName || strings.HasPrefix(name, ".walfile-") && strings.HasSuffix(name, ".tmp") {
+			err = errors.Join(err, os.Remove(a.path(name)))
+		}
+	}
+	return err
+}
+
+// tryMethod refuses a method that the storage lacks, before the server hears of us.
+func (a *archive) tryMethod() error {
+	f, err := walfile.Create(a.path(newName), 4096, a.options())
+	if err != nil {
+		return err
+	}
+	a.log.Info("storage", "method", f.Method(), "medium", f.Medium())
+	if f.Method() == walfile.PmemDrain && f.Medium() == pmem.MediumForced {
+		a.log.Warn("PMEM_IS_PMEM_FORCE=1 treats ordinary storage as pmem, so this WAL is not power-safe")
+	}
+	return errors.Join(f.Close(), os.Remove(a.path(newName)))
+}
+
+// prepare starts on a zeroed file in the background, because making one would stall every commit.
+func (a *archive) prepare() {
+	if a.spare != nil {
+		return
+	}
+	done, size, opts := make(chan prepared, 1), int64(a.segmentSize), a.options()
+	a.spare = done
+	go func() {
+		file, err := walfile.Create(a.path(spareName), size, opts)
+		done <- prepared{file, err}
+	}()
+}
+
+// begin opens the segment of the given name as NAME.partial, whose name is durable.
+func (a *archive) begin(name string) (*walfile.File, error) {
+	defer a.prepare()
+	path := a.path(name + partialSuffix)
+	// One that is there may hold acknowledged WAL. It is never replaced, only written again in place.
+	switch info, err := os.Stat(path); {
+	case err == nil && info.Size() == int64(a.segmentSize):
+		return a.reopen(path)
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return nil, err
+	}
+	a.prepare()
+	next := <-a.spare
+	if a.spare = nil; next.err != nil {
+		return nil, next.err
+	}
+	if err := walfile.Rename(a.path(spareName), path); err != nil {
+		_ = os.Remove(a.path(spareName)) // so that the next one can be made
+		return nil, errors.Join(err, next.file.Close())
+	}
+	return next.file, nil
+}
+
+// reopen first syncs the file's size and blocks, which pg_receivewal may have died before doing.
+func (a *archive) reopen(path string) (*walfile.File, error) {
+	if err := syncFile(path); err != nil {
+		return nil, err
+	}
+	return walfile.Open(path, a.options())
+}
+
+// finish gives a segment that is full and durable its final name.
+func (a *archive) finish(name string) error {
+	a.log.Info("finished", "segment", name)
+	return walfile.Rename(a.path(name+partialSuffix), a.path(name))
+}
+
+// storeHistory makes a timeline's history file durable, and refuses to change one.
+func (a *archive) storeHistory(timeline uint32, history []byte) error {
+	path, temporary := a.path(historyName(timeline)), a.path(newName)
+	switch stored, err := os.ReadFile(path); {
+	case err == nil && bytes.Equal(stored, history):
+		return syncFile(path)
+	case err == nil:
+		return fmt.Errorf("%s differs from the server's: they are two timelines with one number", path)
+	case !errors.Is(err, fs.ErrNotExist):
+		return err
+	}
+	if err := os.WriteFile(temporary, history, a.mode); err != nil {
+		return err
+	}
+	if err := syncFile(temporary); err != nil {
+		return err
+	}
+	return walfile.Rename(temporary, path)
+}
+
+func syncFile(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+func (a *archive) close() (err error) {
+	if a.spare != nil {
+		if next := <-a.spare; next.err == nil {
+			err = next.file.Close()
+		}
+	}
+	return errors.Join(err, a.removeScratch(), a.dir.Close())
+}

@@ -1,0 +1,20 @@
+module github.com/pmemkit/pmem/examples/pgreceivewal
+
+go 1.25.0
+
+require (
+	github.com/jackc/pglogrepl v0.0.0-20251213150135-2e8d0df862c1
+	github.com/jackc/pgx/v5 v5.13.0
+	github.com/pmemkit/pmem v0.0.0-20261225084914-76f4c7720f0d
+	github.com/spf13/pflag v1.0.9
+)
+
+require (
+	github.com/jackc/pgio v1.0.0 // indirect
+	github.com/jackc/pgpassfile v1.0.0 // indirect
+	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
+	golang.org/x/sys v0.47.0 // indirect
+	golang.org/x/text v0.41.0 // indirect
+)
+
+replace github.com/pmemkit/pmem => ../..
