@@ -39,6 +39,10 @@ type config struct {
 var (
 	slotSyntax = regexp.MustCompile(`^[a-z0-9_]{0,63}$`)
 	lsnSyntax  = regexp.MustCompile(`^[[:xdigit:]]{1,8}/[[:xdigit:]]{1,8}$`)
+	// lastValueEmpty matches whole settings, quoted or not, and then a keyword with no value.
+	lastValueEmpty = regexp.MustCompile(`^\s*(\w+\s*=\s*('(\\.|[^'\\])*'\s*|(\\.|[^'\s\\])(\\.|[^\s\\])*\s+))*\w+\s*=\s*$`)
+	// uriCredentials matches a URI as far as its host. A question mark in there starts no query.
+	uriCredentials = regexp.MustCompile(`^\w+://[^@/]*@`)
 )
 
 func parseConfig(args []string, help io.Writer) (cfg config, err error) {
@@ -90,21 +94,15 @@ func parseConfig(args []string, help io.Writer) (cfg config, err error) {
 func parseServer(dbname string, overrides map[string]string) (*pgconn.Config, error) {
 	// No database is used, and this is the name that a password file has for replication.
 	overrides["dbname"] = "replication"
-	isURI := strings.HasPrefix(dbname, "postgres://") || strings.HasPrefix(dbname, "postgresql://")
-	if !isURI && !strings.Contains(dbname, "=") {
+	extend := withKeyword
+	if strings.HasPrefix(dbname, "postgres://") || strings.HasPrefix(dbname, "postgresql://") {
+		extend = withParameter
+	} else if !strings.Contains(dbname, "=") {
 		dbname = "" // just a database's name
 	}
 	for key, value := range overrides {
-		switch {
-		case value == "":
-		case !isURI:
-			dbname += fmt.Sprintf(" %s='%s'", key, strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value))
-		default:
-			separator := "?"
-			if strings.Contains(dbname, "?") {
-				separator = "&"
-			}
-			dbname += separator + key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
+		if value != "" {
+			dbname = extend(dbname, key, value)
 		}
 	}
 	server, err := pgconn.ParseConfig(dbname)
@@ -115,4 +113,23 @@ func parseServer(dbname string, overrides map[string]string) (*pgconn.Config, er
 	// The same name as pg_receivewal's, so that synchronous_standby_names need not change.
 	server.RuntimeParams["application_name"] = cmp.Or(server.RuntimeParams["application_name"], "pg_receivewal")
 	return server, nil
+}
+
+// withKeyword adds a setting to a keyword/value string, in which the last one wins.
+func withKeyword(settings, key, value string) string {
+	if lastValueEmpty.MatchString(settings) {
+		settings += "''" // or else what follows would be its value
+	}
+	return fmt.Sprintf("%s %s='%s'", settings, key, strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value))
+}
+
+// withParameter adds a setting to a URI, in which the last one wins.
+func withParameter(uri, key, value string) string {
+	switch _, query, found := strings.Cut(uriCredentials.ReplaceAllString(uri, ""), "?"); {
+	case !found:
+		uri += "?"
+	case query != "" && !strings.HasSuffix(query, "&"):
+		uri += "&"
+	}
+	return uri + key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
 }
