@@ -96,6 +96,13 @@ func (a *archive) prepare() {
 	}()
 }
 
+func (a *archive) takeSpare() prepared {
+	a.prepare()
+	next := <-a.spare
+	a.spare = nil
+	return next
+}
+
 // begin opens the segment of the given name as NAME.partial, whose name is durable.
 func (a *archive) begin(name string) (*walfile.File, error) {
 	defer a.prepare()
@@ -107,9 +114,11 @@ func (a *archive) begin(name string) (*walfile.File, error) {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	}
-	a.prepare()
-	next := <-a.spare
-	if a.spare = nil; next.err != nil {
+	next := a.takeSpare()
+	if errors.Is(next.err, syscall.ENOSPC) { // that may be long ago, and there may be room by now
+		next = a.takeSpare()
+	}
+	if next.err != nil {
 		return nil, next.err
 	}
 	if err := walfile.Rename(a.path(spareName), path); err != nil {

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/jackc/pglogrepl"
 
 	"github.com/pmemkit/pmem/walfile"
@@ -27,7 +29,8 @@ func (w *writer) flush() error {
 		n := min(int64(len(rest)), int64(size)-offset)
 		if err := w.store(rest[:n], offset); err != nil {
 			w.pending = nil
-			return ofStorage(err)
+			// An open file's own errors have the name that it was made under, which is the spare's.
+			return ofStorage(fmt.Errorf("segment %s: %w", size.name(w.durable), err))
 		}
 		w.durable.lsn, rest = w.durable.lsn+pglogrepl.LSN(n), rest[n:]
 	}
