@@ -32,7 +32,7 @@ const (
 	receiverVar = "PGRECEIVEWAL_TEST_MAIN"
 	superuser   = "tester"
 	// patience bounds every wait. Only a failing test uses it up.
-	patience = time.Minute
+	patience = 30 * time.Second
 )
 
 // templates holds one fresh data directory for each segment size, for servers to copy.

@@ -1,0 +1,104 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+type files map[string][]byte
+
+func fakeWith(t *testing.T, contents files) *fake {
+	t.Helper()
+	f := newFake(t)
+	for name, data := range contents {
+		write(t, f.dir, name, data)
+	}
+	return f
+}
+
+func TestResume(t *testing.T) {
+	t.Parallel()
+	whole := fakeWAL[:mib]
+	for name, test := range map[string]struct {
+		files files
+		from  int
+	}{
+		"finished":             {files{segmentA: whole, "notes": nil}, mib},
+		"empty partial":        {files{segmentA: whole, segmentB + ".partial": nil}, mib},
+		"half-padded partial":  {files{segmentB + ".partial": make([]byte, 8192)}, mib},
+		"finished and partial": {files{segmentA: whole, segmentA + ".partial": padded(whole[:50])}, mib},
+		"scratch files":        {files{spareName: whole, newName: nil, ".walfile-X.tmp": nil}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := fakeWith(t, test.files)
+			f.launch()
+			f.stream(test.from)
+			f.store(test.from, test.from+100)
+			f.cancel()
+			require.Zero(t, f.wait())
+			partial := []string{segmentA, segmentB}[test.from/mib] + ".partial"
+			requireBytes(t, padded(fakeWAL[test.from:test.from+100]), read(t, f.dir, partial), partial)
+			require.NotEqual(t, byte('.'), list(t, f.dir)[0][0], "a scratch file is left")
+		})
+	}
+}
+
+// A server that dies early in a resumed segment must not cost the WAL that was acknowledged before.
+func TestResumeKeepsTheRestOfAPartial(t *testing.T) {
+	t.Parallel()
+	for _, method := range []string{"auto", "fdatasync", "msync"} {
+		t.Run(method, func(t *testing.T) {
+			partial := padded(fakeWAL[:50000])
+			f := fakeWith(t, files{segmentA + ".partial": partial})
+			f.launch("--method", method)
+			f.stream(0)
+			f.store(0, 100)
+			requireBytes(t, partial, read(t, f.dir, segmentA+".partial"), segmentA)
+		})
+	}
+}
+
+func TestResumeRefuses(t *testing.T) {
+	t.Parallel()
+	foreign := bytes.Repeat([]byte{1}, mib)
+	for cause, contents := range map[string]files{
+		"belongs to another cluster": {segmentA: foreign, segmentB + ".partial": padded(nil)},
+		"is compressed":              {segmentA + ".gz": nil},
+		"has 100 bytes":              {segmentA: fakeWAL[:100]},
+		"has 200 bytes":              {segmentA + ".partial": fakeWAL[:200]},
+		"has 2097152 bytes":          {segmentA + ".partial": make([]byte, 2*mib)},
+		"is no name for a segment":   {"000000010000000000001000": fakeWAL[:mib]},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			f := fakeWith(t, contents)
+			before := digests(t, f.dir)
+			f.launch("--slot=unmade")
+			f.accept()
+			f.requireGoodbye()
+			f.requireFailure(cause)
+			require.Equal(t, before, digests(t, f.dir))
+		})
+	}
+}
+
+func TestSegmentSizes(t *testing.T) {
+	at := position{0xA, 0x12_C0000001}
+	for text, name := range map[string]string{
+		"1MB": "0000000A0000001200000C00", "16MB": "0000000A00000012000000C0", "1GB": "0000000A0000001200000003",
+	} {
+		size, err := parseSegmentSize(text)
+		require.NoError(t, err)
+		require.Equal(t, name, size.name(at))
+		start, ok := size.start(name)
+		require.True(t, ok)
+		require.Equal(t, position{at.timeline, at.lsn - 1}, start)
+	}
+	for _, text := range []string{"", "0MB", "3MB", "2GB", "512kB", "16"} {
+		_, err := parseSegmentSize(text)
+		require.ErrorContains(t, err, "wal_segment_size")
+	}
+}
