@@ -109,6 +109,9 @@ func parseServer(dbname string, overrides map[string]string) (*pgconn.Config, er
 	if err != nil {
 		return nil, err
 	}
+	if server.ValidateConnect != nil { // the driver checks with SQL, which a replication connection refuses
+		return nil, errors.New(`target_session_attrs can only be "any"; name just the server that is meant`)
+	}
 	server.RuntimeParams["replication"] = "true"
 	// The same name as pg_receivewal's, so that synchronous_standby_names need not change.
 	server.RuntimeParams["application_name"] = cmp.Or(server.RuntimeParams["application_name"], "pg_receivewal")

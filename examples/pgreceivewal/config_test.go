@@ -103,6 +103,7 @@ func TestBadInput(t *testing.T) {
 		{[]string{"-p", "70000"}, 2, "port"},
 		{[]string{"-d", "password=hidden connect_timeout=soon"}, 2, "connect_timeout"},
 		{[]string{"-d", "postgres://me:hidden@/?connect_timeout=soon"}, 2, "connect_timeout"},
+		{[]string{"-d", "target_session_attrs=primary"}, 2, "target_session_attrs can only be"},
 		{[]string{"-d", "user='open"}, 2, "cannot parse"},
 		{[]string{"-D", filepath.Join(other, "missing")}, 1, "missing: no such file"},
 		{[]string{"-D", filepath.Join(other, "file")}, 1, "not a directory"},
