@@ -38,14 +38,12 @@ type prepared struct {
 }
 
 func openArchive(path string, method walfile.Method, log *slog.Logger) (*archive, error) {
-	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	dir, err := lockDirectory(path)
 	if err != nil {
 		return nil, err
 	}
 	a := &archive{dir: dir, method: method, log: log}
-	if err = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		err = fmt.Errorf("lock %s, which another pgreceivewal may be writing: %w", path, err)
-	} else if err = a.removeScratch(); err == nil {
+	if err = a.removeScratch(); err == nil {
 		err = a.tryMethod()
 	}
 	if err != nil {

@@ -67,7 +67,7 @@ func (c pollable) Read(p []byte) (n int, err error) {
 		return 0, err
 	}
 	var readErr error
-	err = raw.Control(func(fd uintptr) { n, readErr = syscall.Read(int(fd), p) })
+	err = raw.Control(func(fd uintptr) { n, readErr = readSocket(fd, p) })
 	if errors.Join(err, readErr) != nil || n <= 0 {
 		return 0, os.ErrDeadlineExceeded // which, unlike other errors, TLS survives
 	}
