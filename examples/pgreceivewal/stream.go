@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -160,6 +161,9 @@ func (s *stream) acknowledge() error {
 	}
 	s.status.Data = append(b, 0)
 	err := s.send(&s.status)
+	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
+		err = nil // the server's last WAL, and its reason for leaving, may still wait to be read
+	}
 	// A record that starts exactly at the end position is received too, if there is one yet.
 	if s.end != 0 && (durable > s.end || durable == s.end && durable >= s.source.current.lsn) {
 		return errEndReached

@@ -211,3 +211,21 @@ func TestRefusesAServerThatBecomesAnotherCluster(t *testing.T) {
 	f.accept()
 	f.requireFailure("the server is now cluster")
 }
+
+func TestReadsOnAfterTheServerHasHungUp(t *testing.T) {
+	t.Parallel()
+	f := newFake(t)
+	f.launch("--no-loop")
+	f.stream(0)
+	reached, release := f.hold(onSegment("fdatasync"))
+	f.send(walData(0, 100))
+	await(t, reached, "the sync")
+	f.send(walData(100, 200), &pgproto3.CommandComplete{})
+	// Close alone would leave the socket open in a child that another test has just forked.
+	require.NoError(t, f.conn.CloseRead())
+	require.NoError(t, f.conn.Close())
+	release()
+	f.wait()
+	requireBytes(t, padded(fakeWAL[:200]), read(t, f.dir, segmentA+".partial"), segmentA)
+	f.requireFailure("the server has shut down")
+}
