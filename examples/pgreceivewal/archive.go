@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/walfile"
@@ -90,8 +89,21 @@ func (a *archive) prepare() {
 	a.spare = done
 	go func() {
 		file, err := walfile.Create(a.path(spareName), size, opts)
+		if err == nil && file.Method() == walfile.PmemDrain {
+			touchPages(file)
+		}
 		done <- prepared{file, err}
 	}()
+}
+
+// touchPages takes a zeroed mapping's page faults now, and not in the middle of commits.
+func touchPages(file *walfile.File) {
+	zero, page := make([]byte, 64), int64(os.Getpagesize())
+	for offset := int64(0); offset < file.Size(); offset += page {
+		if _, err := file.WriteAt(zero, offset); err != nil {
+			return // which is final, so the first real write reports it
+		}
+	}
 }
 
 func (a *archive) takeSpare() prepared {
@@ -101,8 +113,9 @@ func (a *archive) takeSpare() prepared {
 	return next
 }
 
-// begin opens the segment of the given name as NAME.partial, whose name is durable.
-func (a *archive) begin(name string) (*walfile.File, error) {
+// begin opens the segment of the given name as NAME.partial, whose name is durable, and returns
+// how much of it has been written before.
+func (a *archive) begin(name string) (file *walfile.File, filled int64, err error) {
 	defer a.prepare()
 	path := a.path(name + partialSuffix)
 	// One that is there may hold acknowledged WAL. It is never replaced, only written again in place.
@@ -110,28 +123,41 @@ func (a *archive) begin(name string) (*walfile.File, error) {
 	case err == nil && info.Size() == int64(a.segmentSize):
 		return a.reopen(path)
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return nil, err
+		return nil, 0, err
 	}
 	next := a.takeSpare()
-	if errors.Is(next.err, syscall.ENOSPC) { // that may be long ago, and there may be room by now
+	if next.err != nil { // that may be long ago, and its cause gone
 		next = a.takeSpare()
 	}
 	if next.err != nil {
-		return nil, next.err
+		return nil, 0, next.err
 	}
 	if err := walfile.Rename(a.path(spareName), path); err != nil {
 		_ = os.Remove(a.path(spareName)) // so that the next one can be made
-		return nil, errors.Join(err, next.file.Close())
+		return nil, 0, errors.Join(err, next.file.Close())
 	}
-	return next.file, nil
+	return next.file, 0, nil
 }
 
 // reopen first syncs the file's size and blocks, which pg_receivewal may have died before doing.
-func (a *archive) reopen(path string) (*walfile.File, error) {
+func (a *archive) reopen(path string) (file *walfile.File, filled int64, err error) {
 	if err := syncFile(path); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	return walfile.Open(path, a.options())
+	if file, err = walfile.Open(path, a.options()); err != nil {
+		return nil, 0, err
+	}
+	block := make([]byte, 1<<20) // the smallest segment
+	for end := file.Size(); end > 0; end -= int64(len(block)) {
+		start := end - int64(len(block))
+		if _, err := file.ReadAt(block, start); err != nil {
+			return nil, 0, errors.Join(err, file.Close())
+		}
+		if used := len(bytes.TrimRight(block, "\x00")); used > 0 {
+			return file, start + int64(used), nil
+		}
+	}
+	return file, 0, nil
 }
 
 // finish gives a segment that is full and durable its final name.

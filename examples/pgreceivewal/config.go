@@ -1,14 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
 	"regexp"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -39,10 +36,6 @@ type config struct {
 var (
 	slotSyntax = regexp.MustCompile(`^[a-z0-9_]{0,63}$`)
 	lsnSyntax  = regexp.MustCompile(`^[[:xdigit:]]{1,8}/[[:xdigit:]]{1,8}$`)
-	// lastValueEmpty matches whole settings, quoted or not, and then a keyword with no value.
-	lastValueEmpty = regexp.MustCompile(`^\s*(\w+\s*=\s*('(\\.|[^'\\])*'\s*|(\\.|[^'\s\\])(\\.|[^\s\\])*\s+))*\w+\s*=\s*$`)
-	// uriCredentials matches a URI as far as its host. A question mark in there starts no query.
-	uriCredentials = regexp.MustCompile(`^\w+://[^@/]*@`)
 )
 
 func parseConfig(args []string, help io.Writer) (cfg config, err error) {
@@ -72,7 +65,7 @@ func parseConfig(args []string, help io.Writer) (cfg config, err error) {
 		_, _ = io.WriteString(help, usage+flags.FlagUsages())
 		return cfg, pflag.ErrHelp
 	case flags.NArg() > 0:
-		return cfg, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+		return cfg, errors.New("unexpected argument; the directory follows -D, and a connection string -d") // it may hold a password
 	case cfg.dir == "":
 		return cfg, errors.New("--directory is missing")
 	case !slotSyntax.MatchString(cfg.slot):
@@ -88,51 +81,4 @@ func parseConfig(args []string, help io.Writer) (cfg config, err error) {
 	}
 	cfg.server, err = parseServer(*dbname, map[string]string{"host": *host, "port": *port, "user": *user})
 	return cfg, err
-}
-
-// parseServer lets the flags override the connection string, and that the environment.
-func parseServer(dbname string, overrides map[string]string) (*pgconn.Config, error) {
-	// No database is used, and this is the name that a password file has for replication.
-	overrides["dbname"] = "replication"
-	extend := withKeyword
-	if strings.HasPrefix(dbname, "postgres://") || strings.HasPrefix(dbname, "postgresql://") {
-		extend = withParameter
-	} else if !strings.Contains(dbname, "=") {
-		dbname = "" // just a database's name
-	}
-	for key, value := range overrides {
-		if value != "" {
-			dbname = extend(dbname, key, value)
-		}
-	}
-	server, err := pgconn.ParseConfig(dbname)
-	if err != nil {
-		return nil, err
-	}
-	if server.ValidateConnect != nil { // the driver checks with SQL, which a replication connection refuses
-		return nil, errors.New(`target_session_attrs can only be "any"; name just the server that is meant`)
-	}
-	server.RuntimeParams["replication"] = "true"
-	// The same name as pg_receivewal's, so that synchronous_standby_names need not change.
-	server.RuntimeParams["application_name"] = cmp.Or(server.RuntimeParams["application_name"], "pg_receivewal")
-	return server, nil
-}
-
-// withKeyword adds a setting to a keyword/value string, in which the last one wins.
-func withKeyword(settings, key, value string) string {
-	if lastValueEmpty.MatchString(settings) {
-		settings += "''" // or else what follows would be its value
-	}
-	return fmt.Sprintf("%s %s='%s'", settings, key, strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value))
-}
-
-// withParameter adds a setting to a URI, in which the last one wins.
-func withParameter(uri, key, value string) string {
-	switch _, query, found := strings.Cut(uriCredentials.ReplaceAllString(uri, ""), "?"); {
-	case !found:
-		uri += "?"
-	case query != "" && !strings.HasSuffix(query, "&"):
-		uri += "&"
-	}
-	return uri + key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
 }

@@ -5,12 +5,14 @@ package main
 import (
 	"fmt"
 	"io"
+	"net"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/pmemkit/pmem/walfile"
 )
@@ -89,7 +91,11 @@ func TestBadInput(t *testing.T) {
 		cause  string
 	}{
 		{[]string{"-D", ""}, 2, "--directory is missing"},
-		{[]string{"extra"}, 2, `unexpected argument "extra"`},
+		{[]string{"extra"}, 2, "unexpected argument"},
+		{[]string{"postgres://me:hidden@/"}, 2, "unexpected argument"},
+		{[]string{"-d", "password = hidden connect_timeout=5s"}, 2, "connect_timeout"},
+		{[]string{"-d", "keepalives_idle=soon"}, 2, "keepalives_idle"},
+		{[]string{"-d", "gssencmode=require"}, 2, "gssencmode"},
 		{[]string{"--compress=1"}, 2, "unknown flag: --compress"},
 		{[]string{"--slot"}, 2, "needs an argument"},
 		{[]string{"--slot", `a" b`}, 2, "--slot"},
@@ -118,4 +124,19 @@ func TestBadInput(t *testing.T) {
 		require.Empty(t, stdout.String())
 		require.Empty(t, list(t, dir))
 	}
+}
+
+func TestClientSettingsReachTheSocketAndNotTheServer(t *testing.T) {
+	t.Parallel()
+	server, err := parseServer("keepalives_idle=7 tcp_user_timeout=1234 gssencmode=prefer sslcompression=0", map[string]string{})
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{"application_name": "pg_receivewal", "replication": "true"}, server.RuntimeParams)
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	conn := must(server.DialFunc(t.Context(), "tcp", listener.Addr().String()))
+	defer conn.Close()
+	require.NoError(t, must(conn.(*net.TCPConn).SyscallConn()).Control(func(fd uintptr) {
+		require.Equal(t, 7, must(unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_KEEPIDLE)))
+		require.Equal(t, 1234, must(unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT)))
+	}))
 }

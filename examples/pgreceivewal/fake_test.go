@@ -45,10 +45,11 @@ var fakeWAL = func() []byte {
 // fake is a server that the test drives step by step, with a receiver in this process whose system
 // calls it can hold and fail. Its positions are offsets in fakeWAL.
 type fake struct {
-	t      *testing.T
-	dir    string
-	spy    *spyfs.FS
-	system uint64
+	t        *testing.T
+	dir      string
+	spy      *spyfs.FS
+	system   uint64
+	timeline int // 0 is 1
 
 	listener *net.UnixListener
 	conn     *net.UnixConn
@@ -119,7 +120,7 @@ func (f *fake) accept() {
 	_, err = f.backend.ReceiveStartupMessage()
 	require.NoError(f.t, err)
 	f.send(&pgproto3.AuthenticationOk{}, &pgproto3.ReadyForQuery{TxStatus: 'I'})
-	f.answer("IDENTIFY_SYSTEM", strconv.FormatUint(f.system, 10), "1", (fakeStart + 40).String(), "")
+	f.answer("IDENTIFY_SYSTEM", strconv.FormatUint(f.system, 10), strconv.Itoa(max(f.timeline, 1)), (fakeStart + 40).String(), "")
 	f.answer("SHOW wal_segment_size", "1MB")
 	f.answer("SHOW data_directory_mode", "0750")
 }

@@ -7,21 +7,34 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
-// readSize is more than a socket usually holds, so that one read takes all that has arrived.
-const readSize = 1 << 20
+const (
+	// readSize is more than a socket usually holds, so that one read takes all that has arrived.
+	readSize = 1 << 20
+	// busyWait is how long a stream waits in the kernel before it counts as idle.
+	busyWait = 5 * time.Millisecond
+)
 
-// link lies under the driver, to tell whether more has arrived without waiting for it.
+// link lies under the driver, where it can tell whether more has arrived without waiting for it.
+//
+// It also keeps a busy stream away from Go's network poller and timers. Those wake other threads
+// for each message, which costs a small machine about a tenth of its commits.
 type link struct {
-	polling bool
+	input     *bufio.Reader // above any TLS
+	frontend  *pgproto3.Frontend
+	encrypted bool // TLS hands over a record at a time
 
-	input    *bufio.Reader // above any TLS
-	frontend *pgproto3.Frontend
+	streaming context.Context // nil while the driver itself reads
+	due       time.Time       // when a stream's read times out; zero is never
+	peeking   bool
+	yielded   time.Time
 }
 
 func (l *link) install(config *pgconn.Config) {
@@ -31,7 +44,11 @@ func (l *link) install(config *pgconn.Config) {
 		if err != nil {
 			return nil, err
 		}
-		return pollable{conn, &l.polling}, nil
+		raw, err := conn.(syscall.Conn).SyscallConn() // the driver dials TCP or a Unix socket
+		if err != nil {
+			return nil, errors.Join(err, conn.Close())
+		}
+		return &socket{conn, raw, l}, nil
 	}
 	config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
 		l.input = bufio.NewReaderSize(r, readSize)
@@ -42,34 +59,56 @@ func (l *link) install(config *pgconn.Config) {
 
 // arrived reports whether some of the next message is here.
 func (l *link) arrived() bool {
-	if l.frontend.ReadBufferLen() > 0 {
+	if l.frontend.ReadBufferLen() > 0 || l.input.Buffered() > 0 {
 		return true
 	}
-	l.polling = true
+	if !l.encrypted { // the last read took all that there was
+		return false
+	}
+	l.peeking = true
 	_, err := l.input.Peek(1) // the next read meets any real error again
-	l.polling = false
+	l.peeking = false
 	return err == nil
 }
 
-// pollable is a connection whose reads time out at once while *polling is set.
-type pollable struct {
+type socket struct {
 	net.Conn
-	polling *bool
+	raw  syscall.RawConn
+	link *link
 }
 
-func (c pollable) Read(p []byte) (n int, err error) {
-	socket, ok := c.Conn.(syscall.Conn)
-	if !*c.polling || !ok {
-		return c.Conn.Read(p)
+// Read times out with os.ErrDeadlineExceeded, which TLS survives, unlike other errors.
+func (s *socket) Read(p []byte) (int, error) {
+	l := s.link
+	if l.streaming == nil {
+		return s.Conn.Read(p)
 	}
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return 0, err
+	now, wait := time.Now(), busyWait
+	switch {
+	case l.streaming.Err() != nil || !l.due.IsZero() && now.After(l.due):
+		return 0, os.ErrDeadlineExceeded
+	case l.peeking:
+		wait = 0
+	case now.Sub(l.yielded) > busyWait:
+		// After 10 ms without this the runtime preempts the thread, and then watches it closely.
+		runtime.Gosched()
+		l.yielded = now
 	}
-	var readErr error
-	err = raw.Control(func(fd uintptr) { n, readErr = readSocket(fd, p) })
-	if errors.Join(err, readErr) != nil || n <= 0 {
-		return 0, os.ErrDeadlineExceeded // which, unlike other errors, TLS survives
+	n := 0
+	if err := s.raw.Control(func(fd uintptr) { n = readSocket(fd, p, wait) }); n > 0 || err != nil {
+		return n, err
 	}
-	return n, nil
+	if l.peeking {
+		return 0, os.ErrDeadlineExceeded
+	}
+	return s.readIdle(p)
+}
+
+func (s *socket) readIdle(p []byte) (int, error) {
+	// The context is asked second, since this may undo the deadline that its end has set.
+	if err := s.SetReadDeadline(s.link.due); err != nil || s.link.streaming.Err() != nil {
+		return 0, errors.Join(err, os.ErrDeadlineExceeded)
+	}
+	defer s.SetReadDeadline(time.Time{}) //nolint:errcheck // it fails only once closed
+	return s.Conn.Read(p)
 }

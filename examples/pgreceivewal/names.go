@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pglogrepl"
 )
@@ -64,3 +65,22 @@ func (s segmentSize) start(name string) (at position, ok bool) {
 }
 
 func historyName(timeline uint32) string { return fmt.Sprintf("%08X.history", timeline) }
+
+// successor returns where the timeline after old begins. A history has a line for each ancestor of
+// its own timeline, with that ancestor's number and end.
+func successor(history []byte, old, own uint32) (next position, ok bool) {
+	for line := range strings.Lines(string(history)) {
+		fields := strings.Fields(line)
+		if len(fields) < 2 {
+			continue
+		}
+		switch end, err := parsePosition(fields[0], fields[1]); {
+		case err != nil: // a comment
+		case ok:
+			return position{end.timeline, next.lsn}, true
+		case end.timeline == old:
+			next, ok = position{own, end.lsn}, true
+		}
+	}
+	return next, ok
+}

@@ -5,10 +5,11 @@ package main
 import (
 	"errors"
 	"os"
+	"time"
 )
 
 func lockDirectory(string) (*os.File, error) {
 	return nil, errors.New("pgreceivewal runs only on Unix systems")
 }
 
-func readSocket(uintptr, []byte) (int, error) { return 0, errors.ErrUnsupported }
+func readSocket(uintptr, []byte, time.Duration) int { return 0 }

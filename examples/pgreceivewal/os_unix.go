@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // lockDirectory opens a directory, and keeps other receivers out of it until it is closed.
@@ -21,5 +24,12 @@ func lockDirectory(path string) (*os.File, error) {
 	return dir, nil
 }
 
-// readSocket never waits, since Go's sockets are non-blocking.
-func readSocket(fd uintptr, p []byte) (int, error) { return syscall.Read(int(fd), p) }
+// readSocket returns 0 if nothing comes in time, and leaves any error for an ordinary read to find.
+func readSocket(fd uintptr, p []byte, wait time.Duration) int {
+	if wait > 0 {
+		ready := [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+		_, _ = unix.Poll(ready[:], int(wait.Milliseconds()))
+	}
+	n, _ := unix.Read(int(fd), p) // Go's sockets do not block
+	return max(n, 0)
+}

@@ -23,7 +23,7 @@ func (f fatal) Unwrap() error { return f.error }
 // ofStorage makes a failure of the directory fatal, since a second sync proves nothing after a
 // failed one. A full disk can pass, and the next connection writes the whole segment again.
 func ofStorage(err error) error {
-	if err == nil || errors.Is(err, syscall.ENOSPC) {
+	if err == nil || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		return err
 	}
 	return fatal{err}
@@ -107,10 +107,22 @@ func (r *receiver) findStart(ctx context.Context, s *server) (position, error) {
 			return at, err
 		}
 	}
-	if found {
+	if !found {
+		return s.oldestKept(ctx, r.slot)
+	}
+	if at.timeline == s.current.timeline {
 		return at, nil
 	}
-	return s.oldestKept(ctx, r.slot)
+	history, err := s.history(ctx, s.current.timeline)
+	if err != nil {
+		return at, err
+	}
+	// We may have been ahead of a standby that was promoted, which has nothing to send from there.
+	if next, ok := successor(history, at.timeline, s.current.timeline); ok && next.lsn < at.lsn {
+		r.log.Warn("the server left our timeline before the WAL that we have, which is kept", "timeline", at.timeline, "at", next.lsn)
+		return next, nil
+	}
+	return at, nil
 }
 
 func (r *receiver) fetchHistory(ctx context.Context, s *server, timeline uint32) error {

@@ -60,10 +60,11 @@ func (a *archive) segments() (names []string, err error) {
 	for _, entry := range slices.Backward(entries) {
 		switch match := segmentSyntax.FindStringSubmatch(entry.Name()); {
 		case match == nil:
-		case match[2] != "":
-			return nil, fmt.Errorf("%s is compressed; decompress it, or use another directory", a.path(entry.Name()))
-		default:
+		case match[2] == "":
 			names = append(names, entry.Name())
+		// An older one is never read, nor is one that is still being compressed.
+		case len(names) == 0 && !slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == match[1] }):
+			return nil, fmt.Errorf("the newest segment, %s, is compressed; decompress it", a.path(entry.Name()))
 		}
 	}
 	return names, err

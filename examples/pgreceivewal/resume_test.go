@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -28,6 +29,7 @@ func TestResume(t *testing.T) {
 		from  int
 	}{
 		"finished":             {files{segmentA: whole, "notes": nil}, mib},
+		"older compressed":     {files{"000000010000000000000FFE.gz": nil, segmentA: whole, segmentA + ".gz": nil}, mib},
 		"empty partial":        {files{segmentA: whole, segmentB + ".partial": nil}, mib},
 		"half-padded partial":  {files{segmentB + ".partial": make([]byte, 8192)}, mib},
 		"finished and partial": {files{segmentA: whole, segmentA + ".partial": padded(whole[:50])}, mib},
@@ -60,6 +62,35 @@ func TestResumeKeepsTheRestOfAPartial(t *testing.T) {
 			requireBytes(t, partial, read(t, f.dir, segmentA+".partial"), segmentA)
 		})
 	}
+}
+
+func TestResumeWritesNoOtherWALOverAPartial(t *testing.T) {
+	t.Parallel()
+	partial := padded(bytes.Clone(fakeWAL[:50000]))
+	clear(partial[512:1024]) // torn, which is no difference
+	partial[40000] = ^fakeWAL[40000] | 1
+	f := fakeWith(t, files{segmentA + ".partial": partial})
+	f.launch()
+	f.stream(0)
+	f.store(0, 30000)
+	f.send(walData(30000, 60000))
+	f.requireFailure("differs from ours at " + (fakeStart + 40000).String())
+	copy(partial, fakeWAL[:30000])
+	requireBytes(t, partial, read(t, f.dir, segmentA+".partial"), segmentA)
+}
+
+// A synchronous receiver can be ahead of the standby that is promoted.
+func TestResumeFromBeyondAFork(t *testing.T) {
+	t.Parallel()
+	f := fakeWith(t, files{segmentA: fakeWAL[:mib], segmentB + ".partial": padded(fakeWAL[mib : mib+100])})
+	f.timeline = 4
+	history := fmt.Sprintf("# a comment\n1\t%s\tno recovery target specified\n\n3\t%s\tagain\n", fakeStart+5000, fakeStart+9000)
+	f.launch()
+	f.accept()
+	f.answer("TIMELINE_HISTORY 4", "00000004.history", history)
+	f.answer("TIMELINE_HISTORY 3", "00000003.history", "1\t"+(fakeStart+5000).String())
+	f.expect(fmt.Sprintf("START_REPLICATION PHYSICAL %s TIMELINE 3", fakeStart))
+	requireBytes(t, fakeWAL[:mib], read(t, f.dir, segmentA), segmentA)
 }
 
 func TestResumeRefuses(t *testing.T) {

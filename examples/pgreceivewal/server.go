@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"strconv"
@@ -32,6 +33,7 @@ func connect(ctx context.Context, config *pgconn.Config) (s *server, err error) 
 	if s.conn, err = pgconn.ConnectConfig(ctx, config); err != nil {
 		return nil, err
 	}
+	_, s.link.encrypted = s.conn.Conn().(*tls.Conn)
 	if err := s.identify(ctx); err != nil {
 		s.close()
 		return nil, err

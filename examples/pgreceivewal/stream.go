@@ -41,6 +41,8 @@ func (r *receiver) streamTimeline(ctx context.Context, source *server, start pos
 	}
 	conn := source.conn.Conn()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
+	source.link.streaming, source.link.due = ctx, time.Time{}
+	defer func() { source.link.streaming = nil }()
 	if err = s.send(&pgproto3.Query{String: "START_REPLICATION " + command}); err == nil {
 		err = s.run(ctx)
 	}
@@ -54,10 +56,7 @@ func (r *receiver) streamTimeline(ctx context.Context, source *server, start pos
 	if err == nil && s.next.lsn > s.out.durable.lsn {
 		err = fmt.Errorf("the server ended timeline %d at %s, before the next begins at %s", start.timeline, s.out.durable.lsn, s.next.lsn)
 	}
-	if err != nil {
-		return next, err
-	}
-	return s.next, conn.SetReadDeadline(time.Time{})
+	return s.next, err
 }
 
 func (s *stream) run(ctx context.Context) error {
@@ -81,14 +80,12 @@ func (s *stream) run(ctx context.Context) error {
 	}
 }
 
-// scheduleStatus makes a read time out when the next status update is due.
+// scheduleStatus makes a read time out when the next status update is due. The end of ctx times it out too.
 func (s *stream) scheduleStatus(ctx context.Context) error {
-	var due time.Time
 	if s.statusInterval > 0 {
-		due = time.Now().Add(s.statusInterval)
+		s.source.link.due = time.Now().Add(s.statusInterval)
 	}
-	// ctx is asked second, since this may have undone the deadline that its end has set.
-	return errors.Join(s.source.conn.Conn().SetReadDeadline(due), ctx.Err())
+	return ctx.Err()
 }
 
 func (s *stream) handle(ctx context.Context, message pgproto3.BackendMessage) (err error) {

@@ -14,6 +14,7 @@ type writer struct {
 	durable position // only this is ever reported to the server
 	pending []byte   // follows durable
 	file    *walfile.File
+	earlier int64 // how far an earlier connection had filled file
 }
 
 func (w *writer) received() pglogrepl.LSN { return w.durable.lsn + pglogrepl.LSN(len(w.pending)) }
@@ -41,9 +42,12 @@ func (w *writer) flush() error {
 func (w *writer) store(data []byte, offset int64) (err error) {
 	size := w.archive.segmentSize
 	if w.file == nil {
-		if w.file, err = w.archive.begin(size.name(w.durable)); err != nil {
+		if w.file, w.earlier, err = w.archive.begin(size.name(w.durable)); err != nil {
 			return err
 		}
+	}
+	if err := w.checkSame(data, offset); err != nil {
+		return err
 	}
 	if _, err := w.file.WriteAt(data, offset); err != nil {
 		return err
@@ -57,6 +61,25 @@ func (w *writer) store(data []byte, offset int64) (err error) {
 		return err
 	}
 	return w.archive.finish(size.name(w.durable))
+}
+
+// checkSame refuses to write different WAL over what may be the last copy of some commits. A zero
+// may be a byte that a crash lost, so it matches any.
+func (w *writer) checkSame(data []byte, offset int64) error {
+	if offset >= w.earlier {
+		return nil
+	}
+	stored := make([]byte, min(int64(len(data)), w.earlier-offset))
+	if _, err := w.file.ReadAt(stored, offset); err != nil {
+		return err
+	}
+	for i, b := range stored {
+		if b != 0 && b != data[i] {
+			return fmt.Errorf("the server's WAL differs from ours at %s, as if it had been restored from an older copy; "+
+				"to give up ours, move the .partial file away", w.durable.lsn+pglogrepl.LSN(i))
+		}
+	}
+	return nil
 }
 
 // close leaves an unfinished segment as NAME.partial.
