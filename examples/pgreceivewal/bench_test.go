@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -83,7 +84,9 @@ func pgbenchRate(b *testing.B, pg *postgres, clients int) float64 {
 	length := "--transactions=5"
 	if *benchSeconds > 0 {
 		length = fmt.Sprint("--time=", *benchSeconds)
-		syscall.Sync() // the last round's deletions
+		// The receiver's start, and the last round's deletions, are not part of this one.
+		time.Sleep(200 * time.Millisecond)
+		syscall.Sync()
 	}
 	output := pg.run("pgbench", "--no-vacuum", "--builtin=simple-update", "--protocol=prepared", fmt.Sprint("--client=", clients), length)
 	match := rateLine.FindStringSubmatch(output)

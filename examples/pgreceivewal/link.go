@@ -20,6 +20,9 @@ const (
 	readSize = 1 << 20
 	// busyWait is how long a stream waits in the kernel before it counts as idle.
 	busyWait = 5 * time.Millisecond
+	// yieldEvery is just under the 10 ms after which the runtime would preempt the stream's
+	// goroutine, and then keep waking a thread to watch it.
+	yieldEvery = 9 * time.Millisecond
 )
 
 // link lies under the driver, where it can tell whether more has arrived without waiting for it.
@@ -89,8 +92,7 @@ func (s *socket) Read(p []byte) (int, error) {
 		return 0, os.ErrDeadlineExceeded
 	case l.peeking:
 		wait = 0
-	case now.Sub(l.yielded) > busyWait:
-		// After 10 ms without this the runtime preempts the thread, and then watches it closely.
+	case now.Sub(l.yielded) > yieldEvery:
 		runtime.Gosched()
 		l.yielded = now
 	}
