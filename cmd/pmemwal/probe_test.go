@@ -168,7 +168,7 @@ func TestProbeWarnings(t *testing.T) {
 	} {
 		var codes, messages []string
 		for _, warning := range probeWarnings(c.facts, c.medium, []methodTiming{
-			{Method: unsynced, Results: []sizeTiming{{Median: c.baseline}}},
+			{Method: unsynced, Results: []sizeTiming{{Median: c.baseline, Writes: leastSamples}}},
 			{Method: "fdatasync", Refused: "a refusal is not a time of 0"},
 			{Method: c.method, Results: []sizeTiming{{Median: c.sync}}},
 		}) {
@@ -177,4 +177,6 @@ func TestProbeWarnings(t *testing.T) {
 		assert.Equal(t, c.codes, strings.Join(codes, " "), name)
 		assert.Contains(t, strings.Join(messages, "\n"), c.says, name)
 	}
+	once := []sizeTiming{{Median: 500 * us, Writes: 1}}
+	assert.Empty(t, probeWarnings(unknown, pmem.MediumFile, []methodTiming{{Method: unsynced, Results: once}, {Method: "fsync", Results: once}}))
 }

@@ -22,6 +22,8 @@ const (
 	deviceFloor = 5 * time.Microsecond
 	// unsyncedFactor is how many times as long as its write alone a write and sync must take.
 	unsyncedFactor = 2
+	// leastSamples keeps one slow write from passing for the baseline.
+	leastSamples = 10
 )
 
 type probeWarning struct {
@@ -69,7 +71,8 @@ func asFastAsUnsynced(baseline methodTiming, timings []methodTiming) string {
 			continue
 		}
 		for i, result := range timing.Results {
-			if i < len(baseline.Results) && result.Median < unsyncedFactor*baseline.Results[i].Median {
+			if i < len(baseline.Results) && baseline.Results[i].Writes >= leastSamples &&
+				result.Median < unsyncedFactor*baseline.Results[i].Median {
 				return fmt.Sprintf("%s takes %s, and a write with no sync %s: syncs probably reach no device",
 					timing.Method, formatLatency(result.Median), formatLatency(baseline.Results[i].Median))
 			}

@@ -28,7 +28,7 @@ func (r *Reader) Read(p []byte, off int64) (done int, err error) {
 			}
 		}
 		part := p[done : done+int(min(int64(len(p)-done), r.span.End-at))]
-		n := 0
+		var n int
 		if r.loaded {
 			n = copy(part, r.Block[at-r.span.Start:])
 		} else {
