@@ -52,6 +52,9 @@ func evict(t *testing.T, dir string) {
 
 func TestReadingLeavesTheCacheAsItWas(t *testing.T) {
 	const size, slack = 48 * mebibyte, 6 * mebibyte
+	if os.Getenv(forceVar) == "1" {
+		t.Skip("pmem has no page cache, so a writer on forced pmem drops none")
+	}
 	dir := t.TempDir()
 	if vfs.Volatile(dir) {
 		skipOutsideCI(t, errors.New("the temporary directory lives in the page cache"))
