@@ -121,7 +121,7 @@ func (q *Queue) lead(g *group) {
 
 	start := time.Now()
 	if g.err = q.Err(); g.err == nil {
-		if err := q.writer.Commit(g.buf, g.end); err != nil {
+		if err := q.commit(g, start); err != nil {
 			g.err = q.Fail(err)
 		}
 	}
@@ -131,13 +131,25 @@ func (q *Queue) lead(g *group) {
 	close(g.done)
 }
 
+// commit counts g before publishing it, so that whoever finds a record durable finds it counted.
+func (q *Queue) commit(g *group, start time.Time) error {
+	if err := q.writer.Commit(g.buf, g.end); err != nil {
+		return err
+	}
+	q.groups.count(g, time.Since(start))
+	return q.writer.Publish(g.end)
+}
+
+func (s *groups) count(g *group, took time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.counts.add(g.calls, int(g.end.Index-g.first), g.size)
+	s.counts.Latency.observe(took)
+}
+
 func (s *groups) finish(g *group) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if g.err == nil {
-		s.counts.add(g.calls, int(g.end.Index-g.first), g.size)
-		s.counts.Latency.observe(s.pace)
-	}
 	s.expected = g.waiters
 	if s.forming != nil {
 		s.expected += s.forming.waiters

@@ -75,13 +75,16 @@ func (w *Writer) Store(records [][]byte, size int64) error {
 	if cap(buf) <= maxScratch {
 		w.scratch = buf
 	}
+	var err error
 	if w.spiller != nil {
-		return w.commitToRing(buf, w.next)
+		err = w.spiller.commit(buf, w.next)
+	} else {
+		err = w.direct.Write(buf, offset)
 	}
-	if err := w.direct.Write(buf, offset); err != nil {
+	if err != nil {
 		return err
 	}
-	return w.publish(w.next)
+	return w.Publish(w.next)
 }
 
 // storeFrame is Store for a lone record, which goes from the caller's slice to the mapping in one pass.

@@ -163,7 +163,7 @@ func (w *Writer) makeRoom(size int64) error {
 	w.leave()
 	w.next = w.next.NextSegment()
 	if err = w.moveRing(); err == nil {
-		err = w.publish(w.next)
+		err = w.Publish(w.next)
 	}
 	if err != nil {
 		return errors.Join(err, f.Close())

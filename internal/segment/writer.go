@@ -26,8 +26,9 @@ type Config struct {
 // Writer fills a log's last segment, and moves on to the next.
 //
 // It has two stages, which may run at the same time but each in one goroutine: Fits, Next and
-// Encode give out positions, and Commit makes them durable. TrimFront and DiskBytes may run at
-// any time. Every other method needs all that was encoded to be committed, and the Writer to itself.
+// Encode give out positions, and Commit and Publish make them durable and visible. TrimFront and
+// DiskBytes may run at any time. Every other method needs all that was encoded to be published,
+// and the Writer to itself.
 type Writer struct {
 	catalog *Catalog
 	control *control.File
@@ -81,30 +82,20 @@ func (w *Writer) Fits(size int64) bool { return w.next.Offset+size <= w.limit }
 // Direct reports whether a commit is so cheap that each call should make its own, with Store.
 func (w *Writer) Direct() bool { return w.inline }
 
-// Commit makes the records that Encode put in buf, which end at end, durable and then visible.
+// Commit makes the records that Encode put in buf, which end at end, durable. Publish must follow.
 func (w *Writer) Commit(buf []byte, end format.Position) error {
 	if w.spiller != nil {
-		return w.commitToRing(buf[fileio.Lead(w.hint.Durable.Offset):], end)
+		return w.spiller.commit(buf[fileio.Lead(w.hint.Durable.Offset):], end)
 	}
 	if err := w.tail.WriteTailIn(buf, w.hint.Durable.Offset); err != nil {
 		return err
 	}
-	if err := w.tail.Sync(); err != nil {
-		return err
-	}
-	return w.publish(end)
+	return w.tail.Sync()
 }
 
-func (w *Writer) commitToRing(p []byte, end format.Position) error {
-	if err := w.spiller.commit(p, end); err != nil {
-		return err
-	}
-	return w.publish(end)
-}
-
-// publish tells other processes before this one, so that whoever learns that a record is
-// durable can count on every reader finding it.
-func (w *Writer) publish(durable format.Position) error {
+// Publish makes durable records visible. It tells other processes before this one, so that
+// whoever learns that a record is durable can count on every reader finding it.
+func (w *Writer) Publish(durable format.Position) error {
 	err := w.tell(durable)
 	if err == nil {
 		w.advance(durable)

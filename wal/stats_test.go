@@ -1,0 +1,107 @@
+package wal_test
+
+import (
+	"context"
+	"errors"
+	"math"
+	"path/filepath"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/testenv"
+	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/walfile"
+)
+
+// filledBuckets checks a histogram's bounds, and returns the counts that are not zero by bound.
+func filledBuckets[T int | time.Duration](t *testing.T, buckets []wal.Bucket[T], largest T) (counts map[T]uint64, total uint64) {
+	counts = map[T]uint64{}
+	var below T
+	for _, bucket := range buckets {
+		require.Greater(t, bucket.Max, below)
+		if below = bucket.Max; bucket.Count > 0 {
+			counts[bucket.Max] = bucket.Count
+			total += bucket.Count
+		}
+	}
+	require.Equal(t, largest, below)
+	return counts, total
+}
+
+func TestStatsCountCallsRecordsAndBytes(t *testing.T) {
+	inMemoryAsDiskAndPmem(t, func(t *testing.T, dir string) {
+		const calls, callBytes = 128, 32 + 48
+		log := openLog(t, dir, wal.Options{})
+		for range calls {
+			_, err := log.Append(nil, []byte("nine long"))
+			require.NoError(t, err)
+		}
+		require.NoError(t, log.TruncateFront(21))
+		s := log.Stats()
+		assert.Equal(t, []uint64{21, 2*calls + 1, calls, 2 * calls, calls * callBytes, calls},
+			[]uint64{s.First, s.Next, s.Appends, s.Records, s.Bytes, s.Commits})
+		assert.EqualValues(t, (calls-10)*callBytes, s.LiveBytes)
+		groups, _ := filledBuckets(t, s.GroupSizes, math.MaxInt)
+		assert.Equal(t, map[int]uint64{1: calls}, groups)
+		_, timed := filledBuckets(t, s.CommitLatency, math.MaxInt64)
+		if s.Method == walfile.PmemDrain {
+			timed *= 64
+		}
+		assert.EqualValues(t, calls, timed)
+	})
+}
+
+func TestStatsShowASlowCommitAndTheGroupBehindIt(t *testing.T) {
+	log, gate := openGated(t, testenv.MemDir(t), "fdatasync", 0)
+	appendNumbered(t, log, 1) // makes the first segment
+	last := holdCommit(t, log, gate)
+	for range 7 {
+		var err error
+		last, err = log.AppendAsync(nil)
+		require.NoError(t, err)
+	}
+	time.Sleep(glance)
+	require.EqualValues(t, 1, log.Stats().Appends)
+	gate.release()
+	require.NoError(t, log.Close())
+
+	s := log.Stats()
+	assert.Equal(t, []uint64{last, 3}, []uint64{s.Appends, s.Commits})
+	groups, _ := filledBuckets(t, s.GroupSizes, math.MaxInt)
+	assert.Equal(t, map[int]uint64{1: 2, 8: 1}, groups)
+	latencies, _ := filledBuckets(t, s.CommitLatency, math.MaxInt64)
+	var ceiling float64
+	for bound, count := range latencies {
+		ceiling += bound.Seconds() * float64(count)
+	}
+	assert.GreaterOrEqual(t, s.CommitLatencySum, glance)
+	assert.LessOrEqual(t, s.CommitLatencySum.Seconds(), ceiling)
+}
+
+func TestStatsCountARecordAsSoonAsItIsDurable(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	inMemoryAsDiskAndPmem(t, func(t *testing.T, dir string) {
+		for name, opts := range map[string]wal.Options{
+			"plain":    {},
+			"buffered": {BufferPath: filepath.Join(dir, "buffer"), BufferSize: smallBuffer},
+		} {
+			log := openLog(t, filepath.Join(dir, name), opts)
+			for range 2000 {
+				index, err := log.AppendAsync(nil)
+				require.NoError(t, err)
+				// Polling looks sooner after the commit than a wake-up would.
+				for err = context.Canceled; errors.Is(err, context.Canceled); runtime.Gosched() {
+					err = log.WaitDurable(ended, index)
+				}
+				s := log.Stats()
+				require.NoError(t, err)
+				require.Equal(t, []uint64{index, index, index}, []uint64{s.Appends, s.Records, s.Commits}, name)
+			}
+		}
+	})
+}
