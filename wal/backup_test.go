@@ -348,6 +348,7 @@ func TestBackupBesideAppendsAndTruncations(t *testing.T) {
 			}
 			require.Less(t, history, len(known), "the log never held what the copy holds")
 			require.NoError(t, copied.Close())
+			require.NoError(t, os.RemoveAll(dst)) // a container's /dev/shm is small
 		}
 		finish()
 	}

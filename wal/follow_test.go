@@ -54,7 +54,7 @@ type callGate struct {
 
 func (g *callGate) arm() { g.armed.Store(true) }
 
-func openGated(t *testing.T, dir, held string, segmentSize int64) (*wal.Log, *callGate) {
+func openGated(t *testing.T, dir, held string, opts wal.Options) (*wal.Log, *callGate) {
 	released := make(chan struct{})
 	gate := &callGate{reached: make(chan struct{}), release: sync.OnceFunc(func() { close(released) })}
 	intercept(t, dir, func(call string) error {
@@ -64,7 +64,8 @@ func openGated(t *testing.T, dir, held string, segmentSize int64) (*wal.Log, *ca
 		}
 		return nil
 	})
-	log := openLog(t, dir, wal.Options{Method: walfile.Fdatasync, SegmentSize: segmentSize})
+	opts.Method = walfile.Fdatasync
+	log := openLog(t, dir, opts)
 	t.Cleanup(gate.release)
 	return log, gate
 }
@@ -186,7 +187,7 @@ func TestReadOnlyFollowerOutlivesKilledWriters(t *testing.T) {
 
 // runHeldWriter commits two records, and holds the sync of a third until its input ends.
 func runHeldWriter(t *testing.T, dir string) {
-	log, gate := openGated(t, dir, "fdatasync", 0)
+	log, gate := openGated(t, dir, "fdatasync", wal.Options{})
 	appendNumbered(t, log, 2)
 	holdCommit(t, log, gate)
 	fmt.Println("held")
@@ -226,7 +227,7 @@ func TestReadOnlyLogSeesNoRecordBeforeItIsDurable(t *testing.T) {
 }
 
 func TestStuckReaderDoesNotBlockTheWriter(t *testing.T) {
-	log, gate := openGated(t, testenv.MemDir(t), "pread", smallSegment)
+	log, gate := openGated(t, testenv.MemDir(t), "pread", wal.Options{SegmentSize: smallSegment})
 	appendNumbered(t, log, 100)
 	gate.arm()
 	read := inBackground(func() error { _, err := log.Read(5); return err })
@@ -250,7 +251,7 @@ func TestAppendAsyncBlocksWhileTheDeviceIsHeld(t *testing.T) {
 		size  = 64 << 10
 		bound = 4 << 20 / size
 	)
-	log, gate := openGated(t, t.TempDir(), "fdatasync", 16<<20)
+	log, gate := openGated(t, t.TempDir(), "fdatasync", wal.Options{SegmentSize: 16 << 20})
 	record := pattern("queued", size)
 	// Get to a full-sized segment first, or its end would stop the appends before the queue does.
 	for log.Stats().Bytes < 17<<20 {
@@ -275,7 +276,7 @@ func TestAppendAsyncBlocksWhileTheDeviceIsHeld(t *testing.T) {
 }
 
 func TestAppendContextCancelledDuringItsCommit(t *testing.T) {
-	log, gate := openGated(t, testenv.MemDir(t), "fdatasync", 0)
+	log, gate := openGated(t, testenv.MemDir(t), "fdatasync", wal.Options{})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	appendNumbered(t, log, 1) // makes the first segment
@@ -295,7 +296,7 @@ func TestAppendContextCancelledDuringItsCommit(t *testing.T) {
 
 func TestWaitDurableAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		log, gate := openGated(t, testenv.MemDir(t), "fdatasync", 0)
+		log, gate := openGated(t, testenv.MemDir(t), "fdatasync", wal.Options{})
 		ctx := t.Context()
 		require.NoError(t, log.WaitDurable(ctx, 0))
 		require.ErrorIs(t, log.WaitDurable(ctx, 1), wal.ErrNotFound)
@@ -362,7 +363,7 @@ func TestMethodsInsideAnIteration(t *testing.T) {
 }
 
 func TestAppendContextCancelledAtTheEndOfASegment(t *testing.T) {
-	log, gate := openGated(t, testenv.MemDir(t), "fdatasync", smallSegment)
+	log, gate := openGated(t, testenv.MemDir(t), "fdatasync", wal.Options{SegmentSize: smallSegment})
 	appendNumbered(t, log, 1)
 	holdCommit(t, log, gate)
 	ctx, cancel := context.WithTimeout(t.Context(), glance)

@@ -56,7 +56,7 @@ func TestStatsCountCallsRecordsAndBytes(t *testing.T) {
 }
 
 func TestStatsShowASlowCommitAndTheGroupBehindIt(t *testing.T) {
-	log, gate := openGated(t, testenv.MemDir(t), "fdatasync", 0)
+	log, gate := openGated(t, testenv.MemDir(t), "fdatasync", wal.Options{})
 	appendNumbered(t, log, 1) // makes the first segment
 	last := holdCommit(t, log, gate)
 	for range 7 {

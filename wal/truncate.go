@@ -29,7 +29,7 @@ func (l *Log) TruncateFront(first uint64) error {
 		if err := l.writer.TrimFront(at, l.epochOf(v, first-1), durable); err != nil {
 			return l.queue.Fail(err)
 		}
-		l.queue.Trimmed()
+		l.queue.Room.Notify()
 		return nil
 	})
 }

@@ -229,6 +229,40 @@ func TestOldSegmentsReadDuringTruncation(t *testing.T) {
 	})
 }
 
+func TestWaitDurableKnowsOfACutAsSoonAsBoundsDoes(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	for name, cut := range map[string]func(*wal.Log, uint64) error{
+		"TruncateBack": (*wal.Log).TruncateBack,
+		"Reset":        (*wal.Log).Reset,
+	} {
+		t.Run(name, func(t *testing.T) {
+			log, gate := openGated(t, testenv.MemDir(t), "rename", wal.Options{SegmentSize: smallSegment})
+			next := appendNumbered(t, log, 100)
+			gate.arm()
+			done := inBackground(func() error { return cut(log, 2) })
+			receive(t, gate.reached)
+			require.EqualValues(t, 2, boundsOf(log)[1])
+			assert.ErrorIs(t, log.WaitDurable(ended, next-1), wal.ErrNotFound)
+			gate.release()
+			require.NoError(t, receive(t, done))
+		})
+	}
+}
+
+func TestRoomIsFreeAsSoonAsTheFrontMoves(t *testing.T) {
+	log, gate := openGated(t, testenv.MemDir(t), "rename", wal.Options{SegmentSize: smallSegment, MaxSize: 70 << 10})
+	appendAll(t, log, kilos(70))
+	gate.arm()
+	done := inBackground(func() error { return log.TruncateFront(71) })
+	receive(t, gate.reached)
+	require.Equal(t, [2]uint64{71, 71}, boundsOf(log))
+	_, err := log.Append(nil)
+	assert.NoError(t, err)
+	gate.release()
+	require.NoError(t, receive(t, done))
+}
+
 func TestAppendContextWaitsForRoom(t *testing.T) {
 	record := pattern("large", 3000)
 	for name, test := range map[string]struct {

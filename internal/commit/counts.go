@@ -49,7 +49,7 @@ type tally struct {
 	volume uint64
 }
 
-// tally does not wait behind a writer that waits for the disk, which is when figures are wanted most.
+// tally does not wait behind an append that waits for room, which is when figures are wanted most.
 func (q *Queue) tally() tally {
 	if t := q.stalled.Load(); t != nil {
 		return *t
@@ -64,7 +64,7 @@ func (q *Queue) tally() tally {
 // Counts returns the counts, and the bytes of the live and queued records.
 func (q *Queue) Counts() (counts Counts, liveBytes int64) {
 	t := q.tally()
-	counts, liveBytes = t.direct, max(0, int64(t.volume-q.floor.Load()))
+	counts, liveBytes = t.direct, max(0, int64(t.volume-q.floor()))
 
 	q.groups.mu.Lock()
 	defer q.groups.mu.Unlock()

@@ -58,7 +58,6 @@ type Queue struct {
 	limits  Limits
 
 	ended atomic.Pointer[error] // ErrClosed, or the first failure
-	floor atomic.Uint64         // the volume of the first position
 	given atomic.Uint64         // the index after the last one queued for a group
 
 	// order is held while indexes are given out, and by whatever must keep appends out. On pmem it
@@ -75,10 +74,11 @@ type Queue struct {
 
 // New returns a Queue for the writer, which publishes to the catalog.
 func New(writer *segment.Writer, catalog *segment.Catalog, limits Limits) *Queue {
-	q := &Queue{writer: writer, catalog: catalog, limits: limits}
-	q.floor.Store(catalog.View().State.First.Volume)
-	return q
+	return &Queue{writer: writer, catalog: catalog, limits: limits}
 }
+
+// floor returns the volume of the first position.
+func (q *Queue) floor() uint64 { return q.catalog.View().State.First.Volume }
 
 // Err returns why the Queue takes no more appends, or nil.
 func (q *Queue) Err() error {
@@ -165,7 +165,7 @@ func (q *Queue) admit(records int, size int64) error {
 	}
 	next := q.writer.Next()
 	if limit := q.limits.LiveBytes; limit > 0 {
-		if live := int64(next.Volume - q.floor.Load()); live+size > limit {
+		if live := int64(next.Volume - q.floor()); live+size > limit {
 			return fmt.Errorf("%w: it holds %d bytes, the call needs %d and MaxSize is %d; truncate it", ErrFull, live, size, limit)
 		}
 	}
@@ -243,16 +243,10 @@ func (q *Queue) Exclusive(change func() error) error {
 	if err := q.drain(); err != nil {
 		return err
 	}
+	q.given.Store(0) // before a cut shows, or WaitDurable would wait for a record that is gone
 	err := change()
-	q.given.Store(0)
-	q.Trimmed()
-	return err
-}
-
-// Trimmed tells the Queue that the log's first position may have moved.
-func (q *Queue) Trimmed() {
-	q.floor.Store(q.catalog.View().State.First.Volume)
 	q.Room.Notify()
+	return err
 }
 
 // Close commits all that is queued and closes the Writer. It reports an earlier failure too,
