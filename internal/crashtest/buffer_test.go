@@ -1,6 +1,7 @@
 package crashtest
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -252,4 +253,23 @@ func playBufferRetries(r *run) {
 		h.damageBy(flipBit)
 		h.retry(h.repair, h.repair)
 	}
+}
+
+// A reader of the ring takes no lock against the spiller, and checks afterwards what it read.
+func TestReadsMeetSpills(t *testing.T) {
+	m := crashsim.Boot(crashsim.Empty(), 0)
+	defer m.Unmount()
+	log, err := wal.Open(m.Path(crashsim.Disk, logDir), &wal.Options{
+		BufferPath: ringPath(m, crashsim.Pmem), BufferSize: ringSize, Logger: quiet,
+	})
+	require.NoError(t, err)
+	for n := range 200 {
+		want := bytes.Repeat([]byte{byte(n)}, ringSize/4+n) // each starts a spill
+		index, err := log.Append(want)
+		require.NoError(t, err)
+		got, err := log.Read(index)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
+	require.NoError(t, log.Close())
 }

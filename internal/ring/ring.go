@@ -217,7 +217,7 @@ func (r *Ring) read(p []byte, at int64) error {
 	if r.mapping == nil {
 		return fs.ErrClosed
 	}
-	return r.mapping.ReadAt(p, at)
+	return r.mapping.Glimpse(p, at)
 }
 
 // Head returns the position up to which the segments are durable.
