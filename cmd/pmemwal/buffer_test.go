@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,10 +52,11 @@ func TestCommandsOnALogThatMovedWithItsBuffer(t *testing.T) {
 	log, err := wal.Open(filepath.Join(live, "log"), &wal.Options{BufferPath: filepath.Join(live, "ring"), BufferSize: 64 << 10})
 	require.NoError(t, err)
 	defer log.Close()
-	// This call is too large for the ring, so nothing changes the files while they are copied.
-	line := strings.Repeat("x", 40_000)
+	line := strings.Repeat("x", 40_000) // too large for the ring
 	_, err = log.Append([]byte(line))
 	require.NoError(t, err)
+	// Once the next segment is prepared, nothing changes the files while they are copied.
+	require.Eventually(t, func() bool { return log.Stats().DiskBytes > log.Segments()[0].Size }, time.Minute, time.Millisecond)
 	t.Chdir(t.TempDir())
 	require.NoError(t, os.CopyFS(".", os.DirFS(live)))
 
