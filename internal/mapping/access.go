@@ -40,7 +40,7 @@ func copyUnwatched(dst, src []byte) {
 	for ; len(src) >= len(block{}); dst, src = dst[len(block{}):], src[len(block{}):] {
 		*(*block)(dst) = block(src)
 	}
-	for i, b := range src {
+	for i, b := range src { //nolint:staticcheck // it would have this be a call to copy
 		dst[i] = b
 	}
 }
