@@ -108,7 +108,7 @@ func (f *File) Moved() bool {
 	defer f.mu.Unlock()
 	// An update that has returned has changed both slots, so one is enough to watch.
 	var head [format.SlotHeadSize]byte
-	return f.mapped == nil || f.mapped.ReadAt(head[:], 0) != nil || head != f.heads[0]
+	return f.mapped == nil || f.mapped.Glimpse(head[:], 0) != nil || head != f.heads[0]
 }
 
 func (f *File) unchanged(slot int) bool {

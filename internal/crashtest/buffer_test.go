@@ -255,13 +255,16 @@ func playBufferRetries(r *run) {
 	}
 }
 
-// A reader of the ring takes no lock against the spiller, and checks afterwards what it read.
-func TestReadsMeetSpills(t *testing.T) {
+// Readers take no lock against the writer's work on the ring and the control file, and check
+// afterwards what they read.
+func TestReadsMeetBackgroundWrites(t *testing.T) {
 	m := crashsim.Boot(crashsim.Empty(), 0)
 	defer m.Unmount()
 	log, err := wal.Open(m.Path(crashsim.Disk, logDir), &wal.Options{
-		BufferPath: ringPath(m, crashsim.Pmem), BufferSize: ringSize, Logger: quiet,
+		BufferPath: ringPath(m, crashsim.Pmem), BufferSize: ringSize, SegmentSize: format.MinSegmentSize, Logger: quiet,
 	})
+	require.NoError(t, err)
+	reader, err := wal.Open(m.Path(crashsim.Disk, logDir), &wal.Options{ReadOnly: true, Logger: quiet})
 	require.NoError(t, err)
 	for n := range 200 {
 		want := bytes.Repeat([]byte{byte(n)}, ringSize/4+n) // each starts a spill
@@ -270,6 +273,12 @@ func TestReadsMeetSpills(t *testing.T) {
 		got, err := log.Read(index)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
+		var seen [][]byte
+		for record, err := range reader.Records(index) {
+			require.NoError(t, err)
+			seen = append(seen, bytes.Clone(record.Data))
+		}
+		require.Equal(t, [][]byte{want}, seen)
 	}
-	require.NoError(t, log.Close())
+	require.NoError(t, errors.Join(reader.Close(), log.Close()))
 }

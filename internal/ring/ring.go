@@ -176,7 +176,7 @@ func (r *Ring) mapHeader(size int64, writable bool) (*[format.RingHeaderSize]byt
 		return nil, err
 	}
 	b := new([format.RingHeaderSize]byte)
-	return b, r.mapping.ReadAt(b[:min(size, format.RingHeaderSize)], 0)
+	return b, r.mapping.Glimpse(b[:min(size, format.RingHeaderSize)], 0)
 }
 
 // Path returns the buffer's name.
