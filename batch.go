@@ -6,7 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/pmemkit/pmem/internal/mapping"
+	"github.com/pmemkit/pmem/internal/sys/mapping"
 )
 
 const (

@@ -12,7 +12,7 @@
 // of sync method, package walfile.
 package pmem
 
-import "github.com/pmemkit/pmem/internal/mapping"
+import "github.com/pmemkit/pmem/internal/sys/mapping"
 
 // Backend names the code that maps, copies and flushes: "go", or "libpmem" under
 // that build tag.

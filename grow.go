@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/pmemkit/pmem/internal/mapping"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/internal/sys/mapping"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 const (

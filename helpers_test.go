@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/internal/cacheline"
-	"github.com/pmemkit/pmem/internal/testenv"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/internal/sys/cacheline"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 )
 
 const regionSize = 256 << 10

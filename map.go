@@ -8,8 +8,8 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/pmemkit/pmem/internal/mapping"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/internal/sys/mapping"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // ErrNotPmem is matched by the error of a call that required persistent memory and

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/pmemkit/pmem/internal/mapping"
+	"github.com/pmemkit/pmem/internal/sys/mapping"
 )
 
 // Region is a mapped file. It is safe for concurrent use, Close included, though

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pmemkit/pmem/bench/harness"
-	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/walfile"
 )
 

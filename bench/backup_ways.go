@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"sync/atomic"
 
-	"github.com/pmemkit/pmem/internal/fileio"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal"
 )
 

@@ -5,8 +5,8 @@ import (
 	"runtime"
 	"unsafe"
 
-	"github.com/pmemkit/pmem/internal/cacheline"
-	"github.com/pmemkit/pmem/internal/dax"
+	"github.com/pmemkit/pmem/internal/sys/cacheline"
+	"github.com/pmemkit/pmem/internal/sys/dax"
 )
 
 // MemcpyNodrain copies src to the start of dst, which it must not overlap, and

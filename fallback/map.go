@@ -7,7 +7,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/pmemkit/pmem/internal/dax"
+	"github.com/pmemkit/pmem/internal/sys/dax"
 )
 
 // MapFlags say how [MapFile] opens or creates a file.

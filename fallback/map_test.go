@@ -8,10 +8,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pmemkit/pmem/internal/testenv"
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 )
 
-// What fallback shares with libpmem is tested in internal/backendtest.
+// What fallback shares with libpmem is tested in internal/testkit/backendtest.
 
 func TestFailedMapFileLeavesNoTrace(t *testing.T) {
 	dir := testenv.MemDir(t)

@@ -18,7 +18,7 @@ import (
 	"github.com/pmemkit/pmem/libpmem"
 )
 
-// What libpmem shares with fallback is tested in internal/backendtest.
+// What libpmem shares with fallback is tested in internal/testkit/backendtest.
 
 func mapNew(t *testing.T) []byte {
 	data, _, err := libpmem.MapFile(t.TempDir(), 4096, libpmem.FileCreate|libpmem.FileTmpfile, 0o600)

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/pmemkit/pmem/internal/commit"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/internal/log/commit"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // fullDiskRetry is how often AppendContext looks for space that another program has freed.

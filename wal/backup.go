@@ -10,12 +10,12 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/pmemkit/pmem/internal/backup"
-	"github.com/pmemkit/pmem/internal/bulk"
-	"github.com/pmemkit/pmem/internal/control"
-	"github.com/pmemkit/pmem/internal/recovery"
-	"github.com/pmemkit/pmem/internal/segment"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/internal/log/backup"
+	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/recovery"
+	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/sys/pagecache"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 const (
@@ -156,16 +156,16 @@ func (o *BackupOptions) config() (backup.Config, error) {
 	switch {
 	case o.Workers < 0 || o.Workers > maxBackupWorkers:
 		return config, invalid("Workers %d is not between 1 and %d", o.Workers, maxBackupWorkers)
-	case o.BlockSize < 0 || o.BlockSize > maxBackupBlock || o.BlockSize%bulk.Page != 0:
+	case o.BlockSize < 0 || o.BlockSize > maxBackupBlock || o.BlockSize%pagecache.Page != 0:
 		return config, invalid("BlockSize %d is not a multiple of 4 KiB up to 16 MiB", o.BlockSize)
 	case o.BytesPerSecond < 0:
 		return config, invalid("BytesPerSecond %d is negative", o.BytesPerSecond)
 	case o.Direct && o.KeepCache:
 		return config, invalid("Direct and KeepCache exclude each other")
 	case o.Direct:
-		config.Cache = bulk.Bypass
+		config.Cache = pagecache.Bypass
 	case o.KeepCache:
-		config.Cache = bulk.Keep
+		config.Cache = pagecache.Keep
 	}
 	return config, nil
 }

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"time"
 
-	"github.com/pmemkit/pmem/internal/fileio"
-	"github.com/pmemkit/pmem/internal/format"
-	"github.com/pmemkit/pmem/internal/mapping"
-	"github.com/pmemkit/pmem/internal/ring"
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/ring"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
+	"github.com/pmemkit/pmem/internal/sys/mapping"
 )
 
 // BufferStats describes the non-volatile buffer. It is zero without one, and a read-only Log has only the Path.

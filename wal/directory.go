@@ -10,8 +10,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/pmemkit/pmem/internal/format"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // resolve returns dir as an absolute path without links. Cleaning it as text would not do: ".."

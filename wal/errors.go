@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/pmemkit/pmem/internal/commit"
-	"github.com/pmemkit/pmem/internal/control"
-	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/log/commit"
+	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/format"
 )
 
 // Test for these with errors.Is.

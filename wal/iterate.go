@@ -8,8 +8,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/pmemkit/pmem/internal/format"
-	"github.com/pmemkit/pmem/internal/segment"
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/segment"
 )
 
 // A read-only follower has nobody to wake it, and looks this often: less so the longer it is idle.

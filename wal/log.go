@@ -14,11 +14,11 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/pmemkit/pmem/internal/commit"
-	"github.com/pmemkit/pmem/internal/control"
-	"github.com/pmemkit/pmem/internal/recovery"
-	"github.com/pmemkit/pmem/internal/ring"
-	"github.com/pmemkit/pmem/internal/segment"
+	"github.com/pmemkit/pmem/internal/log/commit"
+	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/recovery"
+	"github.com/pmemkit/pmem/internal/log/ring"
+	"github.com/pmemkit/pmem/internal/log/segment"
 )
 
 // Log is an open log.

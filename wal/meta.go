@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/log/format"
 )
 
 // MaxMetaSize bounds a log's meta: all keys and values, and four bytes for each key.

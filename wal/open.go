@@ -9,15 +9,15 @@ import (
 	"path/filepath"
 
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/internal/commit"
-	"github.com/pmemkit/pmem/internal/control"
-	"github.com/pmemkit/pmem/internal/fileio"
-	"github.com/pmemkit/pmem/internal/format"
-	"github.com/pmemkit/pmem/internal/mapping"
-	"github.com/pmemkit/pmem/internal/recovery"
-	"github.com/pmemkit/pmem/internal/ring"
-	"github.com/pmemkit/pmem/internal/segment"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/internal/log/commit"
+	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/recovery"
+	"github.com/pmemkit/pmem/internal/log/ring"
+	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
+	"github.com/pmemkit/pmem/internal/sys/mapping"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // Open creates the log in dir, with any missing directories, or recovers the one that is there.

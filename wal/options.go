@@ -7,8 +7,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/pmemkit/pmem/internal/fileio"
-	"github.com/pmemkit/pmem/internal/format"
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/walfile"
 )
 

@@ -1,6 +1,6 @@
 package wal
 
-import "github.com/pmemkit/pmem/internal/segment"
+import "github.com/pmemkit/pmem/internal/log/segment"
 
 // Bounds returns the index of the first durable record, and the one after the last. They are
 // equal if the log is empty. After Close they are the last that were known.

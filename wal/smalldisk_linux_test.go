@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/pmemkit/pmem/internal/testenv"
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 )
 
 const (

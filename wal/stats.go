@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/internal/commit"
+	"github.com/pmemkit/pmem/internal/log/commit"
 	"github.com/pmemkit/pmem/walfile"
 )
 

@@ -1,7 +1,7 @@
 package wal
 
 import (
-	"github.com/pmemkit/pmem/internal/segment"
+	"github.com/pmemkit/pmem/internal/log/segment"
 )
 
 // TruncateFront drops the records below first, which may empty the log. Their segments are

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/pmemkit/pmem/internal/control"
-	"github.com/pmemkit/pmem/internal/format"
-	"github.com/pmemkit/pmem/internal/recovery"
+	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/recovery"
 )
 
 // Report is what Verify or Repair found.

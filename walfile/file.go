@@ -8,7 +8,7 @@ package walfile
 
 import (
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/internal/fileio"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
 )
 
 // File is an open WAL file. It is safe for concurrent use, but a file must have

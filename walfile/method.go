@@ -5,7 +5,7 @@ import (
 	"io/fs"
 	"strings"
 
-	"github.com/pmemkit/pmem/internal/fileio"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
 )
 
 // Method is a way to make writes durable. The file's bytes are the same under

@@ -12,9 +12,9 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/pmemkit/pmem/internal/bulk"
-	"github.com/pmemkit/pmem/internal/fileio"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
+	"github.com/pmemkit/pmem/internal/sys/pagecache"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // MaxSize is the largest file that Create makes, 1 TiB. On a 32-bit system,
@@ -137,7 +137,7 @@ func fill(handle *vfs.File, size int64, opts *Options) error {
 	if _, _, err := fileio.Resolve(handle.Name(), opts.forFile()); err != nil {
 		return err
 	}
-	if err := bulk.Reserve(context.Background(), handle, size, true); err != nil {
+	if err := pagecache.Reserve(context.Background(), handle, size, true); err != nil {
 		return err
 	}
 	return handle.Sync()

@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pmemkit/pmem/internal/format"
-	"github.com/pmemkit/pmem/internal/latency"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/cmd/pmemwal/internal/latency"
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pmemkit/pmem/internal/storage"
+	"github.com/pmemkit/pmem/cmd/pmemwal/internal/storage"
 	"github.com/pmemkit/pmem/walfile"
 )
 

@@ -12,11 +12,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/internal/cacheline"
-	"github.com/pmemkit/pmem/internal/fileio/spyfs"
-	"github.com/pmemkit/pmem/internal/storage"
-	"github.com/pmemkit/pmem/internal/testenv"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/cmd/pmemwal/internal/storage"
+	"github.com/pmemkit/pmem/internal/sys/cacheline"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/walfile"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/internal/storage"
+	"github.com/pmemkit/pmem/cmd/pmemwal/internal/storage"
 	"github.com/pmemkit/pmem/walfile"
 )
 

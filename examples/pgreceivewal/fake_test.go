@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/pmemkit/pmem/internal/fileio/spyfs"
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 )
 
 // The fake server's WAL starts in the last segment before the LSN's upper half changes.

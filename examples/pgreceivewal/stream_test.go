@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pmemkit/pmem/internal/fileio/spyfs"
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 )
 
 // barriers has the system call that makes a write durable under each method.

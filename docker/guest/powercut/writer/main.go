@@ -15,7 +15,7 @@ import (
 	"sync"
 
 	"github.com/pmemkit/pmem/docker/guest/powercut"
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal"
 )
 

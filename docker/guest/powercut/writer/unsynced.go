@@ -5,7 +5,7 @@ package main
 import (
 	"io/fs"
 
-	"github.com/pmemkit/pmem/internal/vfs"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // unsyncedFS only pretends to sync.

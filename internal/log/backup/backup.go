@@ -1,0 +1,110 @@
+// Package backup copies a log that may be in use, checksumming every record on the way.
+//
+// Records stay at their offsets, under their segments' salts, so the bytes that were checked are
+// the bytes that are written. A record of a later epoch than the snapshot's fails the check, so
+// a copy that passes is the log exactly as it was at the snapshot, whatever has happened since.
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"slices"
+
+	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/recovery"
+	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/sys/pagecache"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+// maxAttempts ends a race with truncations that the copy cannot win.
+const maxAttempts = 32
+
+// Config says how to copy.
+type Config struct {
+	Workers        int
+	BlockSize      int
+	Cache          pagecache.Cache
+	Mode           fs.FileMode
+	BytesPerSecond int64                   // 0 is no limit
+	Progress       func(done, total int64) // may be nil
+}
+
+type backup struct {
+	Config
+	source *recovery.Observer
+	dir    string
+	meter  meter
+	// copied lists the segments in dir, which are durable and consecutive.
+	copied []*segment.Stretch
+}
+
+// Fill makes the empty directory dir a durable copy of the log. The caller syncs dir's parent.
+func Fill(ctx context.Context, source *recovery.Observer, dir string, config Config) error {
+	b := &backup{Config: config, source: source, dir: dir}
+	b.meter.rate, b.meter.progress = config.BytesPerSecond, config.Progress
+	for range maxAttempts {
+		snapshot, err := source.Snapshot()
+		if err != nil {
+			return err
+		}
+		if err := b.keepValid(snapshot); err != nil {
+			return err
+		}
+		failed, err := b.copySegments(ctx, snapshot)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err == nil:
+			return b.finish(snapshot)
+		case !errors.Is(err, format.ErrCorrupt) || !b.overtaken(snapshot, failed):
+			return err
+		}
+	}
+	return fmt.Errorf("truncations overtook the copy %d times; let it go faster, or pause them", maxAttempts)
+}
+
+// overtaken reports whether a truncation explains why a segment of old failed its checks.
+func (b *backup) overtaken(old segment.Snapshot, sequence uint64) bool {
+	now, err := b.source.Snapshot()
+	return err == nil && (now.State.Epoch != old.State.Epoch || now.State.First.Segment > sequence)
+}
+
+// keepValid removes what an earlier attempt wrote, but for the segments that s still has unchanged.
+func (b *backup) keepValid(s segment.Snapshot) error {
+	// An epoch gives out each index once. So if a segment's first record is still in the log, all
+	// the segments before it are as they were.
+	for proven := false; !proven && len(b.copied) > 0; {
+		witness := b.copied[len(b.copied)-1]
+		b.copied = b.copied[:len(b.copied)-1]
+		if index := witness.Start.Index; index >= s.State.First.Index && index < s.End.Index {
+			at, h, err := b.source.Catalog.Find(b.source.Catalog.View(), index)
+			proven = err == nil && at == witness.Start && h.Epoch == witness.FirstEpoch
+		}
+	}
+	b.copied = slices.DeleteFunc(b.copied, func(c *segment.Stretch) bool { return c.Start.Segment < s.State.First.Segment })
+	return empty(b.dir, func(name string) bool {
+		sequence, ok := s.State.Log.Sequence(name)
+		return ok && len(b.copied) > 0 && sequence >= b.copied[0].Start.Segment && sequence <= b.copied[len(b.copied)-1].Start.Segment
+	})
+}
+
+// finish writes the control file, without which dir is no log.
+func (b *backup) finish(s segment.Snapshot) error {
+	state := *s.State
+	state.Checkpoint, state.LastSegment, state.Clean, state.Buffer = s.End, lastSegment(s), true, format.Binding{}
+	if err := control.Create(b.dir, &state, b.Mode); err != nil {
+		return err
+	}
+	if err := vfs.SyncDir(b.dir); err != nil {
+		return err
+	}
+	b.meter.report(math.MaxInt64)
+	return nil
+}
+
+func lastSegment(s segment.Snapshot) uint64 { return min(s.State.LastSegment, s.End.Segment) }

@@ -1,0 +1,171 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"sync"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
+	"github.com/pmemkit/pmem/internal/sys/pagecache"
+)
+
+// maxPins bounds the descriptors. The pinned segments are the oldest not yet copied, which
+// TruncateFront takes first.
+const maxPins = 256
+
+// readBlock is the size of a direct read.
+const readBlock = 2 << 20
+
+// link is where one segment's records end and the next one's must begin.
+type link struct {
+	known chan struct{} // closed once the rest is set
+	at    format.Position
+	epoch uint64
+}
+
+// job is the copying of one segment.
+type job struct {
+	sequence   uint64
+	pin        *segment.Pin
+	from, to   *link
+	stretch    *segment.Stretch // set if it succeeds
+	err        error
+	finalEnd   *format.Position // in the last segment, where the log must end
+	targetPath string
+}
+
+// copySegments copies those not yet copied. With an error it returns the segment that met it.
+func (b *backup) copySegments(ctx context.Context, s segment.Snapshot) (failed uint64, err error) {
+	start := &link{known: make(chan struct{}), at: s.State.First}
+	close(start.known)
+	if n := len(b.copied); n > 0 {
+		start.at, start.epoch = b.copied[n-1].End, b.copied[n-1].LastEpoch
+	}
+	b.meter.restart(int64(start.at.Volume-s.State.First.Volume), int64(s.End.Volume-s.State.First.Volume))
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	queue := make(chan *job, maxPins)
+	var workers sync.WaitGroup
+	work := sync.OnceFunc(func() {
+		for range min(b.Workers, len(queue)) {
+			workers.Go(func() { b.work(ctx, stop, queue) })
+		}
+	})
+	var jobs []*job
+	for sequence := start.at.Segment; sequence <= lastSegment(s) && ctx.Err() == nil; sequence++ {
+		j := &job{sequence: sequence, from: start, to: &link{known: make(chan struct{})}}
+		j.targetPath = filepath.Join(b.dir, s.State.Log.SegmentName(sequence))
+		if sequence == s.End.Segment {
+			j.finalEnd = &s.End
+		}
+		jobs, start = append(jobs, j), j.to
+		if j.pin, j.err = s.Pin(sequence); j.err != nil {
+			stop()
+			break
+		}
+		if len(queue) == maxPins { // pinning comes first, as it races with TruncateFront
+			work()
+		}
+		queue <- j
+	}
+	close(queue)
+	work()
+	workers.Wait()
+	return b.collect(jobs)
+}
+
+// collect keeps the jobs that succeeded up to the first that did not, and picks the error that
+// matters: the first that is not damage, since starting again cannot cure it, or else the first.
+func (b *backup) collect(jobs []*job) (failed uint64, err error) {
+	whole := true
+	for _, j := range jobs {
+		if whole = whole && j.err == nil; whole {
+			b.copied = append(b.copied, j.stretch)
+		}
+		switch {
+		case j.err == nil || errors.Is(j.err, context.Canceled):
+		case !errors.Is(j.err, format.ErrCorrupt):
+			return j.sequence, j.err
+		case err == nil:
+			failed, err = j.sequence, j.err
+		}
+	}
+	return failed, err
+}
+
+func (b *backup) work(ctx context.Context, stop context.CancelFunc, queue <-chan *job) {
+	block := fileio.NewBuffer(b.BlockSize)[:b.BlockSize]
+	var input []byte
+	for j := range queue {
+		if size := int(min(j.pin.Header.Size, readBlock)); b.Cache != pagecache.Keep && len(input) < size {
+			input = fileio.NewBuffer(size)[:size]
+		}
+		if j.err = ctx.Err(); j.err == nil {
+			j.err = b.copySegment(ctx, j, input, block)
+		}
+		j.pin.Close()
+		if j.pin = nil; j.err != nil {
+			stop()
+		}
+	}
+}
+
+func (b *backup) copySegment(ctx context.Context, j *job, input, block []byte) (err error) {
+	header := j.pin.Header
+	out, err := pagecache.Create(j.targetPath, header.Size, j.pin.Live, b.Mode, b.Cache, block)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, out.Close()) }()
+	if err := out.Put(header.Encode(), 0); err != nil {
+		return err
+	}
+	unpaid, step := int64(0), b.meter.step()
+	j.stretch, err = j.pin.Walk(input, func(record []byte, offset int64) error {
+		if err := out.Put(record, offset); err != nil {
+			return err
+		}
+		if unpaid += format.RecordSize(len(record) - format.HeaderSize); unpaid < step {
+			return nil
+		}
+		n := unpaid
+		unpaid = 0
+		return b.meter.pay(ctx, n)
+	})
+	if err == nil {
+		err = b.meter.pay(ctx, unpaid)
+	}
+	if err == nil {
+		err = j.join(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	trailer := j.stretch.Trailer()
+	if err := out.Put(trailer, header.Size-int64(len(trailer))); err != nil {
+		return err
+	}
+	return out.Finish()
+}
+
+// join waits for the segment before, and checks that no record is missing in between or at the end.
+func (j *job) join(ctx context.Context) error {
+	select {
+	case <-j.from.known:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if err := j.stretch.Follow(j.from.at, j.from.epoch); err != nil {
+		return err
+	}
+	if j.finalEnd != nil && j.stretch.End != *j.finalEnd {
+		return j.stretch.Misplaced(j.stretch.Start)
+	}
+	j.to.at, j.to.epoch = j.stretch.End, j.stretch.LastEpoch
+	close(j.to.known)
+	return nil
+}

@@ -1,0 +1,214 @@
+package commit
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/segment"
+)
+
+const (
+	// maxQueued is the size at which a group takes no more calls. It bounds the queue.
+	maxQueued = 4 << 20
+	// maxGather is the longest that a leader yields for more writers.
+	maxGather = 200 * time.Microsecond
+	// maxBackoff is the most commits that go by between two attempts to gather.
+	maxBackoff = 64
+)
+
+// group is the calls that share one write and one sync.
+type group struct {
+	buf     []byte
+	first   uint64
+	end     format.Position
+	calls   int
+	size    int64
+	waiters int // the calls that block, and so will probably come again
+	wanted  int // the number of them that makes the group ready
+
+	done chan struct{}
+	err  error
+
+	_     [64]byte // the leader polls ready while writers change the rest
+	ready atomic.Bool
+}
+
+// groups holds the group being committed and the one that forms meanwhile.
+type groups struct {
+	mu      sync.Mutex
+	forming *group
+	latest  *group   // the last one made, until it is done
+	buffers [][]byte // of finished groups
+	counts  Counts
+	taken   segment.Signal // notified when the forming group goes to be written
+
+	// turn is held by the leader that gathers or writes. It guards the rest.
+	turn     sync.Mutex
+	expected int           // how many writers there seem to be
+	pace     time.Duration // of the last commit
+	skip     int           // commits to go without gathering
+	backoff  int
+}
+
+// join adds a call to the forming group, and says whether the caller must see to its commit.
+// If that group is full, it returns only a channel to wait on. The caller holds order.
+func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads bool, taken <-chan struct{}) {
+	s := &q.groups
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch g = s.forming; {
+	case g == nil:
+		g, leads = &group{first: q.writer.Next().Index, done: make(chan struct{})}, true
+		if n := len(s.buffers); n > 0 {
+			g.buf, s.buffers = s.buffers[n-1], s.buffers[:n-1]
+		}
+		s.forming, s.latest = g, g
+	case len(g.buf) >= maxQueued:
+		g.ready.Store(true)
+		return nil, false, s.taken.Next()
+	}
+	g.buf = q.writer.Encode(g.buf, g.first, records, size)
+	g.end = q.writer.Next()
+	g.calls++
+	g.size += size
+	if mode != Async {
+		if g.waiters++; g.waiters == g.wanted {
+			g.ready.Store(true)
+		}
+	}
+	q.given.Store(g.end.Index)
+	return g, leads, nil
+}
+
+func (q *Queue) await(ctx context.Context, g *group, leads bool, mode Mode, last uint64) (uint64, error) {
+	switch {
+	case leads && mode == Lead:
+		q.lead(g)
+	case leads:
+		go q.lead(g)
+	}
+	switch mode {
+	case Async:
+		return last, nil
+	case Watch:
+		select {
+		case <-g.done:
+		case <-ctx.Done():
+			return last, ctx.Err()
+		}
+	default:
+		<-g.done
+	}
+	if g.err != nil {
+		return 0, g.err
+	}
+	return last, nil
+}
+
+// lead commits g, once the group before it is durable.
+func (q *Queue) lead(g *group) {
+	s := &q.groups
+	s.turn.Lock()
+	s.gather(g, q.limits.Delay)
+	s.mu.Lock()
+	s.forming = nil
+	s.mu.Unlock()
+	s.taken.Notify()
+
+	start := time.Now()
+	if g.err = q.Err(); g.err == nil {
+		if err := q.commit(g, start); err != nil {
+			g.err = q.Fail(err)
+		}
+	}
+	s.pace = time.Since(start)
+	s.finish(g)
+	s.turn.Unlock()
+	close(g.done)
+}
+
+// commit counts g before publishing it, so that whoever finds a record durable finds it counted.
+func (q *Queue) commit(g *group, start time.Time) error {
+	if err := q.writer.Commit(g.buf, g.end); err != nil {
+		return err
+	}
+	q.groups.count(g, time.Since(start))
+	return q.writer.Publish(g.end)
+}
+
+func (s *groups) count(g *group, took time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.counts.add(g.calls, int(g.end.Index-g.first), g.size)
+	s.counts.Latency.observe(took)
+}
+
+func (s *groups) finish(g *group) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.expected = g.waiters
+	if s.forming != nil {
+		s.expected += s.forming.waiters
+	}
+	if s.latest == g {
+		s.latest = nil
+	}
+	if cap(g.buf) <= 2*maxQueued {
+		s.buffers = append(s.buffers, g.buf[:0])
+	}
+	g.buf = nil
+}
+
+// gather waits for the writers that the last commit released. Without it they fall into two
+// groups that take turns, each half the size. A lone writer is all that is expected, and never
+// waits; writers that do not come back make the leader stop trying for a while.
+func (s *groups) gather(g *group, delay time.Duration) {
+	present := s.want(g, s.expected)
+	if present >= s.expected || present == 0 {
+		return
+	}
+	if s.skip > 0 {
+		s.skip--
+		return
+	}
+	if delay == 0 {
+		delay = min(s.pace/2, maxGather)
+	}
+	for start := time.Now(); !g.ready.Load(); {
+		switch waited := time.Since(start); {
+		case waited >= delay:
+			if 2*(s.want(g, 0)-present) < s.expected-present {
+				s.backoff = min(2*s.backoff+1, maxBackoff)
+				s.skip = s.backoff
+			}
+			return
+		case waited < maxGather:
+			runtime.Gosched()
+		default:
+			time.Sleep(min(delay-waited, time.Millisecond))
+		}
+	}
+	s.backoff /= 2
+}
+
+// want sets how many waiters make g ready, and returns how many it has.
+func (s *groups) want(g *group, waiters int) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	g.wanted = waiters
+	return g.waiters
+}
+
+// hurry returns the last group that is not done, if there is one, and ends its gathering.
+func (s *groups) hurry() *group {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.latest != nil {
+		s.latest.ready.Store(true)
+	}
+	return s.latest
+}

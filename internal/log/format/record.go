@@ -1,0 +1,130 @@
+package format
+
+import "github.com/pmemkit/pmem/internal/sys/cacheline"
+
+// A record:
+//
+//	0     4       8       16       20    24      25      32
+//	+-----+-------+-------+--------+-----+-------+-------+------+------------+
+//	| CRC | check | index | length | lag | flags | epoch | data | zeros to 8 |
+//	+-----+-------+-------+--------+-----+-------+-------+------+------------+
+//
+// The check guards the header alone, so that a length can be trusted before its data is read.
+// The CRC covers everything from the check to the end of the data. Both depend on the record's
+// offset and its segment's salt, so a record is valid only where it was written.
+const (
+	HeaderSize = 32
+	Align      = 8
+	Line       = 64
+
+	MaxRecordSize = 1 << 30
+	MaxCallSize   = 3 << 29 // of one Append, in RecordSize bytes; it must fit an int everywhere
+	MaxEpoch      = 1<<56 - 1
+)
+
+// Flags describe a record's place in the log.
+type Flags uint8
+
+const (
+	// EndOfCall marks the last record of an Append.
+	EndOfCall Flags = 1 << iota
+	// Padded says that the next record starts on a Line boundary.
+	Padded
+	// Seal marks the empty record that leads to the next segment. It uses up no index.
+	Seal
+
+	knownFlags = EndOfCall | Padded | Seal
+)
+
+// Header describes one record.
+type Header struct {
+	Index  uint64
+	Epoch  uint64
+	Length uint32
+	Lag    uint32 // records below Index-Lag were durable before this one was written
+	Flags  Flags
+}
+
+// RecordSize returns the bytes that a record with length bytes of data takes, line padding aside.
+func RecordSize(length int) int64 { return alignUp(HeaderSize+int64(length), Align) }
+
+// After returns the position that follows the record h, which starts at p.
+func (p Position) After(h Header) Position {
+	if h.Flags&Seal != 0 {
+		return p.NextSegment()
+	}
+	size := RecordSize(int(h.Length))
+	p.Index++
+	p.Volume += uint64(size)
+	p.Offset += size
+	if h.Flags&Padded != 0 {
+		p.Offset = alignUp(p.Offset, Line)
+	}
+	return p
+}
+
+// AfterPadded is After for a Padded record with length bytes of data.
+func (p Position) AfterPadded(length int) Position {
+	size := RecordSize(length)
+	return Position{p.Segment, alignUp(p.Offset+size, Line), p.Index + 1, p.Volume + uint64(size)}
+}
+
+// Salt is drawn afresh each time a file becomes a segment, which voids the records of its past.
+type Salt uint64
+
+func (s Salt) check(offset int64, index, extent, mark uint64) uint32 {
+	return uint32(digest(uint64(s), index, extent, mark, uint64(offset)) >> 16)
+}
+
+// Seed returns the initial CRC of the record at offset.
+func (s Salt) Seed(offset int64) uint32 { return uint32(s) ^ uint32(offset) }
+
+// PutHeader encodes all of h but the CRC, for a record at offset.
+func (s Salt) PutHeader(b *[HeaderSize]byte, offset int64, h Header) {
+	extent, mark := uint64(h.Length)|uint64(h.Lag)<<32, uint64(h.Flags)|h.Epoch<<8
+	le.PutUint64(b[0:], uint64(s.check(offset, h.Index, extent, mark))<<32)
+	le.PutUint64(b[8:], h.Index)
+	le.PutUint64(b[16:], extent)
+	le.PutUint64(b[24:], mark)
+}
+
+// PutRecord encodes a record at offset into all of dst, with zeros after the data.
+func (s Salt) PutRecord(dst []byte, offset int64, h Header, data []byte) {
+	s.PutHeader((*[HeaderSize]byte)(dst), offset, h)
+	end := HeaderSize + copy(dst[HeaderSize:], data)
+	clear(dst[end:])
+	le.PutUint32(dst, cacheline.Checksum(s.Seed(offset), dst[4:end]))
+}
+
+// ParseHeader decodes the header at the start of b, read from offset, if it is valid there.
+func (s Salt) ParseHeader(b []byte, offset int64) (Header, bool) {
+	if len(b) < HeaderSize {
+		return Header{}, false
+	}
+	index, extent, mark := le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])
+	h := Header{Index: index, Epoch: mark >> 8, Length: uint32(extent), Lag: uint32(extent >> 32), Flags: Flags(mark)}
+	ok := le.Uint32(b[4:]) == s.check(offset, index, extent, mark) &&
+		h.Length <= MaxRecordSize && uint64(h.Lag) < index && h.Epoch != 0 && h.Flags&^knownFlags == 0
+	return h, ok
+}
+
+// Intact reports whether record, a header and exactly its data, has the right CRC for offset.
+func (s Salt) Intact(record []byte, offset int64) bool {
+	return le.Uint32(record) == cacheline.Checksum(s.Seed(offset), record[4:])
+}
+
+// IntactParts is Intact for a header and data that lie apart.
+func (s Salt) IntactParts(header, data []byte, offset int64) bool {
+	crc := cacheline.Checksum(s.Seed(offset), header[4:HeaderSize])
+	return le.Uint32(header) == cacheline.Checksum(crc, data)
+}
+
+// FindEpoch returns the first multiple of Align at which b could hold a header of epoch, or -1.
+func FindEpoch(b []byte, epoch uint64) int {
+	for at := 0; at+HeaderSize <= len(b); at += Align {
+		if le.Uint64(b[at+24:])>>8 == epoch {
+			return at
+		}
+	}
+	return -1
+}

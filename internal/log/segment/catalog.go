@@ -1,0 +1,155 @@
+package segment
+
+import (
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/ring"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+// segment is what a Catalog remembers of each segment, open or not.
+type segment struct {
+	sequence uint64
+	size     atomic.Int64           // 0 until known
+	start    atomic.Uint64          // the lowest index in its sparse index; 0 until known
+	growing  atomic.Pointer[index]  // the Writer's index, until the seal
+	open     atomic.Pointer[handle] // set and cleared under Catalog.mu
+	retired  bool                   // under Catalog.mu
+}
+
+// Catalog holds a log's current View, and a bounded set of descriptors for reading it.
+type Catalog struct {
+	// Changed is notified when the View is replaced or its end moves.
+	Changed Signal
+
+	dir    string
+	id     format.LogID
+	view   atomic.Pointer[View]
+	buffer atomic.Pointer[ring.Ring]
+
+	mu     sync.Mutex
+	opened []*segment
+	hand   int // the next of opened to consider for eviction
+	closed bool
+
+	cursors sync.Pool
+	debts   debts
+}
+
+// NewCatalog returns a Catalog of the log in dir, whose records end at durable.
+func NewCatalog(dir string, state *format.Control, durable format.Position) *Catalog {
+	c := &Catalog{dir: dir, id: state.Log}
+	c.Replace(state, durable)
+	return c
+}
+
+// View returns the current View.
+func (c *Catalog) View() *View { return c.view.Load() }
+
+// Path returns the file name of a segment.
+func (c *Catalog) Path(sequence uint64) string {
+	return filepath.Join(c.dir, c.id.SegmentName(sequence))
+}
+
+// Replace publishes a View of state that ends at durable.
+func (c *Catalog) Replace(state *format.Control, durable format.Position) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// A new epoch may have cut the log anywhere, which voids all that is known of its segments.
+	old := c.View()
+	c.publish(state, newEnd(durable), old != nil && old.State.Epoch == state.Epoch)
+}
+
+// Advance moves the end to durable, in the same epoch. Calls must not overlap each other or Replace.
+func (c *Catalog) Advance(durable format.Position) {
+	if e := c.View().end; e.segment == durable.Segment {
+		e.store(durable)
+		c.Changed.Notify()
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.publish(c.View().State, newEnd(durable), true)
+}
+
+// trim publishes a later First, and may overlap Advance.
+func (c *Catalog) trim(state *format.Control) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.publish(state, c.View().end, true)
+}
+
+func (c *Catalog) publish(state *format.Control, e *end, reuse bool) {
+	var kept, dropped []*segment
+	if old := c.View(); old != nil {
+		dropped = old.segments
+		if at := state.First.Segment - old.State.First.Segment; reuse && at < uint64(len(dropped)) {
+			kept, dropped = dropped[at:], dropped[:at]
+		}
+	}
+	if count := e.segment + 1 - state.First.Segment; uint64(len(kept)) > count {
+		kept, dropped = slices.Clip(kept[:count]), slices.Concat(dropped, kept[count:])
+	}
+	// Appending in place is safe: older Views stop short of the new elements.
+	for sequence := state.First.Segment + uint64(len(kept)); sequence <= e.segment; sequence++ {
+		kept = append(kept, &segment{sequence: sequence})
+	}
+	c.view.Store(&View{State: state, segments: kept, end: e})
+	for _, s := range dropped {
+		s.retired = true
+		c.evict(s)
+	}
+	c.Changed.Notify()
+}
+
+// Info describes one segment of a View.
+type Info struct {
+	Path string
+	Size int64
+}
+
+// Segments lists the segments of v that exist.
+func (c *Catalog) Segments(v *View) []Info {
+	infos := make([]Info, 0, len(v.segments))
+	for _, s := range v.segments {
+		if size := c.sizeOf(s); size > 0 {
+			infos = append(infos, Info{c.Path(s.sequence), size})
+		}
+	}
+	return infos
+}
+
+// DiskBytes returns the summed sizes of the current View's segments.
+func (c *Catalog) DiskBytes() (total int64) {
+	for _, s := range c.View().segments {
+		total += c.sizeOf(s)
+	}
+	return total
+}
+
+func (c *Catalog) sizeOf(s *segment) int64 {
+	if size := s.size.Load(); size > 0 {
+		return size
+	}
+	info, err := vfs.Stat(c.Path(s.sequence))
+	if err != nil {
+		return 0
+	}
+	s.size.Store(info.Size())
+	return info.Size()
+}
+
+// Close closes every descriptor. Reads in progress fail with fs.ErrClosed.
+func (c *Catalog) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	for len(c.opened) > 0 {
+		c.evict(c.opened[0])
+	}
+	c.Changed.Notify()
+}

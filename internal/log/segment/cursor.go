@@ -1,0 +1,256 @@
+package segment
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/pagecache"
+)
+
+const (
+	minWindow = 8 << 10
+	maxWindow = 256 << 10
+	readAhead = 4 << 20
+)
+
+// Cursor walks a log's records. It owns a copy of the bytes that it returns, and no descriptor.
+type Cursor struct {
+	catalog *Catalog
+	view    *View
+	at      format.Position
+	epoch   uint64 // of the last record passed
+
+	segment *segment // at.Segment's, or nil until entered
+	salt    format.Salt
+	dataEnd int64
+
+	window   []byte // the segment's bytes from windowAt on, all of them durable when read
+	windowAt int64
+	reach    int64 // how much the next read asks for
+	reads    uint64
+	walked   bool  // it has read since it was moved
+	fetched  int64 // how far the kernel has been asked to read ahead
+
+	checksTail bool // Find checksums what it passes in the last segment
+
+	tidy   bool // it returns what it brings into the page cache
+	loan   pagecache.DropBehind
+	lender *segment // of loan
+
+	bypass *pagecache.Reader // if set, the bytes come from here
+}
+
+// Cursor returns a Cursor at a known position of v.
+func (c *Catalog) Cursor(v *View, at format.Position) *Cursor {
+	cursor := &Cursor{catalog: c}
+	cursor.MoveTo(v, at)
+	return cursor
+}
+
+// MoveTo puts the cursor at a known position of v.
+func (c *Cursor) MoveTo(v *View, at format.Position) {
+	c.view, c.at, c.epoch, c.segment, c.reach, c.walked = v, at, 0, nil, minWindow, false
+}
+
+// Renew lets the cursor go on in a later View of the same epoch that still has its next record.
+func (c *Cursor) Renew(v *View) {
+	c.view = v
+	if c.at.Before(v.State.First) {
+		c.at, c.segment = v.State.First, nil
+	}
+}
+
+// Position returns the position of the next record or seal.
+func (c *Cursor) Position() format.Position { return c.at }
+
+// Reads counts the times that the cursor has read a file.
+func (c *Cursor) Reads() uint64 { return c.reads }
+
+// Header returns the header at the cursor, which may be a seal's. It is valid, though its data
+// may not be.
+func (c *Cursor) Header() (format.Header, error) {
+	b, err := c.bytes(format.HeaderSize)
+	if err != nil {
+		return format.Header{}, err
+	}
+	h, ok := c.salt.ParseHeader(b, c.at.Offset)
+	switch {
+	case !ok:
+		return h, c.damage("bad record header")
+	case h.Index != c.at.Index:
+		return h, c.damage(fmt.Sprintf("record %d is out of place", h.Index))
+	case h.Epoch < c.epoch || h.Epoch > c.view.State.Epoch:
+		return h, c.damage(fmt.Sprintf("record of epoch %d is out of place", h.Epoch))
+	case int64(h.Length) > c.limit()-c.at.Offset-format.HeaderSize:
+		return h, c.damage("record runs past the end")
+	}
+	return h, nil
+}
+
+// Verify returns the header and data of the record h at the cursor, checksummed. They are valid
+// until the cursor reads again.
+func (c *Cursor) Verify(h format.Header) ([]byte, error) {
+	b, err := c.bytes(format.HeaderSize + int64(h.Length))
+	if err != nil {
+		return nil, err
+	}
+	if !c.salt.Intact(b, c.at.Offset) {
+		return nil, c.damage("checksum mismatch")
+	}
+	return b, nil
+}
+
+// Pass moves the cursor past the record or seal h.
+func (c *Cursor) Pass(h format.Header) {
+	c.at, c.epoch = c.at.After(h), h.Epoch
+	if h.Flags&format.Seal != 0 {
+		c.segment = nil
+	}
+}
+
+// Peek passes any seals and returns the header of the next record, which must be durable.
+func (c *Cursor) Peek() (format.Header, error) {
+	for {
+		h, err := c.Header()
+		if err != nil || h.Flags&format.Seal == 0 {
+			return h, err
+		}
+		c.Pass(h)
+	}
+}
+
+// Next returns the next record, which must be durable. The data is valid until the next call.
+func (c *Cursor) Next() (format.Header, []byte, error) {
+	h, err := c.Peek()
+	if err != nil {
+		return h, nil, err
+	}
+	b, err := c.Verify(h)
+	if err != nil {
+		return h, nil, err
+	}
+	c.Pass(h)
+	return h, slices.Clip(b[format.HeaderSize:]), nil
+}
+
+// Find moves to a durable record of v, and returns its header.
+func (c *Cursor) Find(v *View, record uint64) (format.Header, error) {
+	at, bound, err := c.catalog.nearest(v, record)
+	if err != nil {
+		return format.Header{}, err
+	}
+	c.MoveTo(v, at)
+	if bound > at.Offset {
+		c.reach = min(bound-at.Offset, maxWindow)
+	}
+	var learner *index
+	var learning *segment
+	for {
+		h, err := c.Peek()
+		if err != nil {
+			return h, err
+		}
+		if learning != c.segment {
+			if learner, err = c.catalog.indexOf(v, c.segment); err != nil {
+				return h, err
+			}
+			learning = c.segment
+		}
+		learner.learn(c.at)
+		if c.checksTail && c.at.Segment == v.end.segment {
+			if _, err := c.Verify(h); err != nil {
+				return h, err
+			}
+		}
+		if h.Index >= record {
+			return h, nil
+		}
+		c.Pass(h)
+	}
+}
+
+// limit returns the offset at which the current segment's durable bytes end.
+func (c *Cursor) limit() int64 {
+	if c.at.Segment == c.view.end.segment {
+		return min(c.dataEnd, c.view.End().Offset)
+	}
+	return c.dataEnd
+}
+
+// bytes returns the n bytes at the cursor.
+func (c *Cursor) bytes(n int64) ([]byte, error) {
+	if from := c.at.Offset - c.windowAt; c.segment != nil && from >= 0 && from+n <= int64(len(c.window)) {
+		return c.window[from : from+n], nil
+	}
+	if err := c.fill(n); err != nil {
+		return nil, err
+	}
+	if int64(len(c.window)) < n {
+		return nil, c.damage("segment ends early")
+	}
+	return c.window[:n], nil
+}
+
+// fill starts the window at the cursor, with at least n bytes if the segment has them.
+func (c *Cursor) fill(n int64) error {
+	if err := c.enter(); err != nil {
+		return err
+	}
+	n = max(0, min(max(n, c.reach), c.limit()-c.at.Offset))
+	if n > math.MaxInt {
+		return c.damage("record is too large for this platform")
+	}
+	if size := int64(cap(c.window)); size < n || size > 4*max(n, maxWindow) {
+		c.window = make([]byte, max(n, minWindow))
+	}
+	if c.reach == maxWindow && c.walked && c.bypass == nil {
+		c.borrow(n)
+		c.prefetch()
+	}
+	c.reach, c.walked = min(2*c.reach, maxWindow), true
+	c.reads++
+	got, err := c.read(c.window[:n])
+	c.window, c.windowAt = c.window[:got], c.at.Offset
+	return c.placed(err)
+}
+
+func (c *Cursor) read(p []byte) (int, error) {
+	if c.bypass != nil {
+		return c.bypass.Read(p, c.at.Offset)
+	}
+	return c.catalog.readAt(c.segment, p, c.at.Offset)
+}
+
+// prefetch keeps the device working ahead of a long walk.
+func (c *Cursor) prefetch() {
+	from, to := max(c.fetched, c.at.Offset), min(c.at.Offset+readAhead, c.limit())
+	if to-from < readAhead/4 {
+		return
+	}
+	if h := c.segment.open.Load(); h != nil {
+		_ = h.file.Prefetch(from, to-from) // only a hint
+	}
+	c.fetched = to
+}
+
+func (c *Cursor) enter() error {
+	if c.segment != nil {
+		return nil
+	}
+	s := c.view.segment(c.at.Segment)
+	if s == nil {
+		return c.damage("log leads to a segment outside its range")
+	}
+	h, err := c.catalog.handle(s)
+	if err != nil {
+		return c.placed(err)
+	}
+	c.segment, c.salt, c.dataEnd, c.window, c.fetched = s, h.header.Salt, h.dataEnd, c.window[:0], 0
+	return nil
+}
+
+func (c *Cursor) damage(reason string) error {
+	return &format.Damage{Path: c.catalog.Path(c.at.Segment), Offset: c.at.Offset, Index: c.at.Index, Reason: reason}
+}

@@ -1,0 +1,130 @@
+package segment
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"sync/atomic"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+// maxHandles bounds the readers' descriptors, and with them the heap: an index is under 200 KiB.
+const maxHandles = 32
+
+// ErrStale reports that the View being read has been replaced. The caller takes the new one.
+var ErrStale = errors.New("segment has left the log")
+
+// handle is a segment open for reading.
+type handle struct {
+	file    *vfs.File
+	header  format.SegmentHeader
+	dataEnd int64
+	index   atomic.Pointer[index] // nil until needed
+	used    atomic.Bool           // since the eviction hand last passed
+}
+
+func (c *Catalog) handle(s *segment) (*handle, error) {
+	if h := s.open.Load(); h != nil {
+		if !h.used.Load() {
+			h.used.Store(true)
+		}
+		return h, nil
+	}
+	// The file is opened outside the lock, which the Writer needs for each new View.
+	h, err := c.openHandle(s.sequence)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch other := s.open.Load(); {
+	case c.closed:
+		return nil, errors.Join(fs.ErrClosed, h.file.Close())
+	case s.retired:
+		return nil, errors.Join(ErrStale, h.file.Close())
+	case other != nil:
+		return other, h.file.Close()
+	}
+	for len(c.opened) == maxHandles {
+		c.hand = (c.hand + 1) % maxHandles
+		if victim := c.opened[c.hand]; !victim.open.Load().used.Swap(false) {
+			c.evict(victim)
+		}
+	}
+	h.used.Store(true)
+	s.open.Store(h)
+	c.opened = append(c.opened, s)
+	return h, nil
+}
+
+func (c *Catalog) evict(s *segment) {
+	if h := s.open.Swap(nil); h != nil {
+		_ = h.file.Close() // read-only: nothing can be lost
+		c.opened = slices.DeleteFunc(c.opened, func(other *segment) bool { return other == s })
+	}
+}
+
+func (c *Catalog) openHandle(sequence uint64) (*handle, error) {
+	path := c.Path(sequence)
+	file, err := vfs.Open(path, os.O_RDONLY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, Missing(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// Cursors size their own reads. The kernel's read-ahead would fetch the blocks that the
+	// Writer is about to fill.
+	_ = file.AdviseRandom()
+	header, err := c.readHeader(file, sequence)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &handle{file: file, header: header, dataEnd: format.DataEnd(header.Size)}, nil
+}
+
+// Missing returns the damage of a segment that is in the range and not in the directory.
+func Missing(path string) *format.Damage {
+	return &format.Damage{Path: path, Reason: "missing segment"}
+}
+
+func (c *Catalog) readHeader(file *vfs.File, sequence uint64) (format.SegmentHeader, error) {
+	b := make([]byte, format.SegmentHeaderSize)
+	if _, err := file.ReadAt(b, 0); err != nil && !errors.Is(err, io.EOF) {
+		return format.SegmentHeader{}, err
+	}
+	header, err := format.ParseSegmentHeader(b)
+	switch {
+	case errors.Is(err, format.ErrVersion):
+		return header, fmt.Errorf("%s: %w", file.Name(), err)
+	case err != nil:
+		return header, &format.Damage{Path: file.Name(), Reason: err.Error()}
+	case header.Log != c.id || header.Sequence != sequence:
+		reason := fmt.Sprintf("segment %d of log %s is out of place", header.Sequence, header.Log)
+		return header, &format.Damage{Path: file.Name(), Reason: reason}
+	}
+	return header, nil
+}
+
+// readFile fills p from s, opening it again if its handle is evicted meanwhile. At the end of a
+// file that has shrunk it returns what there is.
+func (c *Catalog) readFile(s *segment, p []byte, offset int64) (int, error) {
+	for {
+		h, err := c.handle(s)
+		if err != nil {
+			return 0, err
+		}
+		n, err := h.file.ReadAt(p, offset)
+		if err == nil || errors.Is(err, io.EOF) {
+			return n, nil
+		}
+		if !errors.Is(err, fs.ErrClosed) {
+			return 0, err
+		}
+	}
+}

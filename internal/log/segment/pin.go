@@ -1,0 +1,181 @@
+package segment
+
+import (
+	"bytes"
+	"os"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/ring"
+	"github.com/pmemkit/pmem/internal/sys/pagecache"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+// unknownEnd ends a View at whatever seal its last segment has.
+const unknownEnd = format.MaxSegmentSize - format.Align
+
+// Snapshot is a log at one time.
+type Snapshot struct {
+	Dir    string
+	State  *format.Control
+	End    format.Position
+	Buffer *ring.Ring // may be nil
+}
+
+// Pin keeps one segment of a Snapshot readable, by a shared lock that works across processes: the
+// Writer may unlink the file, but does not recycle it. A pin only spares its holder from starting
+// again. What is read through it can still be overwritten, after TruncateBack or if the Writer
+// got there first, and then fails its checks.
+type Pin struct {
+	Header format.SegmentHeader
+	// Live is where the segment's records start, and where they end at the latest.
+	Live vfs.Span
+
+	catalog *Catalog // of this segment alone, so that its descriptor is never evicted
+	file    *vfs.File
+	sealed  bool
+}
+
+// Pin pins one of the Snapshot's segments.
+func (s Snapshot) Pin(sequence uint64) (*Pin, error) {
+	state, end := *s.State, s.End
+	if sequence > state.First.Segment {
+		state.First = format.Position{Segment: sequence, Offset: format.DataStart}
+	}
+	p := &Pin{sealed: sequence < end.Segment}
+	if p.sealed {
+		end = format.Position{Segment: sequence, Offset: unknownEnd}
+	}
+	p.catalog = NewCatalog(s.Dir, &state, end)
+	h, err := p.catalog.handle(p.catalog.View().segment(sequence))
+	if err != nil {
+		return nil, err
+	}
+	if !p.sealed {
+		p.catalog.SetBuffer(s.Buffer)
+	}
+	_, _ = h.file.TryLock(false)
+	p.file, p.Header, p.Live = h.file, h.header, vfs.Span{Start: state.First.Offset, End: min(end.Offset, h.dataEnd)}
+	if p.Live.Start > p.Live.End {
+		p.Close()
+		return nil, &format.Damage{Path: h.file.Name(), Offset: p.Live.Start, Reason: "segment ends early"}
+	}
+	return p, nil
+}
+
+// Close releases the pin.
+func (p *Pin) Close() { p.catalog.Close() }
+
+// openDirect returns nil unless there is a block, and the segment's name still leads to it and takes direct I/O.
+func (p *Pin) openDirect(block []byte) *vfs.File {
+	if block == nil {
+		return nil
+	}
+	direct, err := vfs.Open(p.file.Name(), os.O_RDONLY|vfs.Direct, 0)
+	if err != nil {
+		return nil
+	}
+	if _, err := direct.ReadAt(block[:pagecache.Page], 0); err != nil || !bytes.HasPrefix(block, p.Header.Encode()) {
+		_ = direct.Close() // only read
+		return nil
+	}
+	return direct
+}
+
+// pinned reports whether the segment at path has a Pin.
+func pinned(path string) (held bool) {
+	withFile(path, os.O_WRONLY, func(f *vfs.File) {
+		free, err := f.TryLock(true)
+		held = !free && err == nil
+	})
+	return held
+}
+
+// Stretch is what a walk over one segment has passed. Its volumes count from its own start until
+// Follow has placed it.
+type Stretch struct {
+	Start, End            format.Position // End is in the next segment, if this one is sealed
+	FirstEpoch, LastEpoch uint64          // 0 if it passed nothing
+
+	path  string
+	salt  format.Salt
+	index *index // nil unless the segment is sealed
+}
+
+// Walk checksums the segment's live records and its seal, and gives each, with its header, to visit.
+// With a block, which suits direct I/O, it leaves the page cache as it was.
+func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) (*Stretch, error) {
+	v := p.catalog.View()
+	s := &Stretch{Start: v.State.First, path: p.catalog.Path(p.Header.Sequence), salt: p.Header.Salt}
+	s.Start.Volume = 0
+	c := p.catalog.Cursor(v, s.Start)
+	c.reach, c.walked, c.tidy = maxWindow, true, block != nil
+	defer c.Repay()
+	if p.sealed {
+		s.index = newIndex(p.Header.Size)
+		if direct := p.openDirect(block); direct != nil {
+			defer direct.Close() //nolint:errcheck // only read
+			c.bypass = &pagecache.Reader{Cached: p.file, Direct: direct, End: p.Live.End, Block: block}
+		}
+	}
+	if s.Start.Index == 0 && p.Live.Start < p.Live.End {
+		// Follow checks the first record's claim.
+		b, err := c.bytes(format.HeaderSize)
+		if err != nil {
+			return nil, err
+		}
+		if h, ok := c.salt.ParseHeader(b, c.at.Offset); ok {
+			s.Start.Index, c.at.Index = h.Index, h.Index
+		}
+	}
+	for c.at.Segment == p.Header.Sequence && (p.sealed || c.at.Offset < v.End().Offset) {
+		h, err := c.Header()
+		if err != nil {
+			return nil, err
+		}
+		record, err := c.Verify(h)
+		if err == nil {
+			err = visit(record, c.at.Offset)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if p.sealed && (h.Flags&format.Seal == 0 || s.FirstEpoch == 0) {
+			s.index.note(c.at)
+		}
+		if s.LastEpoch = h.Epoch; s.FirstEpoch == 0 {
+			s.FirstEpoch = h.Epoch
+		}
+		c.Pass(h)
+	}
+	s.End = c.at
+	return s, nil
+}
+
+// Follow checks that s goes on from the end of the one before it, whose last epoch is given.
+func (s *Stretch) Follow(at format.Position, epoch uint64) error {
+	if s.FirstEpoch == 0 {
+		s.Start.Index, s.End.Index = at.Index, at.Index
+	}
+	s.Start.Volume, s.End.Volume = at.Volume, at.Volume+s.End.Volume
+	if s.Start != at || s.FirstEpoch != 0 && s.FirstEpoch < epoch {
+		return s.Misplaced(at)
+	}
+	return nil
+}
+
+// Misplaced returns the damage of a segment whose valid records are not those that belong at a position.
+func (s *Stretch) Misplaced(at format.Position) error {
+	return &format.Damage{Path: s.path, Offset: at.Offset, Index: at.Index, Reason: "records are out of place"}
+}
+
+// Trailer returns the bytes that end the segment, none unless it is sealed, and forgets them. They
+// come from the walk: the file's own may be damaged, or newer than the records that were read.
+func (s *Stretch) Trailer() []byte {
+	if s.index == nil {
+		return nil
+	}
+	trailer := s.index.trailer
+	trailer.Entries, trailer.BaseVolume = s.index.entries(), s.Start.Volume
+	s.index = nil
+	return s.salt.EncodeTrailer(trailer)
+}

@@ -1,0 +1,89 @@
+// Package segment prepares, fills, recycles, indexes and reads a log's segments.
+//
+// The two sides share nothing but a Catalog. The Writer publishes immutable Views there. Readers
+// copy bytes through descriptors of their own and checksum the copy, so they hold nothing that
+// the Writer needs; if a truncation overtakes them, a newer View tells them so.
+package segment
+
+import (
+	"sync/atomic"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+)
+
+// View is a log's range of segments at one time. Only its end moves.
+type View struct {
+	State *format.Control // of which Epoch, ResetEpoch, PriorEpoch and First are current
+
+	segments []*segment // from State.First.Segment to the end's
+	end      *end
+}
+
+// End is where the durable records stop.
+type End struct {
+	Segment uint64
+	Offset  int64
+	Index   uint64
+}
+
+// end packs a moving End into one word, so that a commit publishes it with one store.
+type end struct {
+	segment, baseIndex uint64
+	packed             atomic.Uint64 // records since baseIndex, then the offset
+}
+
+func newEnd(p format.Position) *end {
+	e := &end{segment: p.Segment, baseIndex: p.Index}
+	e.store(p)
+	return e
+}
+
+func (e *end) store(p format.Position) { e.packed.Store((p.Index-e.baseIndex)<<32 | uint64(p.Offset)) }
+
+// End returns the current end.
+func (v *View) End() End {
+	packed := v.end.packed.Load()
+	return End{v.end.segment, int64(uint32(packed)), v.end.baseIndex + packed>>32}
+}
+
+// Bounds returns the first index and the one after the last durable record.
+func (v *View) Bounds() (first, next uint64) { return v.State.First.Index, v.End().Index }
+
+func (v *View) tailHasRecords() bool {
+	e := v.End()
+	return e.Offset > format.DataStart && e.Index > v.State.First.Index
+}
+
+func (v *View) segment(sequence uint64) *segment {
+	if at := sequence - v.State.First.Segment; at < uint64(len(v.segments)) {
+		return v.segments[at]
+	}
+	return nil
+}
+
+// Signal wakes the goroutines that wait for a change, and costs one load when none does.
+type Signal struct{ channel atomic.Pointer[chan struct{}] }
+
+// Next returns a channel that the next Notify closes. Call it before testing the condition.
+func (s *Signal) Next() <-chan struct{} {
+	for {
+		if c := s.channel.Load(); c != nil {
+			return *c
+		}
+		c := make(chan struct{})
+		s.channel.CompareAndSwap(nil, &c)
+	}
+}
+
+// Notify wakes every waiter.
+func (s *Signal) Notify() {
+	if s.channel.Load() != nil {
+		s.wake()
+	}
+}
+
+func (s *Signal) wake() {
+	if c := s.channel.Swap(nil); c != nil {
+		close(*c)
+	}
+}

@@ -1,0 +1,237 @@
+package mapping
+
+import (
+	"encoding/binary"
+	"runtime"
+	"runtime/debug"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/pmemkit/pmem/internal/sys/cacheline"
+)
+
+// Range is N bytes at offset Off.
+type Range struct{ Off, N int64 }
+
+func (m *Mapping) slice(off, n int64) []byte { return m.data[off : off+n] }
+
+// ReadAt fills p from off.
+func (m *Mapping) ReadAt(p []byte, off int64) (err error) {
+	defer m.guard("read", debug.SetPanicOnFault(true), &err)
+	copy(p, m.slice(off, int64(len(p))))
+	return nil
+}
+
+// ReadOptimistic is ReadAt for a caller that finds out afterwards whether it met a store. The race
+// detector cannot see a real mapping, and is not shown such a read of a simulated one.
+func (m *Mapping) ReadOptimistic(p []byte, off int64) error {
+	if m.hooks == nil {
+		return m.ReadAt(p, off)
+	}
+	copyUnwatched(p, m.slice(off, int64(len(p))))
+	return nil
+}
+
+// copyUnwatched assigns, because the detector is told of a call to copy even here.
+//
+//go:norace
+func copyUnwatched(dst, src []byte) {
+	type block = [64]byte
+	for ; len(src) >= len(block{}); dst, src = dst[len(block{}):], src[len(block{}):] {
+		*(*block)(dst) = block(src)
+	}
+	for i, b := range src { //nolint:staticcheck // it would have this be a call to copy
+		dst[i] = b
+	}
+}
+
+// Copy stores p at off, with no flush, barrier or hook.
+func (m *Mapping) Copy(p []byte, off int64) (err error) {
+	if !m.writable {
+		return m.pathError("write", syscall.EBADF)
+	}
+	defer m.guard("write", debug.SetPanicOnFault(true), &err)
+	copy(m.slice(off, int64(len(p))), p)
+	return nil
+}
+
+// CopyWords is Copy for a few words that the caller has just written. A wider load of them would
+// have to wait for any fence before those writes.
+func (m *Mapping) CopyWords(p []byte, off int64) (err error) {
+	defer m.guard("write", debug.SetPanicOnFault(true), &err)
+	for dst := m.data[off:]; len(p) >= 8; dst, p = dst[8:], p[8:] {
+		binary.NativeEndian.PutUint64(dst, binary.NativeEndian.Uint64(p))
+	}
+	return nil
+}
+
+// Write stores p at off, durably. On pmem it makes no system call.
+func (m *Mapping) Write(p []byte, off int64) (err error) {
+	dst := m.slice(off, int64(len(p)))
+	if !m.streams || overlap(dst, p) {
+		if err := m.store(p, off); err != nil {
+			return err
+		}
+		return m.Persist(off, int64(len(p)))
+	}
+	if faultsPanic {
+		defer m.guard("write", debug.SetPanicOnFault(true), &err)
+	}
+	return m.checkFault("write", streamAndDrain(dst, p))
+}
+
+// TakesFrames reports whether WriteFrame can be used.
+func (m *Mapping) TakesFrames() bool { return m.streams && streamsFrames && cacheline.Folds() }
+
+// WriteFrame is Write for cacheline.PersistFrame's frame, at an offset that starts a line.
+func (m *Mapping) WriteFrame(header *[cacheline.FrameHeader]byte, data []byte, seed uint32, off int64) (err error) {
+	defer m.guard("write", debug.SetPanicOnFault(true), &err)
+	cacheline.PersistFrame(m.data[off:], header, data, seed)
+	return nil
+}
+
+// WriteGather stores bufs back to back at off, durably, with one barrier.
+func (m *Mapping) WriteGather(bufs [][]byte, off int64) error {
+	if m.streams {
+		return m.streamGather(bufs, off)
+	}
+	end := off
+	for _, buf := range bufs {
+		if err := m.store(buf, end); err != nil {
+			return err
+		}
+		end += int64(len(buf))
+	}
+	return m.Persist(off, end-off)
+}
+
+func (m *Mapping) streamGather(bufs [][]byte, off int64) (err error) {
+	// A drain orders only the stores of its own thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer m.guard("write", debug.SetPanicOnFault(true), &err)
+	// Even after a fault, so that no earlier store lands on top of a later write.
+	defer drain()
+	for _, buf := range bufs {
+		var fault uintptr
+		if dst := m.slice(off, int64(len(buf))); overlap(dst, buf) {
+			copy(dst, buf)
+			fault = flush(dst)
+		} else {
+			fault = stream(dst, buf)
+		}
+		if fault != 0 {
+			return m.faultAt("write", fault)
+		}
+		off += int64(len(buf))
+	}
+	return nil
+}
+
+// StoreUint64 stores v at off, a multiple of 8, atomically and durably, in the
+// machine's byte order.
+func (m *Mapping) StoreUint64(off int64, v uint64) (err error) {
+	if !m.writable {
+		return m.pathError("write", syscall.EBADF)
+	}
+	defer m.guard("write", debug.SetPanicOnFault(true), &err)
+	atomic.StoreUint64(word(m.slice(off, 8)), v)
+	m.stored(off, 8)
+	return m.Persist(off, 8)
+}
+
+// touch stores to each page of a range, changing nothing. Under a hypervisor the first store to
+// a page can take microseconds even after the kernel has populated it.
+func (m *Mapping) touch(off, n int64) (err error) {
+	const page = 4096
+	defer m.guard("prefault", debug.SetPanicOnFault(true), &err)
+	for at := off &^ (page - 1); at+8 <= off+n; at += page {
+		atomic.AddUint64(word(m.slice(at, 8)), 0)
+	}
+	return nil
+}
+
+// store is the first half of a durable write that goes through the cache.
+func (m *Mapping) store(p []byte, off int64) error {
+	err := m.Copy(p, off)
+	if err == nil {
+		m.stored(off, int64(len(p)))
+	}
+	return err
+}
+
+func (m *Mapping) stored(off, n int64) {
+	if m.hooks != nil && m.hooks.Stored != nil && n > 0 {
+		m.hooks.Stored(off, n)
+	}
+}
+
+// Persist makes a range durable, whichever goroutines stored to it.
+func (m *Mapping) Persist(off, n int64) (err error) {
+	switch {
+	case n == 0:
+		return nil
+	case m.medium == File || m.hooks != nil:
+		return m.PersistRanges([]Range{{off, n}})
+	}
+	defer m.guard("flush", debug.SetPanicOnFault(true), &err)
+	return m.checkFault("flush", flushAndDrain(m.slice(off, n)))
+}
+
+// PersistRanges is Persist for scattered ranges, with one barrier.
+func (m *Mapping) PersistRanges(ranges []Range) error {
+	switch {
+	case len(ranges) == 0:
+		return nil
+	case m.medium == File:
+		all := ranges[0]
+		for _, r := range ranges[1:] {
+			all = all.Union(r)
+		}
+		return m.Msync(all.Off, all.N)
+	case m.hooks != nil:
+		m.flushSimulated(ranges)
+		return nil
+	}
+	return m.flushRanges(ranges)
+}
+
+// Union returns the smallest range that covers r and other.
+func (r Range) Union(other Range) Range {
+	off := min(r.Off, other.Off)
+	return Range{off, max(r.Off+r.N, other.Off+other.N) - off}
+}
+
+func (m *Mapping) flushRanges(ranges []Range) (err error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer m.guard("flush", debug.SetPanicOnFault(true), &err)
+	for _, r := range ranges {
+		if fault := flush(m.slice(r.Off, r.N)); fault != 0 {
+			return m.faultAt("flush", fault)
+		}
+	}
+	drain()
+	return nil
+}
+
+func (m *Mapping) flushSimulated(ranges []Range) {
+	if m.hooks.Flush != nil {
+		for _, r := range ranges {
+			m.hooks.Flush(r.Off, r.N)
+		}
+	}
+	if m.hooks.Fence != nil {
+		m.hooks.Fence()
+	}
+}
+
+// Msync makes a range durable by msync, whatever the medium. A DAX device has no
+// msync, and is flushed instead.
+func (m *Mapping) Msync(off, n int64) (err error) {
+	if n == 0 {
+		return nil
+	}
+	defer m.guard("msync", debug.SetPanicOnFault(true), &err)
+	return m.pathError("msync", uninterrupted(func() error { return m.view.Msync(off, n) }))
+}

@@ -1,0 +1,171 @@
+package backendtest
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/fallback"
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
+	"github.com/pmemkit/pmem/libpmem"
+)
+
+const (
+	create  = int(fallback.FileCreate)
+	excl    = int(fallback.FileExcl)
+	sparse  = int(fallback.FileSparse)
+	tmpfile = int(fallback.FileTmpfile)
+)
+
+type backend struct {
+	name                           string
+	mapFile                        func(path string, size int64, flags int, mode fs.FileMode) ([]byte, bool, error)
+	unmap, msync                   func([]byte) error
+	isPmem                         func([]byte) bool
+	memcpyNodrain, memcpyPersist   func(dst, src []byte)
+	memmoveNodrain, memmovePersist func(dst, src []byte)
+	memsetNodrain, memsetPersist   func(dst []byte, c byte)
+	flush, persist                 func([]byte)
+	drain                          func()
+
+	// useStackBuffers makes the calls directly: through a func value, any slice escapes.
+	useStackBuffers func(mapped []byte)
+}
+
+func backends() []backend {
+	if libpmem.Available {
+		return []backend{pureGo, pmdk}
+	}
+	return []backend{pureGo}
+}
+
+var pureGo = backend{
+	name: "fallback",
+	mapFile: func(path string, size int64, flags int, mode fs.FileMode) ([]byte, bool, error) {
+		return fallback.MapFile(path, size, fallback.MapFlags(flags), mode)
+	},
+	unmap: fallback.Unmap, msync: fallback.Msync, isPmem: fallback.IsPmem,
+	memcpyNodrain: fallback.MemcpyNodrain, memcpyPersist: fallback.MemcpyPersist,
+	memmoveNodrain: fallback.MemmoveNodrain, memmovePersist: fallback.MemmovePersist,
+	memsetNodrain: fallback.MemsetNodrain, memsetPersist: fallback.MemsetPersist,
+	flush: fallback.Flush, persist: fallback.Persist, drain: fallback.Drain,
+	useStackBuffers: func(mapped []byte) {
+		var buf [300]byte
+		fallback.MemcpyNodrain(mapped, buf[:])
+		fallback.MemcpyPersist(buf[:], mapped[:300])
+		fallback.MemcpyPersist(mapped, buf[:])
+		fallback.MemmoveNodrain(buf[1:], buf[:299])
+		fallback.MemmovePersist(buf[:], buf[1:])
+		fallback.MemsetNodrain(buf[:], 1)
+		fallback.MemsetPersist(buf[:], 2)
+		fallback.Flush(buf[:])
+		fallback.Drain()
+		fallback.Persist(buf[:])
+	},
+}
+
+var pmdk = backend{
+	name: "libpmem",
+	mapFile: func(path string, size int64, flags int, mode fs.FileMode) ([]byte, bool, error) {
+		return libpmem.MapFile(path, size, libpmem.MapFlags(flags), mode)
+	},
+	unmap: libpmem.Unmap, msync: libpmem.Msync, isPmem: libpmem.IsPmem,
+	memcpyNodrain: libpmem.MemcpyNodrain, memcpyPersist: libpmem.MemcpyPersist,
+	memmoveNodrain: libpmem.MemmoveNodrain, memmovePersist: libpmem.MemmovePersist,
+	memsetNodrain: libpmem.MemsetNodrain, memsetPersist: libpmem.MemsetPersist,
+	flush: libpmem.Flush, persist: libpmem.Persist, drain: libpmem.Drain,
+	useStackBuffers: func(mapped []byte) {
+		var buf [300]byte
+		libpmem.MemcpyNodrain(mapped, buf[:])
+		libpmem.MemcpyPersist(buf[:], mapped[:300])
+		libpmem.MemcpyPersist(mapped, buf[:])
+		libpmem.MemmoveNodrain(buf[1:], buf[:299])
+		libpmem.MemmovePersist(buf[:], buf[1:])
+		libpmem.MemsetNodrain(buf[:], 1)
+		libpmem.MemsetPersist(buf[:], 2)
+		libpmem.Flush(buf[:])
+		libpmem.Drain()
+		libpmem.Persist(buf[:])
+	},
+}
+
+var suite = []struct {
+	name string
+	run  func(*testing.T, backend)
+}{
+	{"Create", testCreate},
+	{"Resize", testResize},
+	{"Tmpfile", testTmpfile},
+	{"BadInput", testBadInput},
+	{"HugeSize", testHugeSize},
+	{"Unmap", testUnmap},
+	{"Alignment", testAlignment},
+	{"ConcurrentErrors", testConcurrentErrors},
+	{"IsPmem", testIsPmem},
+	{"Copy", testCopy},
+	{"Overlap", testOverlap},
+	{"Memset", testMemset},
+	{"Large", testLarge},
+	{"Flush", testFlush},
+	{"ShortDst", testShortDst},
+	{"NoAllocation", testNoAllocation},
+}
+
+func TestSuite(t *testing.T) {
+	for name, value := range map[string]string{"unset": "", "0": "0", "1": "1"} {
+		t.Run("force_"+name, func(t *testing.T) {
+			if !testenv.WithForce(t, value) {
+				return
+			}
+			for _, b := range backends() {
+				for _, test := range suite {
+					t.Run(b.name+"/"+test.name, func(t *testing.T) {
+						runtime.LockOSThread()
+						defer runtime.UnlockOSThread()
+						test.run(t, b)
+					})
+				}
+			}
+		})
+	}
+}
+
+// forcedBy says which values of PMEM_IS_PMEM_FORCE make an ordinary file pmem.
+var forcedBy = map[string]bool{"": false, "0": false, "1": true, "2": false, "true": false, "-1": false, " +01st": true}
+
+func TestForceIsParsedAsInC(t *testing.T) {
+	for name, value := range map[string]string{"two": "2", "word": "true", "negative": "-1", "padded": " +01st"} {
+		t.Run(name, func(t *testing.T) {
+			if testenv.WithForce(t, value) {
+				for _, b := range backends() {
+					testIsPmem(t, b)
+				}
+			}
+		})
+	}
+}
+
+func testIsPmem(t *testing.T, b backend) {
+	want := forcedBy[os.Getenv("PMEM_IS_PMEM_FORCE")]
+	data, isPmem, err := b.mapFile(filepath.Join(testenv.MemDir(t), "data"), 8192, create, 0o600)
+	require.NoError(t, err)
+	assert.Equal(t, want, isPmem, b.name)
+	assert.Equal(t, want, b.isPmem(data), b.name)
+	assert.Equal(t, want, b.isPmem(data[100:200]), b.name)
+	assert.Equal(t, want, b.isPmem(make([]byte, 100)), b.name)
+	assert.NoError(t, b.unmap(data))
+}
+
+// mapNew maps a new file until the test ends.
+func (b backend) mapNew(t *testing.T, size int64) (data []byte, path string) {
+	path = filepath.Join(testenv.MemDir(t), "data")
+	data, _, err := b.mapFile(path, size, create|excl, 0o600)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, b.unmap(data)) })
+	return data, path
+}

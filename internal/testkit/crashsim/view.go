@@ -1,0 +1,91 @@
+package crashsim
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+// view is one mapping. A fence covers the flushes made through it, by whichever goroutine.
+type view struct {
+	*handle
+	flushed []flush
+}
+
+// flush is a range of whole lines on its way to the medium, as they were at a time.
+type flush struct {
+	off, end int64
+	time     int
+}
+
+func (h *handle) Mmap(size int64, writable bool, _ vfs.Mapper) (*vfs.View, error) {
+	h.m.mu.Lock()
+	defer h.m.mu.Unlock()
+	n := h.n
+	switch {
+	case size == 0:
+		return &vfs.View{IsPmem: n.pmem()}, nil
+	case writable && !h.writable():
+		return nil, syscall.EACCES
+	case size > n.Size || n.views > 0 && size > int64(len(n.mapped)):
+		return nil, fmt.Errorf("crashsim cannot map past the end of a file, or of its first mapping: %w", syscall.ENOMEM)
+	}
+	if n.views++; n.views == 1 {
+		mapped := make([]byte, pagesFor(n.Size)*pageSize)
+		n.read(mapped, 0, false)
+		n.mapped = mapped
+	}
+	v := &view{handle: h}
+	return &vfs.View{
+		Data: n.mapped[:size], IsPmem: n.pmem(), Msync: v.msync, Unmap: v.unmap,
+		Hooks: &vfs.Hooks{Stored: v.stored, Flush: v.flush, Fence: v.fence},
+	}, nil
+}
+
+func (v *view) stored(off, length int64) {
+	v.m.mu.Lock()
+	defer v.m.mu.Unlock()
+	v.n.absorb(v.n.span(off, length))
+}
+
+func (v *view) msync(off, length int64) error {
+	v.m.mu.Lock()
+	defer v.m.mu.Unlock()
+	_, err := v.sync(OpMsync, off, length)
+	return err
+}
+
+func (v *view) flush(off, length int64) {
+	v.m.mu.Lock()
+	defer v.m.mu.Unlock()
+	if v.m.before(OpFlush, v.path) == Drop || !v.n.pmem() || length == 0 {
+		return
+	}
+	v.n.absorb(v.n.span(off, length))
+	v.flushed = append(v.flushed, flush{off &^ (lineSize - 1), (off + length + lineSize - 1) &^ (lineSize - 1), v.n.Clock})
+}
+
+func (v *view) fence() {
+	v.m.mu.Lock()
+	defer v.m.mu.Unlock()
+	if v.m.before(OpFence, v.path) == Drop {
+		return
+	}
+	for _, f := range v.flushed {
+		for start := f.off &^ (pageSize - 1); start < f.end; start += pageSize {
+			v.n.persistLines(int(start/pageSize), int(max(f.off-start, 0)), int(min(f.end-start, pageSize)), f.time)
+		}
+	}
+	v.flushed = v.flushed[:0]
+}
+
+func (v *view) unmap() error {
+	v.m.mu.Lock()
+	defer v.m.mu.Unlock()
+	v.n.absorb(0, len(v.n.Cache))
+	if v.n.views--; v.n.views == 0 {
+		v.n.mapped = nil
+	}
+	return nil
+}

@@ -1,0 +1,207 @@
+package crashtest
+
+import (
+	"flag"
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"io/fs"
+	"maps"
+	"path"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/testkit/crashsim"
+)
+
+var dropAll = flag.Bool("crash.barriers", false, "drop each barrier in turn, and require that a history notices")
+
+// patience is how many histories may pass before a dropped barrier counts as missed.
+const patience = 4000
+
+// uncaught explains each barrier whose loss no history can notice. All others must be caught.
+var uncaught = map[string]string{
+	"internal/sys/mapping/access.go WriteFrame: cacheline.PersistFrame": instruction,
+	"internal/log/segment/encode.go stream: cacheline.PersistFrame":     "it only fills a group's buffer, in ordinary memory",
+	"internal/sys/mapping/access.go Write: streamAndDrain":              instruction,
+	"internal/sys/mapping/access.go streamGather: drain":                instruction,
+	"internal/sys/mapping/access.go streamGather: flush":                instruction,
+	"internal/sys/mapping/access.go Persist: flushAndDrain":             instruction,
+	"internal/sys/mapping/access.go flushRanges: flush":                 instruction,
+	"internal/sys/mapping/access.go flushRanges: drain":                 instruction,
+
+	"internal/log/segment/roll.go makeRoom: w.spillTo":      waits,
+	"internal/log/segment/truncate.go TrimFront: w.spillTo": waits,
+	"internal/log/segment/truncate.go change: w.spillTo":    waits,
+	"internal/log/segment/writer.go Close: w.spillTo":       waits,
+	"internal/log/ring/bind.go Bind: r.Write":               "the zeros matter only to a ring that a copy of the log has used, which no history makes; TestRestoredLogInheritsNoRecordsFromTheRing covers them",
+
+	"internal/log/recovery/repair.go keep: vfs.SyncDir''": "without it a moved segment may keep its old name too, which the next " +
+		"Open removes; it stays for file systems on which that would remove the file",
+	"internal/sys/vfs/path.go MkdirAll: SyncDir": "Open and Repair sync the parent again, since whoever made the directory may have " +
+		"died first; it stays as MkdirAll's own promise",
+}
+
+const waits = "it makes no call to drop, but waits for the barriers of the spiller's settle, which are caught"
+
+const instruction = "a CPU instruction, which nothing can observe; a simulated mapping calls flushSimulated in its place"
+
+// barrierNames are the functions that are barriers, or only pass one on.
+var barrierNames = []string{
+	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "PersistRanges", "Fence", "Drain", "Settle", "Secure",
+	"flush", "drain", "flushAndDrain", "streamAndDrain", "syncAncestors",
+	"SetHead", "Release", "Bind", "settle", "spillTo", "moveRing",
+}
+
+// ringWrites are the durable writes to a ring.
+var ringWrites = []string{"r.mapping.Write", "r.Write", "s.ring.Write"}
+
+// ofBuffer matches the names of the buffer's barriers.
+var ofBuffer = regexp.MustCompile(`^internal/log/ring/|/spill\.go |/buffer\.go |repair\.go Repair: s\.plan\.Secure|Release$|moveRing$`)
+
+// belowSeam is the code that the simulator replaces, and so cannot judge.
+var belowSeam = []string{
+	"internal/sys/vfs/os", "internal/sys/mapping/backend_", "internal/sys/mapping/native", "internal/sys/cacheline/", "internal/sys/dax/",
+	"internal/sys/guarded/", "libpmem/", "fallback/",
+}
+
+// site is a line of the library that asks for a barrier.
+type site struct {
+	file     string // from the module's root
+	line     int
+	buffered bool        // only a log with a buffer gets here
+	flag     crashsim.Op // for a flag of open, which is on no barrier's stack
+}
+
+// scanSites finds the barriers in the source, and names each by its file, function and call.
+func scanSites(t *testing.T) map[string]site {
+	const root = "../../.."
+	sites := map[string]site{}
+	require.NoError(t, filepath.WalkDir(root, func(name string, _ fs.DirEntry, err error) error {
+		file := strings.TrimPrefix(filepath.ToSlash(name), root+"/")
+		if err == nil && inLibrary(file) {
+			err = scanFile(name, file, sites)
+		}
+		return err
+	}))
+	return sites
+}
+
+func inLibrary(file string) bool {
+	under := func(prefixes ...string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(file, prefix) })
+	}
+	return strings.HasSuffix(file, ".go") && !strings.HasSuffix(file, "_test.go") &&
+		(path.Dir(file) == "." || under("wal/", "walfile/", "internal/")) &&
+		// What the queue flushes and drains is calls, not caches.
+		!under(belowSeam...) && !under("internal/testkit/crashsim/", "internal/testkit/spyfs/", "internal/log/commit/")
+}
+
+func scanFile(name, file string, sites map[string]site) error {
+	positions := token.NewFileSet()
+	parsed, err := parser.ParseFile(positions, name, nil, parser.SkipObjectResolution)
+	if err != nil {
+		return err
+	}
+	for _, decl := range parsed.Decls {
+		function, ok := decl.(*ast.FuncDecl)
+		if !ok {
+			continue
+		}
+		ast.Inspect(function, func(n ast.Node) bool {
+			if text, flag := barrierIn(n); text != "" {
+				key := fmt.Sprintf("%s %s: %s", file, function.Name.Name, text)
+				for sites[key].line != 0 {
+					key += "'"
+				}
+				sites[key] = site{file, positions.Position(n.Pos()).Line, ofBuffer.MatchString(key), flag}
+			}
+			return true
+		})
+	}
+	return nil
+}
+
+func barrierIn(n ast.Node) (text string, flag crashsim.Op) {
+	switch n := n.(type) {
+	case *ast.CallExpr:
+		text = types.ExprString(n.Fun)
+		if slices.Contains(barrierNames, text[strings.LastIndex(text, ".")+1:]) || strings.HasSuffix(text, "hooks.Flush") ||
+			slices.Contains(ringWrites, text) {
+			return text, ""
+		}
+	case *ast.SelectorExpr:
+		text = types.ExprString(n)
+		if flag, ok := map[string]crashsim.Op{"vfs.Sync": crashsim.OpSync, "vfs.Dsync": crashsim.OpDsync}[text]; ok {
+			return text, flag
+		}
+	}
+	return "", ""
+}
+
+// asks reports whether the call, whose goroutine this is, comes by way of s.
+func (s site) asks(c crashsim.Call) bool {
+	if s.flag != "" {
+		return c.Op == s.flag
+	}
+	var callers [48]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])])
+	for more := true; more; {
+		var frame runtime.Frame
+		if frame, more = frames.Next(); frame.Line == s.line && strings.HasSuffix(frame.File, "/"+s.file) {
+			return true
+		}
+	}
+	return false
+}
+
+// TestDroppedBarriers shows that the histories can fail. The sites come from the source, so a new
+// one is either caught or explained.
+func TestDroppedBarriers(t *testing.T) {
+	sites := scanSites(t)
+	for name := range uncaught {
+		assert.Contains(t, sites, name, "an explanation has outlived its barrier")
+	}
+	names := []string{
+		"internal/log/segment/writer.go Commit: w.tail.Sync", "internal/sys/mapping/access.go flushSimulated: m.hooks.Fence",
+	}
+	if !testing.Short() {
+		names = append(names, "internal/log/segment/spill.go settle: tail.Sync")
+	}
+	if *dropAll {
+		names = slices.Sorted(maps.Keys(sites))
+	}
+	for _, name := range names {
+		require.Contains(t, sites, name)
+		if reason, ok := uncaught[name]; ok {
+			t.Logf("explained  %s: %s", name, reason)
+			continue
+		}
+		t.Run(name, func(t *testing.T) { requireCaught(t, sites[name]) })
+	}
+}
+
+func requireCaught(t *testing.T, s site) {
+	played, met, caught := 0, 0, false
+	scripts := plainScripts
+	if s.buffered {
+		scripts = bufferScripts
+	}
+	explore(scripts, s.asks, func(_ uint64, r *run, v *violation) bool {
+		if played++; r.dropped.Load() {
+			met, caught = met+1, caught || v != nil
+		}
+		return caught || played >= patience || met == 0 && played >= patience/4
+	})
+	require.True(t, caught, "it was dropped in %d of %d histories, and none noticed", met, played)
+	t.Logf("caught within %d histories", played)
+}

@@ -1,0 +1,106 @@
+package crashtest
+
+import (
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+// kill is a moment from which a history can go on.
+type kill struct {
+	moment
+	expect logExpectation
+}
+
+// retry runs first, and then runs second after a kill at each of first's barriers in turn. What
+// the killed call wrote then looks done, and is not durable. Chance alone seldom gets there.
+func (h *logRun) retry(first, second func()) {
+	first()
+	for _, k := range h.kills {
+		h.note("from a kill before %q:", k.call)
+		h.abandon()
+		h.reboot(k.state, false)
+		h.expect = k.expect
+		h.unbind()
+		second()
+	}
+}
+
+func retryCreation(r *run) {
+	h := newLogRun(r)
+	defer h.abandon()
+	h.retry(h.open, h.open)
+}
+
+func retryRepair(kind harm) func(*run) {
+	return func(r *run) {
+		h := newLogRun(r)
+		defer h.abandon()
+		h.open()
+		h.retry(h.setMeta, h.open)
+		h.appendMany()
+		if h.oneIn(2) {
+			h.appendOversized()
+		}
+		h.damageBy(kind)
+		h.retry(h.repair, h.repair)
+		h.open()
+		h.appendMany()
+	}
+}
+
+// repairAfterKill loses the spare segment of a killed writer, so that Repair keeps a commit that
+// was never synced.
+func repairAfterKill(r *run) {
+	h := newLogRun(r)
+	defer h.abandon()
+	h.open()
+	h.appendCall("Append, one", &call{records: [][]byte{h.bytes(segmentSize / 2)}})
+	for deadline := time.Now().Add(time.Minute); h.log.Stats().DiskBytes == segmentSize; runtime.Gosched() {
+		h.require(time.Now().Before(deadline), "no spare segment was made")
+	}
+	h.retry(func() { h.appendCall("Append, one", &call{records: [][]byte{h.bytes(2000)}}) }, func() {
+		names, err := vfs.ReadDir(h.dir())
+		h.must(err)
+		names = slices.DeleteFunc(names, func(name string) bool { return !format.IsSegmentName(name) })
+		h.note("remove the spare segment")
+		h.must(vfs.Remove(filepath.Join(h.dir(), names[len(names)-1])))
+		h.must(vfs.SyncDir(h.dir()))
+		h.expect.Damaged = true
+		h.repair()
+	})
+}
+
+func playRetries(r *run) {
+	scripts := []func(*run){retryCreation, repairAfterKill, retryRepair(flipBit), retryRepair(cutShort), retryRepair(removeFile)}
+	scripts[r.IntN(len(scripts))](r)
+}
+
+func TestRetryAfterKill(t *testing.T) {
+	seeds := uint64(4)
+	if testing.Short() {
+		seeds = 1
+	}
+	for name, script := range map[string]func(*run){
+		"the lock file keeps its block":     retryCreation,
+		"the cut and what it keeps survive": retryRepair(flipBit),
+		"a restored length survives":        retryRepair(cutShort),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			for seed := range seeds {
+				if _, v := playScript(seed, nil, script); v != nil {
+					require.Fail(t, v.Message, "seed %d\n%s", seed, strings.Join(v.Trace, "\n"))
+				}
+			}
+		})
+	}
+}
