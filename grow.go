@@ -12,7 +12,6 @@ import (
 )
 
 const (
-	zeroChunk   = 1 << 20
 	growthWait  = 5 * time.Second // for another Map that is growing the same file
 	growthRetry = time.Millisecond
 )
@@ -59,33 +58,11 @@ func lockIfShort(f *vfs.File, size int64) (int64, error) {
 // allocate gives the first size bytes real blocks, so that no store finds the disk
 // full. It syncs even a file that was long enough, whose maker may have died first.
 func allocate(f *vfs.File, have, size int64) error {
-	if err := f.CheckRoom(max(size-have, 0)); err != nil {
-		return err
-	}
-	err := f.Allocate(0, size)
-	zeroing := errors.Is(err, errors.ErrUnsupported)
-	if zeroing {
-		err = writeZeros(f, have, size)
-	}
-	if err != nil {
+	if err := f.Extend(have, size); err != nil {
 		return err
 	}
 	if err := f.Sync(); err != nil {
 		return err
 	}
-	if zeroing && have < size {
-		// The zeros sit in large folios, which each msync would write whole.
-		_ = f.DropCache(have, size-have) // only a hint
-	}
 	return vfs.SyncDir(vfs.Parent(f.Name()))
-}
-
-func writeZeros(f *vfs.File, from, to int64) error {
-	zeros := make([]byte, min(max(to-from, 0), zeroChunk))
-	for off := from; off < to; off += zeroChunk {
-		if _, err := f.WriteAt(zeros[:min(to-off, zeroChunk)], off); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -14,7 +14,7 @@ import (
 
 // ErrNotPmem is matched by the error of a call that required persistent memory and
 // found another medium.
-var ErrNotPmem = errors.New("not persistent memory")
+var ErrNotPmem = mapping.ErrNotPmem
 
 // Options adjust [Map]. The zero value, or nil, maps an existing file for writing.
 type Options struct {

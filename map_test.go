@@ -102,8 +102,8 @@ func TestMapWritesZerosWhereFallocateIsRefused(t *testing.T) {
 	fsys := &fakeFS{refuse: map[string]error{"fallocate": errors.ErrUnsupported}}
 	path := fsys.mount(t)
 	require.NoError(t, os.WriteFile(path, []byte("kept"), 0o600))
-	mustMap(t, path, &pmem.Options{Size: 4 + 1<<20 + 9})
-	assert.Equal(t, append([]byte("kept"), make([]byte, 1<<20+9)...), contents(t, path))
+	mustMap(t, path, &pmem.Options{Size: 4 + 2<<20 + 9})
+	assert.Equal(t, append([]byte("kept"), make([]byte, 2<<20+9)...), contents(t, path))
 	assert.Equal(t, []string{"fallocate", "pwrite", "pwrite", "fsync", "syncdir"}, fsys.events)
 }
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/pmemkit/pmem/internal/sys/mapping"
 )
 
 // Medium says what lies under a mapping, and so how writes to it become durable.
@@ -22,31 +24,22 @@ const (
 	MediumForced
 )
 
-var mediumNames = []string{MediumFile: "file", MediumPmem: "pmem", MediumForced: "forced"}
-
-func (m Medium) valid() bool { return m >= 0 && int(m) < len(mediumNames) }
-
 // String returns the medium's name.
-func (m Medium) String() string {
-	if !m.valid() {
-		return fmt.Sprintf("Medium(%d)", int(m))
-	}
-	return mediumNames[m]
-}
+func (m Medium) String() string { return mapping.Medium(m).String() }
 
 // MarshalText returns the medium's name.
 func (m Medium) MarshalText() ([]byte, error) {
-	if !m.valid() {
+	if !mapping.Medium(m).Valid() {
 		return nil, fmt.Errorf("pmem: unknown medium %d", int(m))
 	}
-	return []byte(mediumNames[m]), nil
+	return []byte(m.String()), nil
 }
 
 // UnmarshalText accepts a medium's name in any letter case.
 func (m *Medium) UnmarshalText(text []byte) error {
-	i := slices.Index(mediumNames, strings.ToLower(string(text)))
+	i := slices.Index(mapping.MediumNames, strings.ToLower(string(text)))
 	if i < 0 {
-		return fmt.Errorf("pmem: unknown medium %q (want one of %s)", text, strings.Join(mediumNames, ", "))
+		return fmt.Errorf("pmem: unknown medium %q (want one of %s)", text, strings.Join(mapping.MediumNames, ", "))
 	}
 	*m = Medium(i)
 	return nil

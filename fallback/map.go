@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/pmemkit/pmem/internal/sys/dax"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // MapFlags say how [MapFile] opens or creates a file.
@@ -165,7 +166,7 @@ func resizeAndMap(f *os.File, size int64, flags MapFlags) (data []byte, err erro
 		return nil, err
 	}
 	if flags&FileSparse == 0 {
-		err = allocate(f, fi.Size(), size)
+		err = vfs.FromOS(f).Extend(fi.Size(), size)
 	}
 	if err == nil {
 		data, _, err = dax.Map(f, size, true)
@@ -176,17 +177,4 @@ func resizeAndMap(f *os.File, size int64, flags MapFlags) (data []byte, err erro
 		}
 	}
 	return data, err
-}
-
-// writeZeros allocates the blocks of a range that holds no data yet.
-func writeZeros(f *os.File, from, to int64) error {
-	zeros := make([]byte, max(0, min(to-from, 1<<20)))
-	for from < to {
-		n, err := f.WriteAt(zeros[:min(int64(len(zeros)), to-from)], from)
-		if err != nil {
-			return err
-		}
-		from += int64(n)
-	}
-	return nil
 }

@@ -28,17 +28,3 @@ func TestFailedMapFileLeavesNoTrace(t *testing.T) {
 		assert.EqualValues(t, len("kept"), fi.Size())
 	}
 }
-
-func TestWriteZerosKeepsWhatIsThere(t *testing.T) {
-	const size = 1<<20 + 9
-	f, err := os.Create(filepath.Join(t.TempDir(), "data"))
-	require.NoError(t, err)
-	defer f.Close()
-	_, err = f.WriteString("kept")
-	require.NoError(t, err)
-	require.NoError(t, writeZeros(f, 4, 2))
-	require.NoError(t, writeZeros(f, 4, size))
-	got, err := os.ReadFile(f.Name())
-	require.NoError(t, err)
-	assert.Equal(t, append([]byte("kept"), make([]byte, size-4)...), got)
-}

@@ -13,7 +13,6 @@ import (
 	"syscall"
 
 	"github.com/pmemkit/pmem/internal/sys/fileio"
-	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -62,7 +61,7 @@ func Open(path string, opts *Options) (*File, error) {
 	}
 	if f.Method().Mapped() && !opts.ReadOnly {
 		// Where allocation is refused, a store into a hole on a full disk fails its write.
-		if err := f.Handle().Allocate(0, f.Size()); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		if err := vfs.IfSupported(f.Handle().Allocate(0, f.Size())); err != nil {
 			_ = f.Close() // nothing was written
 			return nil, err
 		}
@@ -137,7 +136,7 @@ func fill(handle *vfs.File, size int64, opts *Options) error {
 	if _, _, err := fileio.Resolve(handle.Name(), opts.forFile()); err != nil {
 		return err
 	}
-	if err := pagecache.Reserve(context.Background(), handle, size, true); err != nil {
+	if err := handle.Reserve(context.Background(), size, true); err != nil {
 		return err
 	}
 	return handle.Sync()

@@ -10,10 +10,8 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
-	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -65,7 +63,7 @@ func (r *Ring) claim(request Request) error {
 		return err
 	}
 	if request.RequirePmem && medium != mapping.Pmem {
-		return fmt.Errorf("its medium is %v: %w", pmem.Medium(medium), pmem.ErrNotPmem)
+		return fmt.Errorf("its medium is %v: %w", medium, mapping.ErrNotPmem)
 	}
 	size, inspected := cmp.Or(request.Size, min(have, DefaultSize)), have
 	switch {
@@ -155,7 +153,7 @@ func (r *Ring) resize() (err error) {
 		err = r.file.Truncate(size)
 	}
 	if err == nil {
-		err = pagecache.Reserve(context.Background(), r.file, size, false)
+		err = r.file.Reserve(context.Background(), size, false)
 	}
 	if err == nil {
 		err = r.file.Sync()

@@ -13,7 +13,6 @@ import (
 
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
-	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -87,7 +86,7 @@ func (s *supply) create(ctx context.Context, path string, size int64) (*fileio.F
 		return nil, err
 	}
 	// Overwriting zeros syncs faster than filling unwritten extents. On pmem the prefault does it.
-	if err = pagecache.Reserve(ctx, raw, size, s.config.File.Method != fileio.PmemDrain); err == nil {
+	if err = raw.Reserve(ctx, size, s.config.File.Method != fileio.PmemDrain); err == nil {
 		err = raw.Sync()
 	}
 	if err = errors.Join(err, raw.Close()); err != nil {

@@ -1,12 +1,13 @@
 package fileio
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
 
 const (
 	pageSize = 4096
-	// maxFolio is the largest unit of the page cache. The kernel drops only the
-	// units that a range covers whole.
-	maxFolio = 2 << 20
 	// evictEvery is how much becomes durable between two evictions.
 	evictEvery = 4 << 20
 	// keepRecent is the least that stays cached behind the latest write, for followers.
@@ -49,16 +50,16 @@ func (f *File) evict(durable extent) {
 	if c.add(durable); c.cost < evictEvery {
 		return
 	}
-	keepStart := alignDown(max(c.last-keepRecent, 0), maxFolio)
+	keepStart := alignDown(max(c.last-keepRecent, 0), vfs.MaxFolio)
 	f.dropFolios(c.start, keepStart)
-	f.dropFolios(alignUp(c.last, maxFolio), c.end)
-	*c = extent{start: keepStart, end: alignUp(c.last, maxFolio), last: c.last}
+	f.dropFolios(alignUp(c.last, vfs.MaxFolio), c.end)
+	*c = extent{start: keepStart, end: alignUp(c.last, vfs.MaxFolio), last: c.last}
 }
 
 func (f *File) dropFolios(start, end int64) {
 	if start < end {
 		// Eviction is advice: the data is durable whether or not it is taken.
-		_ = f.drop(alignDown(start, maxFolio), min(alignUp(end, maxFolio), f.size))
+		_ = f.drop(alignDown(start, vfs.MaxFolio), min(alignUp(end, vfs.MaxFolio), f.size))
 	}
 }
 

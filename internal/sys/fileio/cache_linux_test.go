@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 )
 
@@ -45,9 +46,9 @@ func TestDurableBytesLeaveTheCache(t *testing.T) {
 	eachMethod(t, func(t *testing.T, m Method) {
 		f, drops := fill(t, Options{Method: m})
 		assert.LessOrEqual(t, drops, size/evictEvery)
-		assert.LessOrEqual(t, cachedBytes(t, f.Name()), evictEvery+2*maxFolio)
+		assert.LessOrEqual(t, cachedBytes(t, f.Name()), evictEvery+2*vfs.MaxFolio)
 		require.NoError(t, f.Close())
-		assert.LessOrEqual(t, cachedBytes(t, f.Name()), maxFolio/2)
+		assert.LessOrEqual(t, cachedBytes(t, f.Name()), vfs.MaxFolio/2)
 	}, Fdatasync, OpenDatasync, Msync)
 	t.Run("KeepCache", func(t *testing.T) {
 		_, drops := fill(t, Options{Method: Fdatasync, KeepCache: true})

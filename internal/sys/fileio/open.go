@@ -7,7 +7,6 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
@@ -107,11 +106,11 @@ func (f *File) inspect() error {
 func (f *File) checkMedium(requirePmem bool) error {
 	switch {
 	case requirePmem && f.medium == mapping.Forced:
-		return fmt.Errorf("PMEM_IS_PMEM_FORCE is set, which is not power-safe: %w", pmem.ErrNotPmem)
+		return fmt.Errorf("PMEM_IS_PMEM_FORCE is set, which is not power-safe: %w", mapping.ErrNotPmem)
 	case requirePmem && f.medium != mapping.Pmem:
-		return fmt.Errorf("the file system refuses MAP_SYNC: %w", pmem.ErrNotPmem)
+		return fmt.Errorf("the file system refuses MAP_SYNC: %w", mapping.ErrNotPmem)
 	case f.method == PmemDrain && !f.onPmem():
-		return fmt.Errorf("method %v needs a file system that takes MAP_SYNC; use auto: %w", f.method, pmem.ErrNotPmem)
+		return fmt.Errorf("method %v needs a file system that takes MAP_SYNC; use auto: %w", f.method, mapping.ErrNotPmem)
 	}
 	return nil
 }

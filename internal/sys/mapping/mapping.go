@@ -6,6 +6,7 @@
 package mapping
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"syscall"
@@ -26,6 +27,23 @@ const (
 	Pmem                 // by a cache flush and a fence
 	Forced               // not at all: PMEM_IS_PMEM_FORCE=1 has a file treated as Pmem
 )
+
+// MediumNames has the name of each Medium.
+var MediumNames = []string{File: "file", Pmem: "pmem", Forced: "forced"}
+
+// Valid reports whether m is one of the media.
+func (m Medium) Valid() bool { return m >= 0 && int(m) < len(MediumNames) }
+
+// String returns the medium's name.
+func (m Medium) String() string {
+	if !m.Valid() {
+		return fmt.Sprintf("Medium(%d)", int(m))
+	}
+	return MediumNames[m]
+}
+
+// ErrNotPmem is pmem.ErrNotPmem.
+var ErrNotPmem = errors.New("not persistent memory")
 
 // Mapping is a mapped file.
 type Mapping struct {

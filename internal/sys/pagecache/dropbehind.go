@@ -1,6 +1,10 @@
+// Package pagecache makes large sequential reads and writes that leave no page cache behind.
 package pagecache
 
 import "github.com/pmemkit/pmem/internal/sys/vfs"
+
+// pieceSize is how much is dropped at a time, so that none of it stays cached.
+const pieceSize = vfs.MaxFolio
 
 // trackStep is how much of a file a DropBehind asks the kernel about at a time.
 const trackStep = 8 << 20

@@ -56,7 +56,7 @@ func Create(path string, size int64, reserved vfs.Span, mode fs.FileMode, cache 
 		return nil, err
 	}
 	if err = file.Truncate(size); err == nil {
-		err = ifSupported(file.Allocate(reserved.Start, reserved.End-reserved.Start))
+		err = vfs.IfSupported(file.Allocate(reserved.Start, reserved.End-reserved.Start))
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
@@ -93,12 +93,12 @@ func (w *Writer) writeBlock() error {
 	if w.cache != Drop || written == w.sent {
 		return nil
 	}
-	if err := ifSupported(w.file.StartWriteback(w.sent, written-w.sent)); err != nil {
+	if err := vfs.IfSupported(w.file.StartWriteback(w.sent, written-w.sent)); err != nil {
 		return err
 	}
 	from := w.retired
 	w.sent, w.retired = written, max(from, written-inFlight)
-	return retire(w.file, from, w.retired-from)
+	return w.file.Evict(from, w.retired-from)
 }
 
 // Finish makes the file's contents and size durable.
@@ -109,7 +109,7 @@ func (w *Writer) Finish() error {
 	if err := w.file.Datasync(); err != nil || w.cache != Drop {
 		return err
 	}
-	return ifSupported(w.file.DropCache(0, 0))
+	return vfs.IfSupported(w.file.DropCache(0, 0))
 }
 
 // Close closes the file, finished or not.

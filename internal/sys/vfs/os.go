@@ -11,6 +11,9 @@ import (
 // OS is the real file system, for a test's FS to wrap.
 var OS FS = osFS{}
 
+// FromOS returns a File for an open file. Closing either closes both.
+func FromOS(file *os.File) *File { return &File{name: file.Name(), handle: newHandle(file)} }
+
 type osFS struct{}
 
 func (osFS) Mkdir(path string, mode fs.FileMode) error { return os.Mkdir(path, mode) }

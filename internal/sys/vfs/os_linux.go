@@ -34,8 +34,10 @@ func openHandle(path string, flag int, mode fs.FileMode) (*osHandle, error) {
 		}
 		return nil, err
 	}
-	return &osHandle{file: file, fd: int(file.Fd())}, nil
+	return newHandle(file), nil
 }
+
+func newHandle(file *os.File) *osHandle { return &osHandle{file: file, fd: int(file.Fd())} }
 
 func (osFS) RenameNoReplace(oldpath, newpath string) error {
 	err := unix.Renameat2(unix.AT_FDCWD, oldpath, unix.AT_FDCWD, newpath, unix.RENAME_NOREPLACE)

@@ -40,6 +40,8 @@ func openHandle(path string, flag int, mode fs.FileMode) (*osHandle, error) {
 	return &osHandle{file: file, syncWrites: flag&syncFlags != 0}, nil
 }
 
+func newHandle(file *os.File) *osHandle { return &osHandle{file: file} }
+
 func (h *osHandle) Pread(p []byte, off int64) (int, error) { return h.file.ReadAt(p, off) }
 
 func (h *osHandle) Pwrite(p []byte, off int64) (int, error) { return h.Pwritev([][]byte{p}, off) }

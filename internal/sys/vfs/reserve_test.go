@@ -1,4 +1,4 @@
-package pagecache
+package vfs_test
 
 import (
 	"context"
@@ -27,16 +27,16 @@ func newFile(t *testing.T) (*vfs.File, *spyfs.FS) {
 }
 
 func TestReserve(t *testing.T) {
-	const size = 2*pieceSize + 17
+	const size = 2*vfs.MaxFolio + 17
 	zeroing := []string{"fallocate", "write", "write", "drop", "write", "drop", "drop"}
 	for name, c := range map[string]struct {
 		zero    bool
-		refusal error
+		failure error
 		want    []string
 	}{
 		"allocate":          {want: []string{"fallocate"}},
 		"zero":              {zero: true, want: zeroing},
-		"fallocate refused": {refusal: errors.ErrUnsupported, want: zeroing},
+		"fallocate refused": {failure: errors.ErrUnsupported, want: zeroing},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f, spy := newFile(t)
@@ -44,8 +44,8 @@ func TestReserve(t *testing.T) {
 				c.want = zeroing
 			}
 			spy.Take()
-			spy.Fail(c.refusal, "fallocate")
-			require.NoError(t, Reserve(t.Context(), f, size, c.zero))
+			spy.Fail(c.failure, "fallocate")
+			require.NoError(t, f.Reserve(t.Context(), size, c.zero))
 			assert.Equal(t, c.want, spy.TakeOps())
 			got, err := os.ReadFile(f.Name())
 			require.NoError(t, err)
@@ -57,7 +57,7 @@ func TestReserve(t *testing.T) {
 func TestFullDiskFailsBeforeAnyWrite(t *testing.T) {
 	f, spy := newFile(t)
 	spy.Fail(syscall.ENOSPC, "fallocate")
-	assert.ErrorIs(t, Reserve(t.Context(), f, pieceSize, true), syscall.ENOSPC)
+	assert.ErrorIs(t, f.Reserve(t.Context(), vfs.MaxFolio, true), syscall.ENOSPC)
 	assert.Empty(t, spy.Take("write"))
 }
 
@@ -71,13 +71,28 @@ func TestCancelStopsBetweenPieces(t *testing.T) {
 		}
 		return nil
 	})
-	assert.ErrorIs(t, Reserve(ctx, f, 4*pieceSize, true), context.Canceled)
+	assert.ErrorIs(t, f.Reserve(ctx, 4*vfs.MaxFolio, true), context.Canceled)
 	assert.Len(t, spy.Take("write"), 1)
 }
 
 func TestBadSize(t *testing.T) {
 	f, _ := newFile(t)
 	for _, size := range []int64{0, -1} {
-		assert.ErrorIs(t, Reserve(t.Context(), f, size, true), fs.ErrInvalid)
+		assert.ErrorIs(t, f.Reserve(t.Context(), size, true), fs.ErrInvalid)
+	}
+}
+
+func TestExtendKeepsWhatIsThere(t *testing.T) {
+	const size = vfs.MaxFolio + 9
+	for _, failure := range []error{nil, errors.ErrUnsupported} {
+		f, spy := newFile(t)
+		_, err := f.WriteAt([]byte("kept"), 0)
+		require.NoError(t, err)
+		spy.Fail(failure, "fallocate")
+		require.NoError(t, f.Extend(4, 2))
+		require.NoError(t, f.Extend(4, size))
+		got, err := os.ReadFile(f.Name())
+		require.NoError(t, err)
+		assert.Equal(t, append([]byte("kept"), make([]byte, size-4)...), got)
 	}
 }
