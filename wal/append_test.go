@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
@@ -238,7 +239,7 @@ func TestPmemAppendMakesNoSystemCallOrAllocation(t *testing.T) {
 	}
 	open := func(method walfile.Method) (*wal.Log, *atomic.Int64) {
 		dir, calls := testenv.MemDir(t), new(atomic.Int64)
-		intercept(t, dir, func(string) error { calls.Add(1); return nil })
+		spyfs.Intercept(t, dir, func(spyfs.Call) error { calls.Add(1); return nil })
 		return openLog(t, dir, wal.Options{Method: method, SegmentSize: 4 << 20}), calls
 	}
 

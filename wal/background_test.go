@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 )
@@ -20,8 +21,8 @@ func TestFailedBackgroundSyncIsReported(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir, failed := testenv.MemDir(t), make(chan struct{})
 			var armed atomic.Bool
-			intercept(t, dir, func(call string) error {
-				if call == "syncdir" && armed.Swap(false) {
+			spyfs.Intercept(t, dir, func(call spyfs.Call) error {
+				if call.Op == "syncdir" && armed.Swap(false) {
 					close(failed)
 					return syscall.EIO
 				}
@@ -47,9 +48,9 @@ func TestVerifyReportsDamageWhileTheFrontKeepsMoving(t *testing.T) {
 
 	var trimming atomic.Bool
 	var first uint64
-	intercept(t, dir, func(call string) error {
+	spyfs.Intercept(t, dir, func(call spyfs.Call) error {
 		// Verify opens each segment as it comes to it.
-		if call != "open" || trimming.Swap(true) {
+		if call.Op != "open" || trimming.Swap(true) {
 			return nil
 		}
 		defer trimming.Store(false)

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
@@ -170,8 +171,8 @@ func TestBackupToAFullDiskLeavesNothing(t *testing.T) {
 	log, _ := filledLog(t, 200)
 	parent := t.TempDir()
 	var calls atomic.Int32
-	intercept(t, parent, func(call string) error {
-		if call == "fallocate" && calls.Add(1) > 3 {
+	spyfs.Intercept(t, parent, func(call spyfs.Call) error {
+		if call.Op == "fallocate" && calls.Add(1) > 3 {
 			return syscall.ENOSPC
 		}
 		return nil
@@ -377,8 +378,8 @@ func TestBackupOfAMovedLogIsNotOfItsSuccessor(t *testing.T) {
 func TestPinsYieldToAFullDisk(t *testing.T) {
 	dir := testenv.MemDir(t)
 	var full atomic.Bool
-	intercept(t, dir, func(call string) error {
-		if call == "fallocate" && full.Load() {
+	spyfs.Intercept(t, dir, func(call spyfs.Call) error {
+		if call.Op == "fallocate" && full.Load() {
 			return syscall.ENOSPC
 		}
 		return nil
@@ -406,8 +407,8 @@ func TestBackupsMetaIsNeverAheadOfItsRecords(t *testing.T) {
 	dir := testenv.MemDir(t)
 	var countdown atomic.Int32
 	var log *wal.Log
-	intercept(t, dir, func(call string) error {
-		if call == "pread" && countdown.Add(-1) == 0 {
+	spyfs.Intercept(t, dir, func(call spyfs.Call) error {
+		if call.Op == "read" && countdown.Add(-1) == 0 {
 			last, err := log.Append([]byte("counted"))
 			assert.NoError(t, errors.Join(err, log.SetMeta("last", fmt.Append(nil, last))))
 		}

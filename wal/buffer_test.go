@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem"
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
@@ -65,9 +66,9 @@ func openBuffered(t *testing.T, root string) *bufferedLog {
 	resumed := make(chan struct{})
 	b := &bufferedLog{dir: filepath.Join(root, "log"), buffer: filepath.Join(root, "buffer"), resume: sync.OnceFunc(func() { close(resumed) })}
 	require.NoError(t, os.Mkdir(b.dir, 0o700))
-	b.unmount = sync.OnceFunc(intercept(t, b.dir, func(call string) error {
+	b.unmount = sync.OnceFunc(spyfs.Intercept(t, b.dir, func(call spyfs.Call) error {
 		b.calls.Add(1)
-		writes := call == "pwrite" || call == "pwritev"
+		writes := call.Op == "write"
 		if writes && b.stalled.Load() {
 			<-resumed
 		}
@@ -76,7 +77,7 @@ func openBuffered(t *testing.T, root string) *bufferedLog {
 			return syscall.EIO
 		case writes && errno != nil:
 			return *errno
-		case call == "fallocate" && b.full.Load():
+		case call.Op == "fallocate" && b.full.Load():
 			return syscall.ENOSPC
 		}
 		return nil
@@ -399,7 +400,7 @@ func TestAppendToAPmemBufferMakesNoSystemCallOrAllocation(t *testing.T) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		root, calls := testenv.MemDir(t), new(atomic.Int64)
-		intercept(t, root, func(string) error { calls.Add(1); return nil })
+		spyfs.Intercept(t, root, func(spyfs.Call) error { calls.Add(1); return nil })
 		log := openLog(t, filepath.Join(root, "log"), wal.Options{BufferPath: filepath.Join(root, "buffer"), BufferSize: 1 << 20})
 		appendNumbered(t, log, 1)
 		synctest.Wait()

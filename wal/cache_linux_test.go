@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
 )
@@ -57,7 +58,7 @@ func TestReadingLeavesTheCacheAsItWas(t *testing.T) {
 	}
 	dir := t.TempDir()
 	if vfs.Volatile(dir) {
-		skipOutsideCI(t, errors.New("the temporary directory lives in the page cache"))
+		testenv.SkipOutsideCI(t, errors.New("the temporary directory lives in the page cache"))
 	}
 	log := openLog(t, dir, wal.Options{Method: walfile.Fdatasync})
 	batch := make([][]byte, 256)

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/sys/mapping"
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
@@ -88,8 +89,8 @@ type failingChange struct {
 func (c failingChange) test(t *testing.T, method walfile.Method, failing string) {
 	dir, opts := testenv.MemDir(t), wal.Options{Method: method, SegmentSize: smallSegment}
 	var broken atomic.Bool
-	intercept(t, dir, func(call string) error {
-		if broken.Load() && strings.Contains(call, failing) {
+	spyfs.Intercept(t, dir, func(call spyfs.Call) error {
+		if broken.Load() && strings.Contains(call.Op, failing) {
 			return syscall.EIO
 		}
 		return nil

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
@@ -57,8 +58,8 @@ func (g *callGate) arm() { g.armed.Store(true) }
 func openGated(t *testing.T, dir, held string, opts wal.Options) (*wal.Log, *callGate) {
 	released := make(chan struct{})
 	gate := &callGate{reached: make(chan struct{}), release: sync.OnceFunc(func() { close(released) })}
-	intercept(t, dir, func(call string) error {
-		if call == held && gate.armed.CompareAndSwap(true, false) {
+	spyfs.Intercept(t, dir, func(call spyfs.Call) error {
+		if call.Op == held && gate.armed.CompareAndSwap(true, false) {
 			close(gate.reached)
 			<-released
 		}
@@ -144,7 +145,7 @@ func TestIdleLogWithAFollowerMakesNoSystemCall(t *testing.T) {
 	inMemoryAsDiskAndPmem(t, func(t *testing.T, dir string) {
 		synctest.Test(t, func(t *testing.T) {
 			var calls atomic.Int64
-			intercept(t, dir, func(string) error { calls.Add(1); return nil })
+			spyfs.Intercept(t, dir, func(spyfs.Call) error { calls.Add(1); return nil })
 			log := openLog(t, dir, wal.Options{SegmentSize: smallSegment})
 			records, _ := startFollower(t.Context(), log, 1)
 			appendNumbered(t, log, 100)
@@ -227,7 +228,7 @@ func TestReadOnlyLogSeesNoRecordBeforeItIsDurable(t *testing.T) {
 }
 
 func TestStuckReaderDoesNotBlockTheWriter(t *testing.T) {
-	log, gate := openGated(t, testenv.MemDir(t), "pread", wal.Options{SegmentSize: smallSegment})
+	log, gate := openGated(t, testenv.MemDir(t), "read", wal.Options{SegmentSize: smallSegment})
 	appendNumbered(t, log, 100)
 	gate.arm()
 	read := inBackground(func() error { _, err := log.Read(5); return err })

@@ -18,6 +18,7 @@ import (
 	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
 )
@@ -32,16 +33,16 @@ func TestFullDisk(t *testing.T) {
 	ordinary := slices.DeleteFunc(walfile.Methods(), func(m walfile.Method) bool { return m == walfile.PmemDrain })
 	for _, fileSystem := range strings.Split(cmp.Or(os.Getenv(fileSystemsVar), "tmpfs"), ",") {
 		t.Run(fileSystem, func(t *testing.T) {
-			onSmallDisk(t, fileSystem, "", func(disk smallDisk) { testFullDisk(t, disk, fileSystem, ordinary...) })
+			testenv.OnSmallDisk(t, fileSystem, "", func(disk testenv.SmallDisk) { testFullDisk(t, disk, fileSystem, ordinary...) })
 		})
 		t.Run(fileSystem+" as forced pmem", func(t *testing.T) {
-			onSmallDisk(t, fileSystem, "1", func(disk smallDisk) { testFullDisk(t, disk, fileSystem, walfile.PmemDrain) })
+			testenv.OnSmallDisk(t, fileSystem, "1", func(disk testenv.SmallDisk) { testFullDisk(t, disk, fileSystem, walfile.PmemDrain) })
 		})
 	}
 }
 
-func testFullDisk(t *testing.T, disk smallDisk, fileSystem string, methods ...walfile.Method) {
-	disk.run(t, "pmem.Map", func(t *testing.T) { mapOnFullDisk(t, disk) })
+func testFullDisk(t *testing.T, disk testenv.SmallDisk, fileSystem string, methods ...walfile.Method) {
+	disk.Run(t, "pmem.Map", func(t *testing.T) { mapOnFullDisk(t, disk) })
 	for _, method := range methods {
 		for _, scenario := range []struct {
 			name string
@@ -56,18 +57,18 @@ func testFullDisk(t *testing.T, disk smallDisk, fileSystem string, methods ...wa
 			{"sparse copy opened in time", sparseCopyBeforeFullDisk},
 			{"walfile.Create", createOnFullDisk},
 		} {
-			disk.run(t, method.String()+"/"+scenario.name, func(t *testing.T) {
+			disk.Run(t, method.String()+"/"+scenario.name, func(t *testing.T) {
 				if fileSystem == "tmpfs" && (method == walfile.FsyncDirect || method == walfile.OpenDirect) {
 					needDirectTmpfs(t, disk)
 				}
-				scenario.run(t, diskCase{disk, disk.path("log"), method})
+				scenario.run(t, diskCase{disk, disk.Path("log"), method})
 			})
 		}
 	}
 }
 
-func needDirectTmpfs(t *testing.T, disk smallDisk) {
-	file, err := vfs.Open(disk.path("probe"), os.O_RDWR|os.O_CREATE|vfs.Direct, 0o600)
+func needDirectTmpfs(t *testing.T, disk testenv.SmallDisk) {
+	file, err := vfs.Open(disk.Path("probe"), os.O_RDWR|os.O_CREATE|vfs.Direct, 0o600)
 	if errors.Is(err, syscall.EINVAL) {
 		t.Skip("tmpfs takes O_DIRECT from Linux 6.6")
 	}
@@ -76,7 +77,7 @@ func needDirectTmpfs(t *testing.T, disk smallDisk) {
 }
 
 type diskCase struct {
-	smallDisk
+	testenv.SmallDisk
 	dir    string
 	method walfile.Method
 }
@@ -136,7 +137,7 @@ func requireFullestMeta(t *testing.T, log *wal.Log) []byte {
 func filledByTheLog(t *testing.T, c diskCase) {
 	log := c.open(t)
 	next := appendUntilFull(t, log)
-	require.Greater(t, log.Stats().LiveBytes, int64(smallDiskSize*3/4))
+	require.Greater(t, log.Stats().LiveBytes, int64(testenv.SmallDiskSize*3/4))
 	_, err := log.AppendAsync(make([]byte, smallSegment))
 	requireNoSpace(t, err)
 	log = c.reopen(t, log, 1, next)
@@ -148,17 +149,17 @@ func filledByTheLog(t *testing.T, c diskCase) {
 func filledByOthers(t *testing.T, c diskCase) {
 	log := c.open(t)
 	appendNumbered(t, log, 150)
-	c.fill(t)
+	c.Fill(t)
 	next := appendUntilFull(t, log)
-	c.fill(t)
+	c.Fill(t)
 	requireNumbered(t, openLog(t, c.dir, wal.Options{ReadOnly: true}), 1, next)
 	log = c.reopen(t, log, 1, next)
 
-	c.fill(t)
+	c.Fill(t)
 	want := requireFullestMeta(t, log)
 	require.NoError(t, log.TruncateFront(3))
 	require.NoError(t, log.TruncateBack(next-2))
-	c.fill(t)
+	c.Fill(t)
 	log = c.reopen(t, log, 3, next-2)
 	got, _ := log.Meta("k")
 	require.Equal(t, want, got)
@@ -173,9 +174,9 @@ func emptiedOnFullDisk(t *testing.T, c diskCase) {
 		func(_, next uint64) error { return log.Reset(next + 100) },
 		func(_, next uint64) error { return log.TruncateFront(next) },
 	} {
-		c.fill(t)
+		c.Fill(t)
 		next := appendUntilFull(t, log)
-		c.fill(t)
+		c.Fill(t)
 		first, _ := log.Bounds()
 		require.NoError(t, empty(first, next))
 		first, _ = log.Bounds()
@@ -186,14 +187,14 @@ func emptiedOnFullDisk(t *testing.T, c diskCase) {
 func spaceIsFreed(t *testing.T, c diskCase) {
 	log := c.open(t)
 	appendNumbered(t, log, 1)
-	c.fill(t)
+	c.Fill(t)
 	appendUntilFull(t, log)
-	c.free(t)
+	c.Free(t)
 	appendNumbered(t, log, 100)
 
-	c.fill(t)
+	c.Fill(t)
 	appendUntilFull(t, log)
-	c.fill(t)
+	c.Fill(t)
 	next := appendUntilFull(t, log)
 	waiter := inBackground(func() error {
 		_, err := log.AppendContext(t.Context(), numbered(next))
@@ -205,16 +206,16 @@ func spaceIsFreed(t *testing.T, c diskCase) {
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.Zero(t, last)
 	require.Empty(t, waiter)
-	c.free(t)
+	c.Free(t)
 	require.NoError(t, receive(t, waiter))
 	c.reopen(t, log, 1, next+1)
 }
 
 func newLogOnFullDisk(t *testing.T, c diskCase) {
 	require.NoError(t, os.Mkdir(c.dir, 0o700))
-	c.fill(t)
+	c.Fill(t)
 	require.ErrorIs(t, openError(t, c.dir, wal.Options{Method: c.method}), syscall.ENOSPC)
-	c.free(t)
+	c.Free(t)
 	log := c.open(t)
 	require.True(t, log.Recovery().Created)
 	c.reopen(t, log, 1, appendNumbered(t, log, 10))
@@ -230,9 +231,9 @@ func (c diskCase) sparseLog(t *testing.T) (next uint64) {
 		file, err := os.Create(path)
 		require.NoError(t, err)
 		require.NoError(t, file.Truncate(int64(len(content))))
-		for at := 0; at < len(content); at += diskBlock {
-			block := content[at : at+diskBlock]
-			if bytes.Count(block, []byte{0}) == diskBlock {
+		for at := 0; at < len(content); at += testenv.DiskBlock {
+			block := content[at : at+testenv.DiskBlock]
+			if bytes.Count(block, []byte{0}) == testenv.DiskBlock {
 				holes++
 				continue
 			}
@@ -247,18 +248,18 @@ func (c diskCase) sparseLog(t *testing.T) (next uint64) {
 
 func sparseCopyOnFullDisk(t *testing.T, c diskCase) {
 	next := c.sparseLog(t)
-	c.fill(t)
+	c.Fill(t)
 	log := c.open(t)
 	requireNumbered(t, log, 1, next)
 	next = appendUntilFull(t, log)
-	c.fill(t)
+	c.Fill(t)
 	require.NoError(t, log.SetMeta("k", []byte("small")))
 	// The copy gave up the blocks that this needs.
 	requireNoSpace(t, log.SetMeta("k", make([]byte, wal.MaxMetaSize-5)))
 	require.NoError(t, log.TruncateFront(2))
 	log = c.reopen(t, log, 2, next)
 
-	c.free(t)
+	c.Free(t)
 	requireFullestMeta(t, log)
 	c.reopen(t, log, 2, appendNumbered(t, log, 100))
 }
@@ -267,31 +268,31 @@ func sparseCopyBeforeFullDisk(t *testing.T, c diskCase) {
 	c.sparseLog(t)
 	log := c.open(t)
 	appendNumbered(t, log, 1)
-	c.fill(t)
+	c.Fill(t)
 	c.reopen(t, log, 1, appendUntilFull(t, log))
 }
 
 func createOnFullDisk(t *testing.T, c diskCase) {
 	opts, want := &walfile.Options{Method: c.method}, pattern("walfile", smallSegment)
-	file, err := walfile.Create(c.path("early"), smallSegment, opts)
+	file, err := walfile.Create(c.Path("early"), smallSegment, opts)
 	require.NoError(t, err)
 	defer file.Close()
-	c.fill(t)
+	c.Fill(t)
 
-	before := c.names(t)
-	_, err = walfile.Create(c.path("late"), smallSegment, opts)
+	before := c.Names(t)
+	_, err = walfile.Create(c.Path("late"), smallSegment, opts)
 	require.ErrorIs(t, err, syscall.ENOSPC)
-	require.ErrorContains(t, err, c.path("late"))
-	require.Equal(t, before, c.names(t))
+	require.ErrorContains(t, err, c.Path("late"))
+	require.Equal(t, before, c.Names(t))
 
 	_, err = file.WriteAt(want, 0)
 	require.NoError(t, err)
 	require.NoError(t, file.Sync())
-	requireFileHolds(t, c.path("early"), want)
+	requireFileHolds(t, c.Path("early"), want)
 }
 
-func mapOnFullDisk(t *testing.T, disk smallDisk) {
-	early, late, sparse := disk.path("early"), disk.path("late"), disk.path("sparse")
+func mapOnFullDisk(t *testing.T, disk testenv.SmallDisk) {
+	early, late, sparse := disk.Path("early"), disk.Path("late"), disk.Path("sparse")
 	region, err := pmem.Map(early, &pmem.Options{Size: smallSegment})
 	require.NoError(t, err)
 	defer region.Close()
@@ -300,7 +301,7 @@ func mapOnFullDisk(t *testing.T, disk smallDisk) {
 	holes, err := pmem.Map(sparse, nil)
 	require.NoError(t, err)
 	defer holes.Close()
-	disk.fill(t)
+	disk.Fill(t)
 
 	want := pattern("region", smallSegment)
 	_, err = region.WriteAt(want, 0)

@@ -2,9 +2,7 @@ package wal_test
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -14,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
 )
@@ -111,15 +110,6 @@ func requireRecords(t *testing.T, log *wal.Log, want [][]byte) {
 	}
 }
 
-// skipOutsideCI skips a test for want of something that CI must have.
-func skipOutsideCI(t *testing.T, reason error) {
-	t.Helper()
-	if os.Getenv("CI") == "true" {
-		t.Fatal(reason)
-	}
-	t.Skip(reason)
-}
-
 // needMethod skips the test if the temporary directory does not take direct I/O
 // and method uses it.
 func needMethod(t *testing.T, method walfile.Method) {
@@ -132,156 +122,7 @@ func needMethod(t *testing.T, method walfile.Method) {
 	}
 	file, err := vfs.Open(filepath.Join(t.TempDir(), "probe"), os.O_RDWR|os.O_CREATE|vfs.Direct, 0o600)
 	if err != nil {
-		skipOutsideCI(t, err)
+		testenv.SkipOutsideCI(t, err)
 	}
 	require.NoError(t, file.Close())
-}
-
-// An interceptor runs before each system call, and fails it by returning an error.
-type interceptor func(call string) error
-
-// intercept puts the real files under dir behind before.
-func intercept(t *testing.T, dir string, before interceptor) (stop func()) {
-	stop = vfs.Mount(dir, interceptedFS{before})
-	t.Cleanup(stop)
-	return stop
-}
-
-func (before interceptor) do(call string, run func() error) error {
-	if err := before(call); err != nil {
-		return err
-	}
-	return run()
-}
-
-func intercepted[T any](before interceptor, call string, run func() (T, error)) (result T, err error) {
-	if err := before(call); err != nil {
-		return result, err
-	}
-	return run()
-}
-
-// interceptedFS and interceptedHandle embed nothing, so that a call added to the
-// seam cannot pass unseen.
-type interceptedFS struct{ before interceptor }
-
-func (f interceptedFS) OpenFile(path string, flag int, mode fs.FileMode) (vfs.Handle, error) {
-	call := "open"
-	if flag&vfs.Direct != 0 {
-		call = "open direct"
-	}
-	file, err := intercepted(f.before, call, func() (vfs.Handle, error) { return vfs.OS.OpenFile(path, flag, mode) })
-	if err != nil {
-		return nil, err
-	}
-	return interceptedHandle{file, f.before}, nil
-}
-
-func (f interceptedFS) Mkdir(path string, mode fs.FileMode) error {
-	return f.before.do("mkdir", func() error { return vfs.OS.Mkdir(path, mode) })
-}
-
-func (f interceptedFS) Remove(path string) error {
-	return f.before.do("remove", func() error { return vfs.OS.Remove(path) })
-}
-
-func (f interceptedFS) Rename(oldpath, newpath string) error {
-	return f.before.do("rename", func() error { return vfs.OS.Rename(oldpath, newpath) })
-}
-
-func (f interceptedFS) RenameNoReplace(oldpath, newpath string) error {
-	return f.before.do("renamenoreplace", func() error { return vfs.OS.RenameNoReplace(oldpath, newpath) })
-}
-
-func (f interceptedFS) ReadDir(path string) ([]string, error) {
-	return intercepted(f.before, "readdir", func() ([]string, error) { return vfs.OS.ReadDir(path) })
-}
-
-func (f interceptedFS) Stat(path string) (fs.FileInfo, error) {
-	return intercepted(f.before, "stat", func() (fs.FileInfo, error) { return vfs.OS.Stat(path) })
-}
-
-func (f interceptedFS) SyncDir(path string) error {
-	return f.before.do("syncdir", func() error { return vfs.OS.SyncDir(path) })
-}
-
-type interceptedHandle struct {
-	file   vfs.Handle
-	before interceptor
-}
-
-func (h interceptedHandle) Pread(p []byte, off int64) (int, error) {
-	return intercepted(h.before, "pread", func() (int, error) { return h.file.Pread(p, off) })
-}
-
-func (h interceptedHandle) Pwrite(p []byte, off int64) (int, error) {
-	return intercepted(h.before, "pwrite", func() (int, error) { return h.file.Pwrite(p, off) })
-}
-
-func (h interceptedHandle) Pwritev(bufs [][]byte, off int64) (int, error) {
-	return intercepted(h.before, "pwritev", func() (int, error) { return h.file.Pwritev(bufs, off) })
-}
-
-func (h interceptedHandle) Fsync() error {
-	return h.before.do("fsync", h.file.Fsync)
-}
-
-func (h interceptedHandle) Fdatasync() error {
-	return h.before.do("fdatasync", h.file.Fdatasync)
-}
-
-func (h interceptedHandle) Fallocate(off, n int64) error {
-	return h.before.do("fallocate", func() error { return h.file.Fallocate(off, n) })
-}
-
-func (h interceptedHandle) Truncate(size int64) error {
-	return h.before.do("truncate", func() error { return h.file.Truncate(size) })
-}
-
-func (h interceptedHandle) Stat() (fs.FileInfo, error) {
-	return intercepted(h.before, "stat", h.file.Stat)
-}
-
-func (h interceptedHandle) Advise(off, n int64, advice vfs.Advice) error {
-	return h.before.do("advise", func() error { return h.file.Advise(off, n, advice) })
-}
-
-func (h interceptedHandle) Uncached(off, n int64) ([]vfs.Span, error) {
-	return intercepted(h.before, "mincore", func() ([]vfs.Span, error) { return h.file.Uncached(off, n) })
-}
-
-func (h interceptedHandle) SyncRange(off, n int64, wait bool) error {
-	return h.before.do("syncrange", func() error { return h.file.SyncRange(off, n, wait) })
-}
-
-func (h interceptedHandle) DirectAlign() (int, error) {
-	return intercepted(h.before, "directalign", h.file.DirectAlign)
-}
-
-func (h interceptedHandle) TryLock(exclusive bool) (bool, error) {
-	return intercepted(h.before, "trylock", func() (bool, error) { return h.file.TryLock(exclusive) })
-}
-
-func (h interceptedHandle) Unlock() error {
-	return h.before.do("unlock", h.file.Unlock)
-}
-
-func (h interceptedHandle) Locked() (bool, error) {
-	return intercepted(h.before, "locked", h.file.Locked)
-}
-
-func (h interceptedHandle) Mmap(size int64, writable bool, native vfs.Mapper) (*vfs.View, error) {
-	view, err := intercepted(h.before, "mmap", func() (*vfs.View, error) { return h.file.Mmap(size, writable, native) })
-	if err != nil {
-		return nil, err
-	}
-	msync := view.Msync
-	view.Msync = func(off, n int64) error { return h.before.do("msync", func() error { return msync(off, n) }) }
-	return view, nil
-}
-
-// Close releases the descriptor even when it fails, as close(2) does. It unlocks first, since
-// the child of a parallel test, between fork and exec, would keep the lock of a failed Unlock.
-func (h interceptedHandle) Close() error {
-	return errors.Join(h.before("close"), h.file.Unlock(), h.file.Close())
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 )
@@ -202,35 +202,15 @@ func TestHundredsOfSegmentsNeedFewDescriptors(t *testing.T) {
 	})
 }
 
-// readMeter adds up the bytes that its files' reads return.
-type readMeter struct {
-	vfs.FS
-	bytes *atomic.Int64
-}
-
-type meteredHandle struct {
-	vfs.Handle
-	bytes *atomic.Int64
-}
-
-func (m readMeter) OpenFile(path string, flag int, mode os.FileMode) (vfs.Handle, error) {
-	file, err := m.FS.OpenFile(path, flag, mode)
-	if err != nil {
-		return nil, err
-	}
-	return meteredHandle{file, m.bytes}, nil
-}
-
-func (h meteredHandle) Pread(p []byte, off int64) (int, error) {
-	n, err := h.Handle.Pread(p, off)
-	h.bytes.Add(int64(max(n, 0)))
-	return n, err
-}
-
 func TestReadDoesNotScanASegment(t *testing.T) {
 	dir, opts := testenv.MemDir(t), wal.Options{SegmentSize: 1 << 20}
 	var read atomic.Int64
-	t.Cleanup(vfs.Mount(dir, readMeter{vfs.OS, &read}))
+	spyfs.Intercept(t, dir, func(call spyfs.Call) error {
+		if call.Op == "read" {
+			read.Add(call.N)
+		}
+		return nil
+	})
 	log := openLog(t, dir, opts)
 	next := appendSmall(t, log, 30000)
 	check := func(log *wal.Log) {

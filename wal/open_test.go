@@ -20,6 +20,7 @@ import (
 
 	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
@@ -152,7 +153,7 @@ func stopCreationAtEachCall(t *testing.T, method walfile.Method, fails func(call
 	for nth := int64(1); ; nth++ {
 		dir := filepath.Join(parent, fmt.Sprint("stopped-at-", nth))
 		var calls atomic.Int64
-		stop := intercept(t, parent, func(string) error {
+		stop := spyfs.Intercept(t, parent, func(spyfs.Call) error {
 			if fails(calls.Add(1), nth) {
 				return syscall.EIO
 			}
@@ -199,7 +200,7 @@ func TestCopiedLog(t *testing.T) {
 	} {
 		t.Run(script, func(t *testing.T) {
 			if _, err := exec.LookPath(strings.Fields(script)[0]); err != nil {
-				skipOutsideCI(t, err)
+				testenv.SkipOutsideCI(t, err)
 			}
 			dir := t.TempDir()
 			cmd := exec.Command("sh", "-c", script, "sh", dir)
@@ -279,8 +280,8 @@ func TestOrdinaryFileSystemIsNotPmem(t *testing.T) {
 
 // refuse fails every call of one kind under dir.
 func refuse(t *testing.T, dir, refused string, cause error) {
-	intercept(t, dir, func(call string) error {
-		if call == refused {
+	spyfs.Intercept(t, dir, func(call spyfs.Call) error {
+		if call.Op == refused {
 			return cause
 		}
 		return nil
@@ -292,7 +293,12 @@ func TestFileSystemRefusesDirectIO(t *testing.T) {
 		return
 	}
 	dir, want := t.TempDir(), sampleRecords(100)
-	refuse(t, dir, "open direct", syscall.EINVAL)
+	spyfs.Intercept(t, dir, func(call spyfs.Call) error {
+		if call.Flag&vfs.Direct != 0 {
+			return syscall.EINVAL
+		}
+		return nil
+	})
 	requireDirectFails := func() {
 		for _, method := range []walfile.Method{walfile.FsyncDirect, walfile.OpenDirect} {
 			err := openError(t, dir, wal.Options{Method: method})

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
 )
@@ -70,7 +71,7 @@ func TestNoPermission(t *testing.T) {
 	if os.Geteuid() == 0 { // permissions do not bind root
 		const nobody = 65534
 		if err := syscall.Seteuid(nobody); err != nil {
-			skipOutsideCI(t, err)
+			testenv.SkipOutsideCI(t, err)
 		}
 		defer func() { require.NoError(t, syscall.Seteuid(0)) }()
 	}

@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io/fs"
 	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
@@ -78,12 +78,12 @@ func openDoomed(t *testing.T, dir string) *doomedLog {
 	t.Helper()
 	d := &doomedLog{}
 	d.callsLeft.Store(math.MaxInt64)
-	d.unmount = vfs.Mount(dir, interceptedFS{func(string) error {
+	d.unmount = spyfs.Intercept(t, dir, func(spyfs.Call) error {
 		if d.callsLeft.Add(-1) < 0 {
 			return syscall.EIO
 		}
 		return nil
-	}})
+	})
 	var err error
 	d.Log, err = wal.Open(dir, &wal.Options{SegmentSize: smallSegment, Logger: quiet})
 	require.NoError(t, err)
@@ -300,31 +300,18 @@ func TestAppendContextWaitsForRoom(t *testing.T) {
 	}
 }
 
-// readOnlyMount refuses and counts whatever would change a file.
-type readOnlyMount struct {
-	vfs.FS
-	refused *atomic.Int64
-}
-
+// mountReadOnly refuses and counts whatever would change a file.
 func mountReadOnly(t *testing.T, dir string) *atomic.Int64 {
 	refused := new(atomic.Int64)
-	t.Cleanup(vfs.Mount(dir, readOnlyMount{refused: refused, FS: interceptedFS{func(call string) error {
-		switch call {
-		case "mkdir", "remove", "rename", "renamenoreplace", "pwrite", "pwritev", "fallocate", "truncate":
+	spyfs.Intercept(t, dir, func(call spyfs.Call) error {
+		if call.Flag&(os.O_WRONLY|os.O_RDWR|os.O_CREATE|os.O_TRUNC) != 0 ||
+			slices.Contains([]string{"mkdir", "remove", "rename", "write", "fallocate", "truncate"}, call.Op) {
 			refused.Add(1)
 			return syscall.EROFS
 		}
 		return nil
-	}}}))
+	})
 	return refused
-}
-
-func (m readOnlyMount) OpenFile(path string, flag int, mode fs.FileMode) (vfs.Handle, error) {
-	if flag&(os.O_WRONLY|os.O_RDWR|os.O_CREATE|os.O_TRUNC) != 0 {
-		m.refused.Add(1)
-		return nil, syscall.EROFS
-	}
-	return m.FS.OpenFile(path, flag, mode)
 }
 
 func contentsByPath(t *testing.T, dir string) map[string][]byte {

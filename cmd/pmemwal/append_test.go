@@ -56,8 +56,8 @@ func roundTripGoAPI(t *testing.T, dir string, flags ...string) (stderr string) {
 	require.NoError(t, err)
 	paths, err := filepath.Glob(filepath.Join(strings.TrimSpace(string(goroot)), "api", "go1*.txt"))
 	require.NoError(t, err)
-	if len(paths) == 0 && os.Getenv("CI") != "true" {
-		t.Skip("this Go distribution has no api directory")
+	if len(paths) == 0 {
+		testenv.SkipOutsideCI(t, errors.New("this Go distribution has no api directory"))
 	}
 	minLines := 100_000
 	if testing.Short() {

@@ -25,6 +25,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 )
 
 const (
@@ -87,8 +89,7 @@ var postgresBin = sync.OnceValue(func() string {
 func postgresCommand(t testing.TB, program string, args ...string) *exec.Cmd {
 	t.Helper()
 	if postgresBin() == "" {
-		require.Empty(t, os.Getenv("CI"), "PostgreSQL's programs are missing; ci/install provides them")
-		t.Skip("PostgreSQL's programs are missing")
+		testenv.SkipOutsideCI(t, errors.New("PostgreSQL's programs are missing; ci/install provides them"))
 	}
 	cmd := exec.Command(filepath.Join(postgresBin(), program), args...)
 	cmd.Env = append(os.Environ(), "LC_ALL=C")

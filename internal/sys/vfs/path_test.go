@@ -11,24 +11,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 )
-
-type syncRecorder struct {
-	vfs.FS
-	synced []string
-}
-
-func (r *syncRecorder) SyncDir(path string) error {
-	r.synced = append(r.synced, path)
-	return r.FS.SyncDir(path)
-}
 
 func TestMkdirAllSyncsEachParent(t *testing.T) {
 	dir := t.TempDir()
-	recorder := &syncRecorder{FS: vfs.OS}
-	defer vfs.Mount(dir, recorder)()
+	spy := spyfs.Mount(t, dir)
 	require.NoError(t, vfs.MkdirAll(filepath.Join(dir, "a", "b")+"/", 0o700))
-	assert.Equal(t, []string{dir, filepath.Join(dir, "a")}, recorder.synced)
+	assert.Equal(t, []spyfs.Call{{Op: "syncdir", Path: dir}, {Op: "syncdir", Path: filepath.Join(dir, "a")}}, spy.Take("syncdir"))
 	assert.DirExists(t, filepath.Join(dir, "a", "b"))
 	assert.ErrorIs(t, vfs.MkdirAll(create(t, dir).Name(), 0o700), syscall.ENOTDIR)
 	assert.Error(t, vfs.MkdirAll("", 0o700))
@@ -39,14 +29,14 @@ func TestMountRoutesWholeElements(t *testing.T) {
 	inside, sibling := filepath.Join(dir, "log"), filepath.Join(dir, "log2")
 	require.NoError(t, os.Mkdir(inside, 0o700))
 	require.NoError(t, os.Mkdir(sibling, 0o700))
-	recorder := &syncRecorder{FS: vfs.OS}
-	unmount := vfs.Mount(inside, recorder)
+	var seen []spyfs.Call
+	unmount := spyfs.Intercept(t, inside, func(c spyfs.Call) error { seen = append(seen, c); return nil })
 	require.NoError(t, vfs.SyncDir(inside))
 	require.NoError(t, vfs.SyncDir(sibling))
 	assert.ErrorIs(t, vfs.Rename(sibling, filepath.Join(inside, "x")), syscall.EXDEV)
 	unmount()
 	require.NoError(t, vfs.SyncDir(inside))
-	assert.Equal(t, []string{inside}, recorder.synced)
+	assert.Equal(t, []spyfs.Call{{Op: "syncdir", Path: inside}}, seen)
 }
 
 func TestRenames(t *testing.T) {

@@ -46,7 +46,7 @@ func TestReserve(t *testing.T) {
 			spy.Take()
 			spy.Fail(c.failure, "fallocate")
 			require.NoError(t, f.Reserve(t.Context(), size, c.zero))
-			assert.Equal(t, c.want, spy.TakeOps())
+			assert.Equal(t, c.want, spy.TakeOps("fallocate", "write", "drop", "fsync", "fdatasync", "read"))
 			got, err := os.ReadFile(f.Name())
 			require.NoError(t, err)
 			assert.Equal(t, make([]byte, size), got)

@@ -2,7 +2,6 @@
 package spyfs
 
 import (
-	"io/fs"
 	"slices"
 	"sync"
 	"testing"
@@ -12,24 +11,34 @@ import (
 
 // Call is one system call.
 type Call struct {
-	Op     string // open, rename, syncdir, read, write, fsync, fdatasync, fallocate, mmap, msync, drop or close
-	Path   string
-	Flag   int // what the file was opened with
+	// Op is open, mkdir, remove, rename, readdir, stat or syncdir for a path. For an open file it is
+	// read, write, fsync, fdatasync, fallocate, truncate, stat, drop (from the page cache), advise,
+	// mincore, syncrange, directalign, trylock, unlock, locked, mmap, msync or close.
+	Op     string
+	Path   string // for a rename, the new one
+	Flag   int    // what the file was opened with
 	Off, N int64
 }
 
-// FS is the operating system's file system, watched.
+// Intercept runs hook before each call under dir, until stop is called or the test ends. If hook
+// returns an error, the call fails with that. Files that are open by then keep the hook.
+func Intercept(t testing.TB, dir string, hook func(Call) error) (stop func()) {
+	stop = vfs.Mount(dir, hookedFS(hook))
+	t.Cleanup(stop)
+	return stop
+}
+
+// FS is a record of the calls under a directory.
 type FS struct {
-	vfs.FS
 	mu     sync.Mutex
 	calls  []Call
 	before func(Call) error
 }
 
-// Mount watches dir until the test ends.
+// Mount records the calls under dir until the test ends.
 func Mount(t testing.TB, dir string) *FS {
-	s := &FS{FS: vfs.OS}
-	t.Cleanup(vfs.Mount(dir, s))
+	s := new(FS)
+	Intercept(t, dir, s.record)
 	return s
 }
 
@@ -68,104 +77,13 @@ func (s *FS) TakeOps(ops ...string) []string {
 	return names
 }
 
-func (s *FS) run(c Call, call func() error) error {
+func (s *FS) record(c Call) error {
 	s.mu.Lock()
 	s.calls = append(s.calls, c)
 	hook := s.before
 	s.mu.Unlock()
-	if hook != nil {
-		if err := hook(c); err != nil {
-			return err
-		}
+	if hook == nil {
+		return nil
 	}
-	return call()
-}
-
-// OpenFile implements vfs.FS.
-func (s *FS) OpenFile(path string, flag int, mode fs.FileMode) (vfs.Handle, error) {
-	h := &handle{spy: s, path: path, flag: flag}
-	err := h.run("open", 0, 0, func() (err error) {
-		h.Handle, err = s.FS.OpenFile(path, flag, mode)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return h, nil
-}
-
-// Rename implements vfs.FS.
-func (s *FS) Rename(oldpath, newpath string) error {
-	return s.run(Call{Op: "rename", Path: newpath}, func() error { return s.FS.Rename(oldpath, newpath) })
-}
-
-// RenameNoReplace implements vfs.FS.
-func (s *FS) RenameNoReplace(oldpath, newpath string) error {
-	return s.run(Call{Op: "rename", Path: newpath}, func() error { return s.FS.RenameNoReplace(oldpath, newpath) })
-}
-
-// SyncDir implements vfs.FS.
-func (s *FS) SyncDir(path string) error {
-	return s.run(Call{Op: "syncdir", Path: path}, func() error { return s.FS.SyncDir(path) })
-}
-
-type handle struct {
-	vfs.Handle
-	spy  *FS
-	path string
-	flag int
-}
-
-func (h *handle) run(op string, off, n int64, call func() error) error {
-	return h.spy.run(Call{op, h.path, h.flag, off, n}, call)
-}
-
-func (h *handle) transfer(op string, off int64, size int, call func() (int, error)) (n int, err error) {
-	err = h.run(op, off, int64(size), func() error {
-		n, err = call()
-		return err
-	})
-	return n, err
-}
-
-func (h *handle) Pread(p []byte, off int64) (int, error) {
-	return h.transfer("read", off, len(p), func() (int, error) { return h.Handle.Pread(p, off) })
-}
-
-func (h *handle) Pwrite(p []byte, off int64) (int, error) {
-	return h.transfer("write", off, len(p), func() (int, error) { return h.Handle.Pwrite(p, off) })
-}
-
-func (h *handle) Pwritev(bufs [][]byte, off int64) (int, error) {
-	return h.transfer("write", off, len(slices.Concat(bufs...)), func() (int, error) { return h.Handle.Pwritev(bufs, off) })
-}
-
-func (h *handle) Fsync() error     { return h.run("fsync", 0, 0, h.Handle.Fsync) }
-func (h *handle) Fdatasync() error { return h.run("fdatasync", 0, 0, h.Handle.Fdatasync) }
-func (h *handle) Close() error     { return h.run("close", 0, 0, h.Handle.Close) }
-
-func (h *handle) Fallocate(off, n int64) error {
-	return h.run("fallocate", off, n, func() error { return h.Handle.Fallocate(off, n) })
-}
-
-func (h *handle) Advise(off, n int64, advice vfs.Advice) error {
-	if advice != vfs.DontNeed {
-		return h.Handle.Advise(off, n, advice)
-	}
-	return h.run("drop", off, n, func() error { return h.Handle.Advise(off, n, advice) })
-}
-
-func (h *handle) Mmap(size int64, writable bool, native vfs.Mapper) (view *vfs.View, err error) {
-	err = h.run("mmap", 0, size, func() error {
-		view, err = h.Handle.Mmap(size, writable, native)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	msync := view.Msync
-	view.Msync = func(off, n int64) error {
-		return h.run("msync", off, n, func() error { return msync(off, n) })
-	}
-	return view, nil
+	return hook(c)
 }

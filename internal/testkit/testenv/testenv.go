@@ -76,6 +76,15 @@ func WithForce(t *testing.T, value string) bool {
 	return false
 }
 
+// SkipOutsideCI skips a test for want of something that CI must have, and in CI fails it.
+func SkipOutsideCI(t testing.TB, reason error) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatal(reason)
+	}
+	t.Skip(reason)
+}
+
 // MemDir returns a temporary directory, on /dev/shm where there is one.
 func MemDir(t testing.TB) string {
 	t.Helper()

@@ -1,4 +1,4 @@
-package wal_test
+package testenv
 
 import (
 	"errors"
@@ -12,34 +12,34 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
-
-	"github.com/pmemkit/pmem/internal/testkit/testenv"
 )
 
 const (
 	// mountPointVar marks a process that has a mount namespace of its own.
 	mountPointVar = "PMEMKIT_TEST_MOUNT_POINT"
-	smallDiskSize = 2 << 20
-	diskBlock     = 4096
+	// SmallDiskSize is the room on an empty SmallDisk.
+	SmallDiskSize = 2 << 20
+	// DiskBlock is the unit in which that room is given out.
+	DiskBlock = 4096
 )
 
-// A smallDisk is a directory on a real file system that only this process sees.
-type smallDisk string
+// A SmallDisk is a directory on a real file system that only this process sees.
+type SmallDisk string
 
-// onSmallDisk runs the calling test again in a private mount namespace, with the given
+// OnSmallDisk runs the calling test again in a private mount namespace, with the given
 // PMEM_IS_PMEM_FORCE, and there calls test. The mounts end with that process.
-func onSmallDisk(t *testing.T, fileSystem, force string, test func(smallDisk)) {
+func OnSmallDisk(t *testing.T, fileSystem, force string, test func(SmallDisk)) {
 	if root := os.Getenv(mountPointVar); root != "" {
 		if err := mountSmallDisk(root, fileSystem); err != nil {
 			cannotMount(t, err)
 		}
 		disk := filepath.Join(root, "disk")
 		require.NoError(t, os.Mkdir(disk, 0o700))
-		test(smallDisk(disk))
+		test(SmallDisk(disk))
 		return
 	}
 	t.Parallel()
-	cmd := testenv.Command(t, t.Name(), mountPointVar+"="+t.TempDir(), forceVar+"="+force)
+	cmd := Command(t, t.Name(), mountPointVar+"="+t.TempDir(), forceVar+"="+force)
 	cmd.Args = append(cmd.Args, "-test.v", "-test.timeout=80s")
 	// With Unshareflags, the runtime also stops mounts from propagating.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
@@ -65,14 +65,14 @@ func onSmallDisk(t *testing.T, fileSystem, force string, test func(smallDisk)) {
 func cannotMount(t *testing.T, reason error) {
 	t.Helper()
 	if os.Geteuid() == 0 {
-		skipOutsideCI(t, reason)
+		SkipOutsideCI(t, reason)
 	}
 	t.Skip(reason)
 }
 
 func mountSmallDisk(root, fileSystem string) error {
 	const ext4Size = 12 << 20 // a journal needs about this much
-	size := smallDiskSize
+	size := SmallDiskSize
 	if fileSystem == "ext4" {
 		size = 2 * ext4Size
 	}
@@ -82,7 +82,7 @@ func mountSmallDisk(root, fileSystem string) error {
 	// The image lies on the tmpfs, where syncs are quick, and is hidden by its own mount.
 	image := filepath.Join(root, "image")
 	for _, args := range [][]string{
-		{"mkfs.ext4", "-q", "-b4096", "-m0", "-N256", "-Jsize=4", image, fmt.Sprint(ext4Size / diskBlock)},
+		{"mkfs.ext4", "-q", "-b4096", "-m0", "-N256", "-Jsize=4", image, fmt.Sprint(ext4Size / DiskBlock)},
 		{"mount", "-n", "-oloop", image, root},
 	} {
 		if output, err := exec.Command(args[0], args[1:]...).CombinedOutput(); err != nil {
@@ -93,21 +93,23 @@ func mountSmallDisk(root, fileSystem string) error {
 	if err := unix.Statfs(root, &stat); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(root, "ballast"), make([]byte, stat.Bavail*diskBlock-smallDiskSize), 0o600)
+	return os.WriteFile(filepath.Join(root, "ballast"), make([]byte, stat.Bavail*DiskBlock-SmallDiskSize), 0o600)
 }
 
-func (d smallDisk) path(name string) string { return filepath.Join(string(d), name) }
+// Path returns the path of a name on the disk.
+func (d SmallDisk) Path(name string) string { return filepath.Join(string(d), name) }
 
-// run runs a subtest, and empties the disk after it.
-func (d smallDisk) run(t *testing.T, name string, test func(*testing.T)) {
+// Run runs a subtest, and empties the disk after it.
+func (d SmallDisk) Run(t *testing.T, name string, test func(*testing.T)) {
 	t.Run(name, test)
-	for _, name := range d.names(t) {
-		require.NoError(t, os.RemoveAll(d.path(name)))
+	for _, name := range d.Names(t) {
+		require.NoError(t, os.RemoveAll(d.Path(name)))
 	}
-	d.settle(t)
+	d.Settle(t)
 }
 
-func (d smallDisk) names(t *testing.T) (names []string) {
+// Names lists the top of the disk.
+func (d SmallDisk) Names(t *testing.T) (names []string) {
 	entries, err := os.ReadDir(string(d))
 	require.NoError(t, err)
 	for _, entry := range entries {
@@ -116,35 +118,35 @@ func (d smallDisk) names(t *testing.T) (names []string) {
 	return names
 }
 
-// settle makes ext4 hand back the blocks that it holds until a journal commit.
-func (d smallDisk) settle(t *testing.T) {
+// Settle makes ext4 hand back the blocks that it holds until a journal commit.
+func (d SmallDisk) Settle(t *testing.T) {
 	root, err := os.Open(string(d))
 	require.NoError(t, err)
 	defer root.Close()
 	require.NoError(t, unix.Syncfs(int(root.Fd())))
 }
 
-// fill gives every free block to another file.
-func (d smallDisk) fill(t *testing.T) {
-	filler, err := os.OpenFile(d.path("filler"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+// Fill gives every free block to another file.
+func (d SmallDisk) Fill(t *testing.T) {
+	filler, err := os.OpenFile(d.Path("filler"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	require.NoError(t, err)
 	defer filler.Close()
 	for zeros := make([]byte, 1<<20); ; {
-		d.settle(t)
+		d.Settle(t)
 		n, err := filler.Write(zeros)
 		if !errors.Is(err, syscall.ENOSPC) {
 			require.NoError(t, err)
 		} else if n == 0 {
-			if len(zeros) == diskBlock {
+			if len(zeros) == DiskBlock {
 				return
 			}
-			zeros = zeros[:diskBlock]
+			zeros = zeros[:DiskBlock]
 		}
 	}
 }
 
-// free undoes fill.
-func (d smallDisk) free(t *testing.T) {
-	require.NoError(t, os.Remove(d.path("filler")))
-	d.settle(t)
+// Free undoes Fill.
+func (d SmallDisk) Free(t *testing.T) {
+	require.NoError(t, os.Remove(d.Path("filler")))
+	d.Settle(t)
 }
