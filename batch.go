@@ -19,13 +19,13 @@ const (
 )
 
 // batches holds what a region's open batches have stored and not yet made durable.
-// They share one list, which any goroutine can settle: the stores went through the
+// They share one list, which any goroutine can persist: the stores went through the
 // cache, so it doesn't matter which CPU flushes them.
 type batches struct {
-	mu        sync.Mutex
-	open      int
-	pending   []mapping.Range
-	unsettled atomic.Bool // pending is not empty
+	mu         sync.Mutex
+	open       int
+	pending    []mapping.Range
+	hasPending atomic.Bool // pending is not empty
 }
 
 // Batch calls fn with a writer for scattered writes, and makes them all durable with
@@ -47,8 +47,8 @@ func (r *Region) Batch(fn func(w io.WriterAt) error) (err error) {
 	r.batches.addOpen(1)
 	defer func() {
 		r.batches.addOpen(-1)
-		if settleErr := r.write(0, 0, r.settleBatches); settleErr != nil && !errors.Is(err, settleErr) {
-			err = errors.Join(err, settleErr)
+		if persistErr := r.write(0, 0, r.persistBatches); persistErr != nil && !errors.Is(err, persistErr) {
+			err = errors.Join(err, persistErr)
 		}
 	}()
 	return fn((*batchWriter)(r))
@@ -91,24 +91,25 @@ func (r *Region) storeInBatch(p []byte, off int64) error {
 	b := &r.batches
 	stored := mapping.Range{Off: off, N: int64(len(p))}
 	if len(b.pending) == 0 {
-		b.unsettled.Store(true)
+		b.hasPending.Store(true)
 	} else if last := &b.pending[len(b.pending)-1]; r.medium == MediumFile || last.Off+last.N == off {
 		*last = last.Union(stored) // msync skips the clean pages in between
 		return nil
 	}
 	if b.pending = append(b.pending, stored); len(b.pending) == maxPending {
-		return r.settleLocked()
+		return r.persistPending()
 	}
 	return nil
 }
 
-func (r *Region) settleBatches() error {
+func (r *Region) persistBatches() error {
 	r.batches.mu.Lock()
 	defer r.batches.mu.Unlock()
-	return r.settleLocked()
+	return r.persistPending()
 }
 
-func (r *Region) settleLocked() error {
+// persistPending needs batches.mu.
+func (r *Region) persistPending() error {
 	b := &r.batches
 	// On failure the list stays, so every batch that has a range in it gets an error.
 	if err := r.mapping.PersistRanges(b.pending); err != nil {
@@ -116,6 +117,6 @@ func (r *Region) settleLocked() error {
 		return err
 	}
 	b.pending = b.pending[:0]
-	b.unsettled.Store(false)
+	b.hasPending.Store(false)
 	return nil
 }

@@ -29,7 +29,7 @@ func TestBarriers(t *testing.T) {
 		},
 		"WriteGather": {
 			func(r *pmem.Region) error { return errorOf(r.WriteGather([][]byte{p, p}, 3)) },
-			"msync 3+8", "flush 3+8, fence",
+			"msync 3+8", "flush 3+4, flush 7+4, fence",
 		},
 		"Persist": {
 			func(r *pmem.Region) error { return r.Persist(5, 70) },

@@ -9,7 +9,7 @@
 // memory, which is for tests: see [MediumForced]. With 0, none is.
 //
 // For a write-ahead log see package wal, and for one preallocated file with a choice
-// of sync method, package walfile.
+// of sync method, package walfile. For libpmem's own calls, see package raw.
 package pmem
 
 import "github.com/pmemkit/pmem/internal/sys/mapping"

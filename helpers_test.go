@@ -116,8 +116,9 @@ func (h fakeHandle) Mmap(size int64, _ bool, _ vfs.Mapper) (*vfs.View, error) {
 			return fsys.record(fmt.Sprintf("msync %d+%d", off, n))
 		},
 		Hooks: &vfs.Hooks{
-			Flush: func(off, n int64) { _ = fsys.record(fmt.Sprintf("flush %d+%d", off, n)) },
-			Fence: func() { _ = fsys.record("fence") },
+			Stored: func(_, _ int64) {},
+			Flush:  func(off, n int64) { _ = fsys.record(fmt.Sprintf("flush %d+%d", off, n)) },
+			Fence:  func() { _ = fsys.record("fence") },
 		},
 	}, fsys.refuse["mmap"]
 }

@@ -104,9 +104,9 @@ func (r *Region) WriteGather(bufs [][]byte, off int64) (int, error) {
 // It publishes earlier writes: whatever a Region method or a batch has written is
 // durable before v is stored. Stores made through Bytes need Persist first.
 func (r *Region) StoreUint64(off int64, v uint64) error {
-	// On a file, a batch that looks settled may yet learn that its msync failed.
-	if r.medium == MediumFile || r.batches.unsettled.Load() {
-		if err := r.write(0, 0, r.settleBatches); err != nil {
+	// On a file, a batch that has nothing pending may yet learn that its msync failed.
+	if r.medium == MediumFile || r.batches.hasPending.Load() {
+		if err := r.write(0, 0, r.persistBatches); err != nil {
 			return err
 		}
 	}

@@ -1,13 +1,71 @@
 package fallback
 
 import (
-	"fmt"
 	"runtime"
 	"unsafe"
 
 	"github.com/pmemkit/pmem/internal/sys/cacheline"
-	"github.com/pmemkit/pmem/internal/sys/dax"
 )
+
+// MemFlags tune [Memcpy], [Memmove] and [Memset]. With none, those persist.
+type MemFlags uint32
+
+const (
+	// MemNodrain leaves the drain to the caller.
+	MemNodrain MemFlags = 1 << iota
+	// MemNontemporal asks for stores that bypass the cache, which is the default.
+	MemNontemporal
+	// MemTemporal asks for ordinary stores and a flush.
+	MemTemporal
+	// MemWC is MemNontemporal.
+	MemWC
+	// MemWB is MemTemporal.
+	MemWB
+	// MemNoflush neither flushes nor drains.
+	MemNoflush
+)
+
+// cached reports whether the flags ask for ordinary stores.
+func (f MemFlags) cached() bool {
+	return f&MemNoflush != 0 || f&(MemTemporal|MemWB) != 0 && f&(MemNontemporal|MemWC) == 0
+}
+
+// finish does what the flags ask for after ordinary stores to b.
+func (f MemFlags) finish(b []byte) {
+	if f&(MemNoflush|MemNodrain) == 0 {
+		Persist(b)
+	} else if f&MemNoflush == 0 {
+		Flush(b)
+	}
+}
+
+// Memcpy is [MemcpyPersist], as the flags amend it.
+func Memcpy(dst, src []byte, flags MemFlags) { Memmove(dst, src, flags) }
+
+// Memmove is [Memcpy] for slices that may overlap.
+func Memmove(dst, src []byte, flags MemFlags) {
+	switch {
+	case flags.cached():
+		flags.finish(dst[:copy(fit(dst, src), src)])
+	case flags&MemNodrain != 0:
+		MemmoveNodrain(dst, src)
+	default:
+		MemmovePersist(dst, src)
+	}
+}
+
+// Memset is [MemsetPersist], as the flags amend it.
+func Memset(dst []byte, c byte, flags MemFlags) {
+	switch {
+	case flags.cached():
+		fill(dst, c)
+		flags.finish(dst)
+	case flags&MemNodrain != 0:
+		MemsetNodrain(dst, c)
+	default:
+		MemsetPersist(dst, c)
+	}
+}
 
 // MemcpyNodrain copies src to the start of dst, which it must not overlap, and
 // begins to write it back. Like every copy here, it panics if dst is shorter
@@ -47,10 +105,7 @@ func MemmovePersist(dst, src []byte) {
 func MemsetNodrain(dst []byte, c byte) {
 	var block [16 * cacheline.Size]byte
 	if c != 0 {
-		block[0] = c
-		for n := 1; n < min(len(dst), len(block)); n *= 2 {
-			copy(block[n:], block[:n])
-		}
+		fill(block[:min(len(dst), len(block))], c)
 	}
 	for len(dst) > 0 {
 		// Each block ends on a line, so that no line is written twice.
@@ -68,27 +123,10 @@ func MemsetPersist(dst []byte, c byte) {
 	Drain()
 }
 
-// Flush begins to write back the cache lines that b touches.
-func Flush(b []byte) {
-	cacheline.Flush(b)
-}
-
-// Drain waits for the flushes and Nodrain calls of this OS thread.
-func Drain() {
-	cacheline.Fence()
-}
-
-// Persist is [Flush] and [Drain].
-func Persist(b []byte) {
-	cacheline.Persist(b)
-}
-
-// Msync makes b, any part of a mapping from [MapFile], durable on any medium.
-func Msync(b []byte) error {
-	if err := dax.Msync(b); err != nil {
-		return fmt.Errorf("fallback: %w", err)
+func fill(b []byte, c byte) {
+	for n := copy(b, []byte{c}); n < len(b); {
+		n += copy(b[n:], b[:n])
 	}
-	return nil
 }
 
 // fit cuts dst to the length of src. Spare capacity does not count as room.

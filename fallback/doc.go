@@ -1,5 +1,6 @@
-// Package fallback has libpmem's main calls in pure Go, with the signatures and
-// meaning of package libpmem. Most programs want the safer Region of package pmem.
+// Package fallback has libpmem's calls in pure Go, with the signatures and meaning of
+// package libpmem. Package raw is one or the other, by build tag. Most programs want
+// the safer Region of package pmem.
 //
 // # Durability
 //

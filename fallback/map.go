@@ -11,6 +11,9 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
+// Available is true: unlike libpmem, this package works in every build.
+const Available = true
+
 // MapFlags say how [MapFile] opens or creates a file.
 type MapFlags int
 
@@ -48,7 +51,7 @@ func MapFile(path string, size int64, flags MapFlags, mode fs.FileMode) (data []
 		if inner, ok := err.(*fs.PathError); ok && inner.Path == path { //nolint:errorlint // Only an outermost one repeats the path.
 			err = inner.Err
 		}
-		return nil, false, &fs.PathError{Op: "fallback: map", Path: path, Err: err}
+		return nil, false, record(&fs.PathError{Op: "fallback: map", Path: path, Err: err})
 	}
 	return data, IsPmem(data), nil
 }
@@ -57,7 +60,7 @@ func MapFile(path string, size int64, flags MapFlags, mode fs.FileMode) (data []
 // still mapped is EINVAL, so that a slip cannot unmap the Go heap.
 func Unmap(data []byte) error {
 	if err := dax.Unmap(data); err != nil {
-		return fmt.Errorf("fallback: %w", err)
+		return record(fmt.Errorf("fallback: %w", err))
 	}
 	return nil
 }

@@ -4,8 +4,8 @@
 // Build with -tags libpmem, which needs a C compiler, pkg-config and libpmem's
 // headers (libpmem-dev on Debian). Without the tag [Available] is false, calls
 // that return an error return [errors.ErrUnsupported], questions are answered
-// false, and copies, flushes and drains panic. Package fallback has the main
-// calls in pure Go.
+// false, and copies, flushes and drains panic. Package fallback has the same
+// calls in pure Go, and package raw is one or the other, by build tag.
 //
 // # Durability
 //

@@ -3,7 +3,7 @@
 //
 //	go run -tags libpmem ./examples/libpmem SOURCE DESTINATION
 //
-// Without the tag it makes the same calls through package fallback.
+// Without the tag, package raw makes the same calls in pure Go.
 package main
 
 import (
@@ -13,6 +13,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+
+	"github.com/pmemkit/pmem/raw"
 )
 
 func main() {
@@ -32,7 +34,7 @@ func main() {
 			how += " (PMEM_IS_PMEM_FORCE is set: not power-safe)"
 		}
 	}
-	fmt.Printf("%s copied %d bytes with %s\n", backend, size, how)
+	fmt.Printf("%s copied %d bytes with %s\n", raw.Backend, size, how)
 }
 
 // copyFile copies srcPath to dstPath, which must not exist.
@@ -50,7 +52,7 @@ func copyFile(dstPath, srcPath string) (size int64, isPmem bool, err error) {
 	}
 	defer src.Close() //nolint:errcheck // It is only read.
 
-	data, isPmem, err := mapFile(dstPath, fi.Size(), createExcl, 0o600)
+	data, isPmem, err := raw.MapFile(dstPath, fi.Size(), raw.FileCreate|raw.FileExcl, 0o600)
 	if err != nil {
 		return 0, false, err
 	}
@@ -59,7 +61,7 @@ func copyFile(dstPath, srcPath string) (size int64, isPmem bool, err error) {
 	} else {
 		err = copyToPageCache(data, src)
 	}
-	if err := errors.Join(err, unmap(data), syncName(dstPath)); err != nil {
+	if err := errors.Join(err, raw.Unmap(data), syncName(dstPath)); err != nil {
 		return 0, false, errors.Join(fmt.Errorf("copy %s to %s: %w", srcPath, dstPath, err), os.Remove(dstPath))
 	}
 	return fi.Size(), isPmem, nil
@@ -75,10 +77,10 @@ func copyToPmem(data []byte, src io.Reader) error {
 		if err != nil {
 			return err
 		}
-		memcpyNodrain(data, buf[:n])
+		raw.MemcpyNodrain(data, buf[:n])
 		data = data[n:]
 	}
-	drain()
+	raw.Drain()
 	return nil
 }
 
@@ -86,7 +88,7 @@ func copyToPageCache(data []byte, src io.Reader) error {
 	if _, err := io.ReadFull(src, data); err != nil {
 		return err
 	}
-	return msync(data)
+	return raw.Msync(data)
 }
 
 // syncName makes the file's name durable, which mapping it does not.

@@ -18,14 +18,19 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // FrameSize returns the size of a frame with n bytes of data.
 func FrameSize(n int) int { return (FrameHeader + n + Size - 1) &^ (Size - 1) }
 
-// Folds reports whether the CPU can checksum vectors as it copies them, which PersistFrame needs.
+// Folds reports whether the CPU can checksum vectors as it copies them, which makes PersistFrame fast.
 func Folds() bool { return folds }
 
-// PersistFrame stores a frame at the start of dst, which starts on a line, and fences. Each vector
-// is loaded once, and checksummed while its store is on the way. seed is the initial CRC.
+// PersistFrame stores a frame at the start of dst, which starts on a line, and fences. Where the CPU
+// Folds, each vector is loaded once, and checksummed while its store is on the way. seed is the initial CRC.
 func PersistFrame(dst []byte, header *[FrameHeader]byte, data []byte, seed uint32) {
-	if !folds || len(data) > MaxFrameData || len(dst) < FrameSize(len(data)) || lineOffset(dst) != 0 {
+	if len(data) > MaxFrameData || len(dst) < FrameSize(len(data)) || lineOffset(dst) != 0 {
 		panic("cacheline: PersistFrame's conditions are not met")
+	}
+	if !folds {
+		storeFrameGo(dst, header, data, seed)
+		Persist(dst[:FrameSize(len(data))])
+		return
 	}
 	storeFrame(&dst[0], header, data, seed)
 }

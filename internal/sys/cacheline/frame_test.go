@@ -43,10 +43,6 @@ func TestChecksumMatchesItsTwin(t *testing.T) {
 func TestPersistFrameMatchesItsTwin(t *testing.T) {
 	header := (*[FrameHeader]byte)(randomBytes(make([]byte, FrameHeader)))
 	all, page := fenced(t)
-	if !Folds() {
-		require.Panics(t, func() { PersistFrame(page, header, nil, 0) })
-		t.Skip("this CPU lacks AVX-512 with VPCLMULQDQ")
-	}
 	large, want := aligned(FrameSize(MaxFrameData), 1), make([]byte, FrameSize(MaxFrameData))
 	eachSource(t, func(data []byte) {
 		dst, size, seed := large, FrameSize(len(data)), uint32(len(data))*0x9e3779b9

@@ -20,6 +20,7 @@ const MaxSize = math.MaxInt - math.MaxInt/4
 // device describes a device-DAX node.
 type device struct {
 	size, align int64
+	sysfs       string // its directory there
 }
 
 // Map maps the first size bytes of f, a regular file or a device-DAX node,
@@ -64,7 +65,7 @@ func checkMappable(fi fs.FileInfo, dev *device, size int64) error {
 	length := fi.Size()
 	switch {
 	case dev != nil && !cacheline.Supported():
-		return fmt.Errorf("device DAX needs cache flushes, which this architecture lacks: %w", errors.ErrUnsupported)
+		return fmt.Errorf("device DAX needs cache flushes, which this architecture lacks: %w", syscall.ENOTSUP)
 	case dev != nil:
 		length = dev.size
 	case fi.IsDir():
@@ -143,4 +144,11 @@ func DeviceSize(fi fs.FileInfo) (size int64, isDevDax bool, err error) {
 		return 0, false, err
 	}
 	return dev.size, true, nil
+}
+
+// Errno returns the error number in err, or EIO if it has none.
+func Errno(err error) syscall.Errno {
+	errno := syscall.EIO
+	errors.As(err, &errno)
+	return errno
 }

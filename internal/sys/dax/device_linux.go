@@ -51,7 +51,7 @@ func readDevice(dir string) (*device, error) {
 	if align == 0 || align&(align-1) != 0 {
 		return nil, fmt.Errorf("%s: alignment %d is not a power of two: %w", dir, align, syscall.EINVAL)
 	}
-	return &device{size: size, align: align}, nil
+	return &device{size: size, align: align, sysfs: dir}, nil
 }
 
 func readNumber(path string) (int64, error) {

@@ -51,7 +51,7 @@ func newBlockIO(file *vfs.File, size int64) (*blockIO, error) {
 		return b, nil
 	}
 	// Some file systems take the flag and then refuse the I/O.
-	if _, err := file.ReadAt(b.grow(&b.staging, b.block), 0); refusal(err) {
+	if _, err := file.ReadAt(b.grow(&b.staging, b.block), 0); unsupported(err) {
 		return nil, err
 	}
 	return b, nil

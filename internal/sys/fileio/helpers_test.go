@@ -45,7 +45,7 @@ func eachMethod(t *testing.T, test func(*testing.T, Method), methods ...Method) 
 }
 
 func needDirect(t *testing.T) {
-	if _, _, err := Resolve(newFile(t, noise(0, minBlock)), Options{Method: OpenDirect}); refusal(err) {
+	if _, _, err := Resolve(newFile(t, noise(0, minBlock)), Options{Method: OpenDirect}); unsupported(err) {
 		t.Skip(err)
 	}
 }

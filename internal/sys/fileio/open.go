@@ -51,7 +51,7 @@ func (f *File) open(opts Options) (err error) {
 	if !f.method.Valid() {
 		return fmt.Errorf("unknown sync method %d: %w", int(f.method), fs.ErrInvalid)
 	}
-	// Opening without direct I/O first tells its refusal from every other error.
+	// Opening without direct I/O first tells a lack of it from every other error.
 	if f.handle, err = vfs.Open(f.Name(), f.flags(f.method)&^vfs.Direct, 0); err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (f *File) inspect() error {
 	}
 	f.size = info.Size()
 	f.medium, err = mapping.Probe(f.handle)
-	if refusal(err) {
+	if unsupported(err) {
 		// A file that cannot be mapped is not on pmem, and the other methods suit it.
 		f.medium, err = mapping.File, nil
 	}
@@ -124,7 +124,7 @@ func (f *File) choose() error {
 	// A reader has no commit to speed up, and gains from the page cache.
 	if !f.readOnly {
 		f.method = OpenDirect
-		if err := f.start(); !refusal(err) {
+		if err := f.start(); !unsupported(err) {
 			return err
 		}
 	}
@@ -136,7 +136,7 @@ func (f *File) choose() error {
 func (f *File) start() (err error) {
 	switch {
 	case f.method.direct():
-		if err = f.startDirect(); refusal(err) {
+		if err = f.startDirect(); unsupported(err) {
 			return fmt.Errorf("method %v needs O_DIRECT, which the file system refuses; use auto: %w", f.method, cause(err))
 		}
 	case f.method.Mapped():
@@ -176,8 +176,8 @@ func (f *File) startDirect() error {
 	return nil
 }
 
-// refusal reports whether err says that the file system lacks a feature.
-func refusal(err error) bool {
+// unsupported reports whether err says that the file system lacks a feature.
+func unsupported(err error) bool {
 	return errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.ENODEV) || errors.Is(err, errors.ErrUnsupported)
 }
 

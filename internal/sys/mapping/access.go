@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/pmemkit/pmem/internal/sys/cacheline"
+	"github.com/pmemkit/pmem/raw"
 )
 
 // Range is N bytes at offset Off.
@@ -67,33 +68,51 @@ func (m *Mapping) CopyWords(p []byte, off int64) (err error) {
 
 // Write stores p at off, durably. On pmem it makes no system call.
 func (m *Mapping) Write(p []byte, off int64) (err error) {
-	dst := m.slice(off, int64(len(p)))
-	if !m.streams || overlap(dst, p) {
+	n := int64(len(p))
+	if !m.streams {
 		if err := m.store(p, off); err != nil {
 			return err
 		}
-		return m.Persist(off, int64(len(p)))
+		return m.Persist(off, n)
 	}
 	if faultsPanic {
 		defer m.guard("write", debug.SetPanicOnFault(true), &err)
 	}
-	return m.checkFault("write", streamAndDrain(dst, p))
+	fault := streamAndDrain(m.slice(off, n), p)
+	if m.hooks != nil && n > 0 {
+		m.reportStream(off, n)
+		m.reportFence()
+	}
+	return m.checkFault("write", fault)
 }
 
-// TakesFrames reports whether WriteFrame can be used.
-func (m *Mapping) TakesFrames() bool { return m.streams && streamsFrames && cacheline.Folds() }
+// TakesFrames reports whether WriteFrame can be used, and is worth it. On simulated pmem it always
+// is, so that the path is crash-tested on any CPU and under either tag.
+func (m *Mapping) TakesFrames() bool {
+	return m.streams && (m.hooks != nil || streamsFrames && cacheline.Folds())
+}
 
-// WriteFrame is Write for cacheline.PersistFrame's frame, at an offset that starts a line.
+// WriteFrame is Write for cacheline.PersistFrame's frame, at an offset that starts a line. It does
+// not go through raw, as libpmem has no call that checksums what it copies, in one pass.
 func (m *Mapping) WriteFrame(header *[cacheline.FrameHeader]byte, data []byte, seed uint32, off int64) (err error) {
 	defer m.guard("write", debug.SetPanicOnFault(true), &err)
 	cacheline.PersistFrame(m.data[off:], header, data, seed)
+	if m.hooks != nil {
+		m.reportStream(off, int64(cacheline.FrameSize(len(data))))
+		m.reportFence()
+	}
 	return nil
 }
 
 // WriteGather stores bufs back to back at off, durably, with one barrier.
 func (m *Mapping) WriteGather(bufs [][]byte, off int64) error {
 	if m.streams {
-		return m.streamGather(bufs, off)
+		// A drain orders only the stores of its own thread.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := m.streamGather(bufs, off)
+		m.drain() // even after a fault, so that no earlier store lands on top of a later write
+		return err
 	}
 	end := off
 	for _, buf := range bufs {
@@ -106,26 +125,21 @@ func (m *Mapping) WriteGather(bufs [][]byte, off int64) error {
 }
 
 func (m *Mapping) streamGather(bufs [][]byte, off int64) (err error) {
-	// A drain orders only the stores of its own thread.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	defer m.guard("write", debug.SetPanicOnFault(true), &err)
-	// Even after a fault, so that no earlier store lands on top of a later write.
-	defer drain()
 	for _, buf := range bufs {
-		var fault uintptr
-		if dst := m.slice(off, int64(len(buf))); overlap(dst, buf) {
-			copy(dst, buf)
-			fault = flush(dst)
-		} else {
-			fault = stream(dst, buf)
-		}
-		if fault != 0 {
+		n := int64(len(buf))
+		if fault := stream(m.slice(off, n), buf); fault != 0 {
 			return m.faultAt("write", fault)
 		}
-		off += int64(len(buf))
+		m.reportStream(off, n)
+		off += n
 	}
 	return nil
+}
+
+func (m *Mapping) drain() {
+	raw.Drain()
+	m.reportFence()
 }
 
 // StoreUint64 stores v at off, a multiple of 8, atomically and durably, in the
@@ -136,7 +150,7 @@ func (m *Mapping) StoreUint64(off int64, v uint64) (err error) {
 	}
 	defer m.guard("write", debug.SetPanicOnFault(true), &err)
 	atomic.StoreUint64(word(m.slice(off, 8)), v)
-	m.stored(off, 8)
+	m.reportStore(off, 8)
 	return m.Persist(off, 8)
 }
 
@@ -155,15 +169,9 @@ func (m *Mapping) touch(off, n int64) (err error) {
 func (m *Mapping) store(p []byte, off int64) error {
 	err := m.Copy(p, off)
 	if err == nil {
-		m.stored(off, int64(len(p)))
+		m.reportStore(off, int64(len(p)))
 	}
 	return err
-}
-
-func (m *Mapping) stored(off, n int64) {
-	if m.hooks != nil && m.hooks.Stored != nil && n > 0 {
-		m.hooks.Stored(off, n)
-	}
 }
 
 // Persist makes a range durable, whichever goroutines stored to it.
@@ -171,11 +179,16 @@ func (m *Mapping) Persist(off, n int64) (err error) {
 	switch {
 	case n == 0:
 		return nil
-	case m.medium == File || m.hooks != nil:
-		return m.PersistRanges([]Range{{off, n}})
+	case m.medium == File:
+		return m.Msync(off, n)
 	}
 	defer m.guard("flush", debug.SetPanicOnFault(true), &err)
-	return m.checkFault("flush", flushAndDrain(m.slice(off, n)))
+	fault := flushAndDrain(m.slice(off, n))
+	if m.hooks != nil {
+		m.reportFlush(off, n)
+		m.reportFence()
+	}
+	return m.checkFault("flush", fault)
 }
 
 // PersistRanges is Persist for scattered ranges, with one barrier.
@@ -189,9 +202,6 @@ func (m *Mapping) PersistRanges(ranges []Range) error {
 			all = all.Union(r)
 		}
 		return m.Msync(all.Off, all.N)
-	case m.hooks != nil:
-		m.flushSimulated(ranges)
-		return nil
 	}
 	return m.flushRanges(ranges)
 }
@@ -210,20 +220,10 @@ func (m *Mapping) flushRanges(ranges []Range) (err error) {
 		if fault := flush(m.slice(r.Off, r.N)); fault != 0 {
 			return m.faultAt("flush", fault)
 		}
+		m.reportFlush(r.Off, r.N)
 	}
-	drain()
+	m.drain()
 	return nil
-}
-
-func (m *Mapping) flushSimulated(ranges []Range) {
-	if m.hooks.Flush != nil {
-		for _, r := range ranges {
-			m.hooks.Flush(r.Off, r.N)
-		}
-	}
-	if m.hooks.Fence != nil {
-		m.hooks.Fence()
-	}
 }
 
 // Msync makes a range durable by msync, whatever the medium. A DAX device has no

@@ -2,11 +2,7 @@
 
 package mapping
 
-import (
-	"os"
-
-	"github.com/pmemkit/pmem/internal/sys/cacheline"
-)
+import "github.com/pmemkit/pmem/raw"
 
 // Backend names the code that maps, copies and flushes: "go", or "libpmem" under
 // that build tag.
@@ -19,28 +15,7 @@ const faultsPanic = true
 // streamsFrames says that this back end may use the assembly that checksums as it stores.
 const streamsFrames = true
 
-func mapRegion(f *os.File, size int64, writable bool) (region, error) {
-	return mapWithGo(f, size, writable)
-}
-
-func stream(dst, src []byte) (fault uintptr) {
-	cacheline.Copy(dst, src)
-	return 0
-}
-
-func streamAndDrain(dst, src []byte) (fault uintptr) {
-	cacheline.CopyPersist(dst, src)
-	return 0
-}
-
-func flush(b []byte) (fault uintptr) {
-	cacheline.Flush(b)
-	return 0
-}
-
-func flushAndDrain(b []byte) (fault uintptr) {
-	cacheline.Persist(b)
-	return 0
-}
-
-func drain() { cacheline.Fence() }
+func stream(dst, src []byte) (fault uintptr)         { raw.MemmoveNodrain(dst, src); return 0 }
+func streamAndDrain(dst, src []byte) (fault uintptr) { raw.MemmovePersist(dst, src); return 0 }
+func flush(b []byte) (fault uintptr)                 { raw.Flush(b); return 0 }
+func flushAndDrain(b []byte) (fault uintptr)         { raw.Persist(b); return 0 }

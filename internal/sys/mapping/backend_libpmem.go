@@ -2,16 +2,25 @@
 
 package mapping
 
-import (
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"syscall"
+// The calls that can fault reach libpmem through guard.c, and not through raw. Go cannot recover
+// from a signal inside C, so the point to jump back to must be set within the same C call. The
+// guard's SIGBUS handler goes in front of Go's, and passes on every signal that is not its own.
 
-	"github.com/pmemkit/pmem/internal/sys/dax"
-	"github.com/pmemkit/pmem/internal/sys/guarded"
-	"github.com/pmemkit/pmem/libpmem"
+/*
+#cgo pkg-config: libpmem
+#cgo noescape pmemkit_guard_copy
+#cgo nocallback pmemkit_guard_copy
+#cgo noescape pmemkit_guard_flush
+#cgo nocallback pmemkit_guard_flush
+#include "guard.h"
+*/
+import "C"
+
+import (
+	"unsafe"
+
+	"github.com/pmemkit/pmem/internal/sys/cacheline"
+	"github.com/pmemkit/pmem/raw"
 )
 
 // Backend names the code that maps, copies and flushes: "libpmem", or "go" without
@@ -24,58 +33,24 @@ const faultsPanic = false
 // streamsFrames is false because under this tag libpmem makes every durable store.
 const streamsFrames = false
 
-func mapRegion(f *os.File, size int64, writable bool) (region, error) {
-	if !writable {
-		return mapWithGo(f, size, false) // libpmem cannot map read-only
+func init() { C.pmemkit_guard_install() }
+
+func stream(dst, src []byte) (fault uintptr)         { return guardedCopy(dst, src, raw.MemNodrain) }
+func streamAndDrain(dst, src []byte) (fault uintptr) { return guardedCopy(dst, src, 0) }
+func flush(b []byte) (fault uintptr)                 { return guardedFlush(b, 0) }
+func flushAndDrain(b []byte) (fault uintptr)         { return guardedFlush(b, 1) }
+
+func guardedCopy(dst, src []byte, flags raw.MemFlags) (fault uintptr) {
+	dst = dst[:len(src)]
+	// Whole lines are cheaper streamed, even below libpmem's own threshold.
+	if (address(dst)|uintptr(len(dst)))%cacheline.Size == 0 {
+		flags |= raw.MemNontemporal
 	}
-	info, err := f.Stat()
-	if err != nil {
-		return region{}, err
-	}
-	path, err := currentPath(f, info)
-	if err != nil {
-		return region{}, err
-	}
-	data, isPmem, err := libpmem.MapFile(path, 0, 0, 0)
-	if err != nil {
-		return region{}, err
-	}
-	if int64(len(data)) < size {
-		err = fmt.Errorf("size %d is more than the %d bytes there: %w", size, len(data), syscall.EINVAL)
-	} else if _, isSet := dax.Forced(); isSet {
-		isPmem, err = probePmem(f) // libpmem only repeats the variable
-	}
-	if err != nil {
-		return region{}, errors.Join(err, libpmem.Unmap(data))
-	}
-	r := region{data: data, isPmem: isPmem, msync: libpmem.Msync, unmap: libpmem.Unmap}
-	if !info.Mode().IsRegular() {
-		r.msync = flushDevice
-	}
-	return r, nil
+	return uintptr(C.pmemkit_guard_copy(pointer(dst), pointer(src), C.size_t(len(src)), C.unsigned(flags)))
 }
 
-// flushDevice stands in for msync, which a DAX device refuses.
-func flushDevice(b []byte) error {
-	if flushAndDrain(b) != 0 {
-		return ErrFault
-	}
-	return nil
+func guardedFlush(b []byte, drain C.int) (fault uintptr) {
+	return uintptr(C.pmemkit_guard_flush(pointer(b), C.size_t(len(b)), drain))
 }
 
-// currentPath names f for libpmem, which takes no descriptors. The name under /proc
-// holds even if the file has been renamed.
-func currentPath(f *os.File, opened fs.FileInfo) (string, error) {
-	for _, path := range []string{fmt.Sprintf("/proc/self/fd/%d", f.Fd()), f.Name()} {
-		if named, err := os.Stat(path); err == nil && os.SameFile(opened, named) {
-			return path, nil
-		}
-	}
-	return "", fmt.Errorf("the file has moved, and /proc is not mounted: %w", os.ErrNotExist)
-}
-
-func stream(dst, src []byte) (fault uintptr)         { return guarded.Copy(dst, src, false) }
-func streamAndDrain(dst, src []byte) (fault uintptr) { return guarded.Copy(dst, src, true) }
-func flush(b []byte) (fault uintptr)                 { return guarded.Flush(b, false) }
-func flushAndDrain(b []byte) (fault uintptr)         { return guarded.Flush(b, true) }
-func drain()                                         { libpmem.Drain() }
+func pointer(b []byte) *C.char { return (*C.char)(unsafe.Pointer(unsafe.SliceData(b))) }

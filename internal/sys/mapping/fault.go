@@ -48,9 +48,4 @@ func (m *Mapping) faultAt(op string, addr uintptr) error {
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
-// overlap reports whether two slices of one length share memory.
-func overlap(a, b []byte) bool {
-	return address(a)-address(b) < uintptr(len(a)) || address(b)-address(a) < uintptr(len(a))
-}
-
 func word(b []byte) *uint64 { return (*uint64)(unsafe.Pointer((*[8]byte)(b))) }

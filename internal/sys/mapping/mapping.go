@@ -1,6 +1,9 @@
 // Package mapping reads and durably writes a mapped file, on any medium and with
 // either back end, and turns a fault in the mapping into an error.
 //
+// It maps, copies and flushes through package raw. The exceptions are WriteFrame, the
+// C fault guard and the mappings that raw cannot make; each says why.
+//
 // It does no locking and no bounds checking: callers stay inside the mapping, and
 // don't race Close.
 package mapping
@@ -13,6 +16,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/sys/dax"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/raw"
 )
 
 // MaxSize is the most that Map takes.
@@ -50,7 +54,7 @@ type Mapping struct {
 	data     []byte
 	medium   Medium
 	writable bool
-	streams  bool       // writable real or forced pmem, with no hooks to call
+	streams  bool       // writable, and made durable by flushes
 	hooks    *vfs.Hooks // nil unless simulated
 	view     *vfs.View  // nil once closed
 	path     string
@@ -71,7 +75,7 @@ func Map(f *vfs.File, size int64, writable bool) (*Mapping, error) {
 		data:     view.Data[:size:size],
 		medium:   medium,
 		writable: writable,
-		streams:  writable && medium != File && view.Hooks == nil,
+		streams:  writable && medium != File,
 		hooks:    view.Hooks,
 		view:     view,
 		path:     f.Name(),
@@ -129,8 +133,11 @@ func (m *Mapping) pathError(op string, err error) error {
 		return nil
 	}
 	// The back end knows the file by another name, or says the same one again.
-	if inner, ok := err.(*fs.PathError); ok { //nolint:errorlint // only the outermost layer is redundant
-		err = inner.Err
+	switch outer := err.(type) { //nolint:errorlint // only the outermost layer is redundant
+	case *fs.PathError:
+		err = outer.Err
+	case *raw.Error:
+		err = outer.Errno
 	}
 	return &fs.PathError{Op: op, Path: m.path, Err: err}
 }

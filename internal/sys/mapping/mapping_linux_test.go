@@ -15,7 +15,9 @@ import (
 
 	"github.com/pmemkit/pmem/internal/sys/cacheline"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/crashsim"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
+	"github.com/pmemkit/pmem/raw"
 )
 
 const testSize = 256 << 10
@@ -124,4 +126,42 @@ func TestWriteFromTheMappingItself(t *testing.T) {
 		))
 		assert.Equal(t, want, m.Bytes()[131:][:len(want)])
 	})
+}
+
+func TestWritableMappingsComeFromRaw(t *testing.T) {
+	onEachMedium(t, func(t *testing.T, f *vfs.File, _ Medium) {
+		require.NoError(t, f.Truncate(testSize))
+		file, err := os.OpenFile(f.Name(), os.O_RDWR, 0)
+		require.NoError(t, err)
+		defer file.Close()
+		r, err := mapRegion(file, 10, true)
+		require.NoError(t, err)
+		assert.Len(t, r.data, testSize, "only raw maps more than it is asked to")
+		assert.NoError(t, raw.Unmap(r.data))
+	})
+}
+
+func TestFileThatCannotBeOpenedAgainIsMapped(t *testing.T) {
+	f, err := vfs.Open(filepath.Join(t.TempDir(), "file"), os.O_RDWR|os.O_CREATE, 0o400)
+	require.NoError(t, err)
+	defer f.Close()
+	assert.NoError(t, mapAll(t, f).Write([]byte("hello"), 0))
+}
+
+func TestSimulatedFrameIsFlushedAndFenced(t *testing.T) {
+	machine := crashsim.Boot(crashsim.Empty(), 1)
+	defer machine.Unmount()
+	f, err := vfs.Open(machine.Path(crashsim.Pmem, "file"), os.O_RDWR|os.O_CREATE, 0o600)
+	require.NoError(t, err)
+	defer f.Close()
+	m := mapAll(t, f)
+	require.True(t, m.TakesFrames())
+	var ops []crashsim.Op
+	machine.Intercept(func(c crashsim.Call) crashsim.Outcome {
+		ops = append(ops, c.Op)
+		return crashsim.Proceed
+	})
+	require.NoError(t, m.WriteFrame(new([cacheline.FrameHeader]byte), []byte("hello"), 0, cacheline.Size))
+	assert.Equal(t, []crashsim.Op{crashsim.OpFlush, crashsim.OpFence}, ops)
+	assert.Equal(t, "hello", string(m.Bytes()[cacheline.Size+cacheline.FrameHeader:][:5]))
 }

@@ -2,12 +2,14 @@ package mapping
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"syscall"
 
 	"github.com/pmemkit/pmem/internal/sys/cacheline"
 	"github.com/pmemkit/pmem/internal/sys/dax"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/raw"
 )
 
 // region is a real mapping, with the calls of whichever library made it.
@@ -49,9 +51,51 @@ func viewOn(isPmem bool) *vfs.View {
 	return &vfs.View{IsPmem: isPmem, Forced: isSet && !isPmem}
 }
 
-func mapWithGo(f *os.File, size int64, writable bool) (region, error) {
+// mapRegion maps through raw where it can. raw takes a path, as libpmem does, and maps all of the
+// file for writing. So a read-only mapping is made from the descriptor, by the code that is under
+// fallback. So is one of a file that cannot be opened again, and that attempt's error is the one to report.
+func mapRegion(f *os.File, size int64, writable bool) (region, error) {
+	if writable {
+		if r, ok := mapWithRaw(f, size); ok {
+			return r, nil
+		}
+	}
 	data, isPmem, err := dax.Map(f, size, writable)
 	return region{data: data, isPmem: isPmem, msync: dax.Msync, unmap: dax.Unmap}, err
+}
+
+func mapWithRaw(f *os.File, size int64) (r region, ok bool) {
+	// Only this name is sure to be f's, whatever is renamed meanwhile. It needs Linux's /proc.
+	path := fmt.Sprintf("/proc/self/fd/%d", f.Fd())
+	opened, openedErr := f.Stat()
+	named, namedErr := os.Stat(path)
+	if openedErr != nil || namedErr != nil || !os.SameFile(opened, named) {
+		return region{}, false
+	}
+	data, isPmem, err := raw.MapFile(path, 0, 0, 0)
+	if err != nil {
+		return region{}, false
+	}
+	if _, isSet := dax.Forced(); isSet {
+		isPmem, err = probePmem(f) // raw only repeats the variable
+	}
+	if err != nil || int64(len(data)) < size {
+		_ = raw.Unmap(data) // nothing was written
+		return region{}, false
+	}
+	r = region{data: data, isPmem: isPmem, msync: raw.Msync, unmap: raw.Unmap}
+	if !opened.Mode().IsRegular() {
+		r.msync = flushDevice
+	}
+	return r, true
+}
+
+// flushDevice stands in for msync, which a DAX device refuses.
+func flushDevice(b []byte) error {
+	if flushAndDrain(b) != 0 {
+		return ErrFault
+	}
+	return nil
 }
 
 // uninterrupted repeats call until no signal interrupts it.

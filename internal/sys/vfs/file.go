@@ -80,7 +80,7 @@ func (f *File) Allocate(off, n int64) error {
 			return nil
 		}
 		err := h.Fallocate(off, n)
-		if errors.Is(err, syscall.EINVAL) { // the range is valid, so this is a refusal
+		if errors.Is(err, syscall.EINVAL) { // the range is valid, so the file system lacks the call
 			return fmt.Errorf("%w (%w)", errors.ErrUnsupported, err)
 		}
 		return err

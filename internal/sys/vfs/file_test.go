@@ -120,7 +120,7 @@ func TestReadsAndWritesAreWhole(t *testing.T) {
 	}
 }
 
-func TestRefusalsKeepPathAndErrno(t *testing.T) {
+func TestErrorsKeepPathAndErrno(t *testing.T) {
 	dir := t.TempDir()
 	defer vfs.Mount(dir, awkwardFS{vfs.OS, 20})()
 	f := create(t, dir)

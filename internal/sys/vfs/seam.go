@@ -106,9 +106,9 @@ type View struct {
 	Hooks *Hooks
 }
 
-// Hooks stand in for the CPU's cache instructions in a simulated mapping; a
+// Hooks follow the CPU's stores and cache instructions in a simulated mapping; a
 // simulator sees msync through [View.Msync]. They take offsets, so that no caller's
-// slice escapes to the heap. Any of them may be nil.
+// slice escapes to the heap. None may be nil.
 type Hooks struct {
 	// Stored follows the stores of a durable write, before its flush or msync.
 	Stored func(off, n int64)

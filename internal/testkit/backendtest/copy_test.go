@@ -4,10 +4,15 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/fallback"
+	"github.com/pmemkit/pmem/raw"
 )
 
 const (
@@ -97,6 +102,26 @@ func testMemset(t *testing.T, b backend) {
 	}
 }
 
+func testFlags(t *testing.T, b backend) {
+	mapped, _ := b.mapNew(t, window)
+	background := random(window, 1)
+	for flags := range 2 * fallback.MemNoflush { // every combination
+		for _, n := range []int{0, 1, line, longest} {
+			model, src := slices.Clone(background), random(n, byte(flags))
+			copy(mapped, background)
+			b.memset(mapped[line+1:][:n], '-', flags)
+			copy(model[line+1:], bytes.Repeat([]byte{'-'}, n))
+			require.Equal(t, model, mapped, "Memset of %d bytes with flags %#x", n, flags)
+			b.memcpy(mapped[3:], src, flags)
+			copy(model[3:], src)
+			b.memmove(mapped[10:], mapped[:n], flags)
+			copy(model[10:], model[:n])
+			b.drain()
+			require.Equal(t, model, mapped, "copies of %d bytes with flags %#x", n, flags)
+		}
+	}
+}
+
 func testLarge(t *testing.T, b backend) {
 	const size = 600<<10 + 77
 	mapped, path := b.mapNew(t, size)
@@ -147,8 +172,11 @@ func testFlush(t *testing.T, b backend) {
 
 func testShortDst(t *testing.T, b backend) {
 	mapped, _ := b.mapNew(t, window)
-	for name, copyFn := range b.copies() {
-		assert.PanicsWithValue(t, b.name+": dst is shorter than src", func() { copyFn(mapped[:line], random(line+1, 1)) }, name)
+	copies := b.copies()
+	copies["Memcpy"] = func(dst, src []byte) { b.memcpy(dst, src, 0) }
+	copies["Memmove"] = func(dst, src []byte) { b.memmove(dst, src, fallback.MemNoflush) }
+	for name, copyFn := range copies {
+		assert.PanicsWithValue(t, strings.Replace(b.name, "raw", raw.Backend, 1)+": dst is shorter than src", func() { copyFn(mapped[:line], random(line+1, 1)) }, name)
 		assert.Equal(t, make([]byte, window), mapped, name)
 	}
 }

@@ -1,3 +1,3 @@
-// Package backendtest is the test suite that libpmem and fallback must both
+// Package backendtest is the test suite that libpmem, fallback and raw must all
 // pass. It covers libpmem when built with -tags libpmem.
 package backendtest

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,6 +14,7 @@ import (
 	"github.com/pmemkit/pmem/fallback"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/libpmem"
+	"github.com/pmemkit/pmem/raw"
 )
 
 const (
@@ -21,6 +23,8 @@ const (
 	sparse  = int(fallback.FileSparse)
 	tmpfile = int(fallback.FileTmpfile)
 )
+
+type memFlags = fallback.MemFlags
 
 type backend struct {
 	name                           string
@@ -32,6 +36,14 @@ type backend struct {
 	memsetNodrain, memsetPersist   func(dst []byte, c byte)
 	flush, persist                 func([]byte)
 	drain                          func()
+	memcpy, memmove                func(dst, src []byte, flags memFlags)
+	memset                         func(dst []byte, c byte, flags memFlags)
+	deepFlush                      func([]byte)
+	deepDrain, deepPersist         func([]byte) error
+	hasAutoFlush                   func() (bool, error)
+	hasHWDrain                     func() bool
+	checkVersion                   func(major, minor uint32) error
+	errorMsg                       func() string
 
 	// useStackBuffers makes the calls directly: through a func value, any slice escapes.
 	useStackBuffers func(mapped []byte)
@@ -39,9 +51,9 @@ type backend struct {
 
 func backends() []backend {
 	if libpmem.Available {
-		return []backend{pureGo, pmdk}
+		return []backend{pureGo, pmdk, either}
 	}
-	return []backend{pureGo}
+	return []backend{pureGo, either}
 }
 
 var pureGo = backend{
@@ -54,6 +66,10 @@ var pureGo = backend{
 	memmoveNodrain: fallback.MemmoveNodrain, memmovePersist: fallback.MemmovePersist,
 	memsetNodrain: fallback.MemsetNodrain, memsetPersist: fallback.MemsetPersist,
 	flush: fallback.Flush, persist: fallback.Persist, drain: fallback.Drain,
+	memcpy: fallback.Memcpy, memmove: fallback.Memmove, memset: fallback.Memset,
+	deepFlush: fallback.DeepFlush, deepDrain: fallback.DeepDrain, deepPersist: fallback.DeepPersist,
+	hasAutoFlush: fallback.HasAutoFlush, hasHWDrain: fallback.HasHWDrain,
+	checkVersion: fallback.CheckVersion, errorMsg: fallback.ErrorMsg,
 	useStackBuffers: func(mapped []byte) {
 		var buf [300]byte
 		fallback.MemcpyNodrain(mapped, buf[:])
@@ -66,6 +82,10 @@ var pureGo = backend{
 		fallback.Flush(buf[:])
 		fallback.Drain()
 		fallback.Persist(buf[:])
+		fallback.Memcpy(mapped, buf[:], 0)
+		fallback.Memmove(buf[:], buf[1:], fallback.MemTemporal)
+		fallback.Memset(buf[:], 3, fallback.MemNoflush)
+		fallback.DeepFlush(buf[:])
 	},
 }
 
@@ -79,6 +99,12 @@ var pmdk = backend{
 	memmoveNodrain: libpmem.MemmoveNodrain, memmovePersist: libpmem.MemmovePersist,
 	memsetNodrain: libpmem.MemsetNodrain, memsetPersist: libpmem.MemsetPersist,
 	flush: libpmem.Flush, persist: libpmem.Persist, drain: libpmem.Drain,
+	memcpy:    func(dst, src []byte, flags memFlags) { libpmem.Memcpy(dst, src, libpmem.MemFlags(flags)) },
+	memmove:   func(dst, src []byte, flags memFlags) { libpmem.Memmove(dst, src, libpmem.MemFlags(flags)) },
+	memset:    func(dst []byte, c byte, flags memFlags) { libpmem.Memset(dst, c, libpmem.MemFlags(flags)) },
+	deepFlush: libpmem.DeepFlush, deepDrain: libpmem.DeepDrain, deepPersist: libpmem.DeepPersist,
+	hasAutoFlush: libpmem.HasAutoFlush, hasHWDrain: libpmem.HasHWDrain,
+	checkVersion: libpmem.CheckVersion, errorMsg: libpmem.ErrorMsg,
 	useStackBuffers: func(mapped []byte) {
 		var buf [300]byte
 		libpmem.MemcpyNodrain(mapped, buf[:])
@@ -91,6 +117,45 @@ var pmdk = backend{
 		libpmem.Flush(buf[:])
 		libpmem.Drain()
 		libpmem.Persist(buf[:])
+		libpmem.Memcpy(mapped, buf[:], 0)
+		libpmem.Memmove(buf[:], buf[1:], libpmem.MemTemporal)
+		libpmem.Memset(buf[:], 3, libpmem.MemNoflush)
+		libpmem.DeepFlush(buf[:])
+	},
+}
+
+var either = backend{
+	name: "raw",
+	mapFile: func(path string, size int64, flags int, mode fs.FileMode) ([]byte, bool, error) {
+		return raw.MapFile(path, size, raw.MapFlags(flags), mode)
+	},
+	unmap: raw.Unmap, msync: raw.Msync, isPmem: raw.IsPmem,
+	memcpyNodrain: raw.MemcpyNodrain, memcpyPersist: raw.MemcpyPersist,
+	memmoveNodrain: raw.MemmoveNodrain, memmovePersist: raw.MemmovePersist,
+	memsetNodrain: raw.MemsetNodrain, memsetPersist: raw.MemsetPersist,
+	flush: raw.Flush, persist: raw.Persist, drain: raw.Drain,
+	memcpy:    func(dst, src []byte, flags memFlags) { raw.Memcpy(dst, src, raw.MemFlags(flags)) },
+	memmove:   func(dst, src []byte, flags memFlags) { raw.Memmove(dst, src, raw.MemFlags(flags)) },
+	memset:    func(dst []byte, c byte, flags memFlags) { raw.Memset(dst, c, raw.MemFlags(flags)) },
+	deepFlush: raw.DeepFlush, deepDrain: raw.DeepDrain, deepPersist: raw.DeepPersist,
+	hasAutoFlush: raw.HasAutoFlush, hasHWDrain: raw.HasHWDrain,
+	checkVersion: raw.CheckVersion, errorMsg: raw.ErrorMsg,
+	useStackBuffers: func(mapped []byte) {
+		var buf [300]byte
+		raw.MemcpyNodrain(mapped, buf[:])
+		raw.MemcpyPersist(buf[:], mapped[:300])
+		raw.MemcpyPersist(mapped, buf[:])
+		raw.MemmoveNodrain(buf[1:], buf[:299])
+		raw.MemmovePersist(buf[:], buf[1:])
+		raw.MemsetNodrain(buf[:], 1)
+		raw.MemsetPersist(buf[:], 2)
+		raw.Flush(buf[:])
+		raw.Drain()
+		raw.Persist(buf[:])
+		raw.Memcpy(mapped, buf[:], 0)
+		raw.Memmove(buf[:], buf[1:], raw.MemTemporal)
+		raw.Memset(buf[:], 3, raw.MemNoflush)
+		raw.DeepFlush(buf[:])
 	},
 }
 
@@ -112,6 +177,10 @@ var suite = []struct {
 	{"Memset", testMemset},
 	{"Large", testLarge},
 	{"Flush", testFlush},
+	{"Flags", testFlags},
+	{"Platform", testPlatform},
+	{"CheckVersion", testCheckVersion},
+	{"ErrorMsg", testErrorMsg},
 	{"ShortDst", testShortDst},
 	{"NoAllocation", testNoAllocation},
 }
@@ -159,6 +228,30 @@ func testIsPmem(t *testing.T, b backend) {
 	assert.Equal(t, want, b.isPmem(data[100:200]), b.name)
 	assert.Equal(t, want, b.isPmem(make([]byte, 100)), b.name)
 	assert.NoError(t, b.unmap(data))
+}
+
+func testPlatform(t *testing.T, b backend) {
+	assert.False(t, b.hasHWDrain())
+	want, err := fallback.HasAutoFlush() // package dax tests it on a made-up sysfs
+	require.NoError(t, err)
+	got, err := b.hasAutoFlush()
+	require.NoError(t, err)
+	assert.Equal(t, want, got)
+}
+
+func testCheckVersion(t *testing.T, b backend) {
+	assert.NoError(t, b.checkVersion(1, 0))
+	assert.NoError(t, b.checkVersion(raw.MajorVersion, raw.MinorVersion))
+	assert.ErrorIs(t, b.checkVersion(0, 0), syscall.EINVAL)
+	assert.ErrorContains(t, b.checkVersion(raw.MajorVersion+1, 0), "major version mismatch")
+	assert.ErrorContains(t, b.checkVersion(raw.MajorVersion, raw.MinorVersion+1), "minor version mismatch")
+}
+
+func testErrorMsg(t *testing.T, b backend) {
+	path := filepath.Join(t.TempDir(), "missing")
+	_, _, err := b.mapFile(path, 0, 0, 0)
+	require.Error(t, err)
+	assert.Contains(t, b.errorMsg(), path)
 }
 
 // mapNew maps a new file until the test ends.

@@ -210,7 +210,7 @@ func TestKillKeepsTheCacheAndDropsLocks(t *testing.T) {
 	assert.Equal(t, []string{"0", "1"}, fixture{next, file, t, Disk}.at(0))
 }
 
-func TestRefusals(t *testing.T) {
+func TestRejectedCalls(t *testing.T) {
 	f := setUp(t, Disk, vfs.Direct)
 	for _, bad := range []struct {
 		p   []byte

@@ -173,7 +173,7 @@ func (m *Machine) SyncDir(path string) error {
 	if outcome := m.before(OpSyncDir, path); outcome == Drop || outcome.err() != nil {
 		return outcome.err()
 	}
-	m.state.settle(func(c change) bool { return c.Dir == n.ID })
+	m.state.persist(func(c change) bool { return c.Dir == n.ID })
 	return nil
 }
 

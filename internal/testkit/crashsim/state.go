@@ -90,8 +90,8 @@ func (s *State) record(c change) int {
 	return c.ID
 }
 
-// settle makes durable the changes that keep picks, and those that they need.
-func (s *State) settle(keep func(change) bool) {
+// persist makes durable the changes that keep picks, and those that they need.
+func (s *State) persist(keep func(change) bool) {
 	kept := map[int]bool{}
 	for _, c := range slices.Backward(s.Changes) {
 		if kept[c.ID] || keep(c) {
@@ -119,7 +119,7 @@ func (s *State) used(id int) int64 {
 func (s *State) PowerLoss(seed uint64) *State {
 	c, luck := s.clone(), newChance(seed)
 	odds := luck.odds()
-	c.settle(func(change) bool { return luck.Float64() < odds })
+	c.persist(func(change) bool { return luck.Float64() < odds })
 	c.Changes = nil
 	for _, id := range slices.Sorted(maps.Keys(c.Nodes)) {
 		if n := c.Nodes[id]; n.Dir {

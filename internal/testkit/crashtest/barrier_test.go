@@ -33,11 +33,9 @@ var uncaught = map[string]string{
 	"internal/sys/mapping/access.go WriteFrame: cacheline.PersistFrame": instruction,
 	"internal/log/segment/encode.go stream: cacheline.PersistFrame":     "it only fills a group's buffer, in ordinary memory",
 	"internal/sys/mapping/access.go Write: streamAndDrain":              instruction,
-	"internal/sys/mapping/access.go streamGather: drain":                instruction,
-	"internal/sys/mapping/access.go streamGather: flush":                instruction,
 	"internal/sys/mapping/access.go Persist: flushAndDrain":             instruction,
+	"internal/sys/mapping/access.go drain: raw.Drain":                   instruction,
 	"internal/sys/mapping/access.go flushRanges: flush":                 instruction,
-	"internal/sys/mapping/access.go flushRanges: drain":                 instruction,
 
 	"internal/log/segment/roll.go makeRoom: w.spillTo":      waits,
 	"internal/log/segment/truncate.go TrimFront: w.spillTo": waits,
@@ -53,12 +51,12 @@ var uncaught = map[string]string{
 
 const waits = "it makes no call to drop, but waits for the barriers of the spiller's settle, which are caught"
 
-const instruction = "a CPU instruction, which nothing can observe; a simulated mapping calls flushSimulated in its place"
+const instruction = "a CPU instruction, which nothing can observe; a simulated mapping reports it straight after, and that report is caught"
 
 // barrierNames are the functions that are barriers, or only pass one on.
 var barrierNames = []string{
 	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "PersistRanges", "Fence", "Drain", "Settle", "Secure",
-	"flush", "drain", "flushAndDrain", "streamAndDrain", "syncAncestors",
+	"flush", "drain", "flushAndDrain", "streamAndDrain", "reportStream", "reportFlush", "reportFence", "syncAncestors",
 	"SetHead", "Release", "Bind", "settle", "spillTo", "moveRing",
 }
 
@@ -71,7 +69,7 @@ var ofBuffer = regexp.MustCompile(`^internal/log/ring/|/spill\.go |/buffer\.go |
 // belowSeam is the code that the simulator replaces, and so cannot judge.
 var belowSeam = []string{
 	"internal/sys/vfs/os", "internal/sys/mapping/backend_", "internal/sys/mapping/native", "internal/sys/cacheline/", "internal/sys/dax/",
-	"internal/sys/guarded/", "libpmem/", "fallback/",
+	"libpmem/", "fallback/",
 }
 
 // site is a line of the library that asks for a barrier.
@@ -172,7 +170,7 @@ func TestDroppedBarriers(t *testing.T) {
 		assert.Contains(t, sites, name, "an explanation has outlived its barrier")
 	}
 	names := []string{
-		"internal/log/segment/writer.go Commit: w.tail.Sync", "internal/sys/mapping/access.go flushSimulated: m.hooks.Fence",
+		"internal/log/segment/writer.go Commit: w.tail.Sync", "internal/sys/mapping/simulated.go reportFence: m.hooks.Fence",
 	}
 	if !testing.Short() {
 		names = append(names, "internal/log/segment/spill.go settle: tail.Sync")

@@ -56,7 +56,9 @@ uintptr_t pmemkit_guard_copy(char *dst, const char *src, size_t n, unsigned flag
 	if (sigsetjmp(here, 0) != 0)
 		return fault_address;
 	landing = &here;
-	pmem_memcpy(dst, src, n, flags);
+	if (dst == src) /* which pmem_memmove would not flush */
+		pmem_flush(dst, n);
+	pmem_memmove(dst, src, n, flags);
 	landing = NULL;
 	return 0;
 }
