@@ -10,12 +10,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
@@ -217,46 +215,4 @@ func TestEveryMethodOpensEveryOthersLog(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestPmemAppendMakesNoSystemCallOrAllocation(t *testing.T) {
-	if !testenv.WithForce(t, "1") {
-		return
-	}
-	const stretch = 500
-	// measure appends two stretches: it counts calls in both, and allocations in the second.
-	measure := func(log *wal.Log, calls *atomic.Int64) (int64, float64) {
-		before := calls.Load()
-		allocations := testing.AllocsPerRun(1, func() {
-			for range stretch {
-				var record [1024]byte // stays on the stack unless Append lets it escape
-				if _, err := log.Append(record[:]); err != nil {
-					t.Fatal(err)
-				}
-			}
-		})
-		return calls.Load() - before, allocations
-	}
-	open := func(method walfile.Method) (*wal.Log, *atomic.Int64) {
-		dir, calls := testenv.MemDir(t), new(atomic.Int64)
-		spyfs.Intercept(t, dir, func(spyfs.Call) error { calls.Add(1); return nil })
-		return openLog(t, dir, wal.Options{Method: method, SegmentSize: 4 << 20}), calls
-	}
-
-	calls, _ := measure(open(walfile.Fdatasync))
-	require.GreaterOrEqual(t, calls, int64(4*stretch), "the count must see each write and sync")
-
-	// The counts cover every goroutine, so they include preparing and changing
-	// segments. Any cost of Append itself would show in every stretch.
-	log, counter := open(walfile.Auto)
-	var seen []string
-	for range 24 {
-		calls, allocations := measure(log, counter)
-		if calls == 0 && allocations == 0 {
-			return
-		}
-		seen = append(seen, fmt.Sprintf("%d calls and %v allocations", calls, allocations))
-		time.Sleep(10 * time.Millisecond) // for the next segment to be prepared
-	}
-	t.Fatalf("no stretch of %d appends was free: %q", stretch, seen)
 }

@@ -415,12 +415,15 @@ func TestBackupsMetaIsNeverAheadOfItsRecords(t *testing.T) {
 		return nil
 	})
 	log = openLog(t, dir, wal.Options{BufferPath: filepath.Join(testenv.MemDir(t), "buffer"), BufferSize: 1 << 20})
+	checked := 0
 	for read := range int32(24) {
 		countdown.Store(read + 1)
 		copied := backUp(t, log, nil)
 		if last, ok := copied.Meta("last"); ok {
 			_, next := copied.Bounds()
 			require.Equal(t, fmt.Sprint(next-1), string(last))
+			checked++
 		}
 	}
+	require.Positive(t, checked, "no backup had the meta")
 }

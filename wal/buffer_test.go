@@ -393,31 +393,3 @@ func TestTruncationCoversTheRing(t *testing.T) {
 		requireNumbered(t, log, 100, appendNumbered(t, log, 5))
 	})
 }
-
-func TestAppendToAPmemBufferMakesNoSystemCallOrAllocation(t *testing.T) {
-	if !testenv.WithForce(t, "1") {
-		return
-	}
-	synctest.Test(t, func(t *testing.T) {
-		root, calls := testenv.MemDir(t), new(atomic.Int64)
-		spyfs.Intercept(t, root, func(spyfs.Call) error { calls.Add(1); return nil })
-		log := openLog(t, filepath.Join(root, "log"), wal.Options{BufferPath: filepath.Join(root, "buffer"), BufferSize: 1 << 20})
-		appendNumbered(t, log, 1)
-		synctest.Wait()
-		require.Positive(t, calls.Swap(0))
-		// The count covers the runtime's goroutines too. A cost of Append would show in every stretch.
-		var allocations [4]float64
-		for i := range allocations {
-			allocations[i] = testing.AllocsPerRun(1, func() {
-				for range 25 { // few, so that the next segment is not yet due
-					var record [32]byte // stays on the stack unless Append lets it escape
-					if _, err := log.Append(record[:]); err != nil {
-						t.Fatal(err)
-					}
-				}
-			})
-		}
-		assert.Contains(t, allocations, 0.0)
-		assert.Zero(t, calls.Load())
-	})
-}

@@ -363,16 +363,19 @@ func TestMethodsInsideAnIteration(t *testing.T) {
 	}
 }
 
+// In the bubble the deadline passes only once AppendContext is waiting.
 func TestAppendContextCancelledAtTheEndOfASegment(t *testing.T) {
-	log, gate := openGated(t, testenv.MemDir(t), "fdatasync", wal.Options{SegmentSize: smallSegment})
-	appendNumbered(t, log, 1)
-	holdCommit(t, log, gate)
-	ctx, cancel := context.WithTimeout(t.Context(), glance)
-	defer cancel()
-	select {
-	case err := <-inBackground(func() error { _, err := log.AppendContext(ctx, make([]byte, smallSegment)); return err }):
-		require.ErrorIs(t, err, context.DeadlineExceeded)
-	case <-time.After(time.Minute):
-		t.Fatal("AppendContext outlives its context while it waits for the next segment")
-	}
+	synctest.Test(t, func(t *testing.T) {
+		log, gate := openGated(t, testenv.MemDir(t), "fdatasync", wal.Options{SegmentSize: smallSegment})
+		appendNumbered(t, log, 1)
+		holdCommit(t, log, gate)
+		ctx, cancel := context.WithTimeout(t.Context(), glance)
+		defer cancel()
+		select {
+		case err := <-inBackground(func() error { _, err := log.AppendContext(ctx, make([]byte, smallSegment)); return err }):
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+		case <-time.After(time.Minute):
+			t.Fatal("AppendContext outlives its context while it waits for the next segment")
+		}
+	})
 }
