@@ -1,7 +1,20 @@
-// Command bench measures pmemkit beside its peers and checks its speed targets.
-// Each suite is a file of this package that calls harness.Register.
+// Command bench measures pmemkit beside its peers. Each suite has a folder, and what they share is under internal.
 package main
 
-import "github.com/pmemkit/pmem/bench/harness"
+import (
+	"github.com/pmemkit/pmem/bench/appends"
+	"github.com/pmemkit/pmem/bench/backup"
+	"github.com/pmemkit/pmem/bench/buffer"
+	"github.com/pmemkit/pmem/bench/cache"
+	"github.com/pmemkit/pmem/bench/experiment"
+	"github.com/pmemkit/pmem/bench/idle"
+	"github.com/pmemkit/pmem/bench/internal/harness"
+	"github.com/pmemkit/pmem/bench/opening"
+	"github.com/pmemkit/pmem/bench/raft"
+	"github.com/pmemkit/pmem/bench/reading"
+)
 
-func main() { harness.Main() }
+func main() {
+	harness.Main(appends.Disk, appends.Pmem, backup.Suite, buffer.Suite, cache.Suite,
+		experiment.Suite, raft.Suite, reading.Suite, idle.Suite, opening.Suite)
+}

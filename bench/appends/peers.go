@@ -1,0 +1,136 @@
+package appends
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/hashicorp/raft"
+	raftwal "github.com/hashicorp/raft-wal"
+	tidwall "github.com/tidwall/wal"
+	etcdwal "go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/raft/v3/raftpb"
+	"go.uber.org/zap"
+
+	"github.com/pmemkit/pmem/bench/internal/driver"
+)
+
+func openTidwallStore(s driver.Setup) (driver.Store, error) {
+	log, err := tidwall.Open(s.Dir, nil)
+	if err != nil {
+		return nil, err
+	}
+	var batch tidwall.Batch
+	return newGroupedStore(log, func(first uint64, records [][]byte) error {
+		for i, record := range records {
+			batch.Write(first+uint64(i), record)
+		}
+		return log.WriteBatch(&batch) // This clears the batch.
+	}, log.TruncateFront), nil
+}
+
+func openRaftWALStore(s driver.Setup) (driver.Store, error) {
+	log, err := raftwal.Open(s.Dir)
+	if err != nil {
+		return nil, err
+	}
+	var entries []*raft.Log
+	return newGroupedStore(log, func(first uint64, records [][]byte) error {
+		for i, record := range records {
+			if i == len(entries) {
+				entries = append(entries, new(raft.Log))
+			}
+			*entries[i] = raft.Log{Index: first + uint64(i), Term: 1, Data: record}
+		}
+		return log.StoreLogs(entries[:len(records)])
+	}, func(last uint64) error { return log.DeleteRange(0, last-1) }), nil
+}
+
+func openEtcdStore(s driver.Setup) (driver.Store, error) {
+	dir := filepath.Join(s.Dir, "wal")
+	log, err := etcdwal.Create(zap.NewNop(), dir, nil)
+	if err != nil {
+		return nil, err
+	}
+	var entries []raftpb.Entry
+	return newGroupedStore(log, func(first uint64, records [][]byte) error {
+		entries = entries[:0]
+		for i, record := range records {
+			entries = append(entries, raftpb.Entry{Index: first + uint64(i), Term: 1, Data: record})
+		}
+		return log.Save(raftpb.HardState{}, entries)
+	}, func(last uint64) error {
+		if err := log.ReleaseLockTo(last + 2); err != nil {
+			return err
+		}
+		return purgeEtcd(dir)
+	}), nil
+}
+
+// purgeEtcd removes all segments but the newest, which etcd leaves to its server.
+func purgeEtcd(dir string) error {
+	files, err := os.ReadDir(dir)
+	files = slices.DeleteFunc(files, func(f os.DirEntry) bool { return !strings.HasSuffix(f.Name(), ".wal") })
+	for _, file := range files[:max(len(files)-1, 0)] {
+		err = errors.Join(err, os.Remove(filepath.Join(dir, file.Name())))
+	}
+	return err
+}
+
+// pebbleStore writes only to Pebble's WAL, which groups commits itself.
+type pebbleStore struct{ *pebble.DB }
+
+// errorsOnlyLogger is Pebble's logger without its chatter.
+type errorsOnlyLogger struct{ pebble.Logger }
+
+func (errorsOnlyLogger) Infof(string, ...any) {}
+
+func openPebbleDB(dir string) (pebbleStore, error) {
+	db, err := pebble.Open(dir, &pebble.Options{MemTableSize: 64 << 20, Logger: errorsOnlyLogger{pebble.DefaultLogger}})
+	return pebbleStore{db}, err
+}
+
+func openFreshPebbleStore(s driver.Setup) (driver.Store, error) { return openPebbleDB(s.Dir) }
+
+func (p pebbleStore) Append(record []byte, count int) error {
+	for range count {
+		if err := p.LogData(record, pebble.Sync); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// warmPebbleStore overwrites WAL files that it has filled before, so a sync changes no metadata.
+type warmPebbleStore struct{ pebbleStore }
+
+func openWarmPebbleStore(s driver.Setup) (driver.Store, error) {
+	store, err := openPebbleDB(s.Dir)
+	if err != nil {
+		return nil, err
+	}
+	// Each file gets more than is ever written between two trims.
+	record := make([]byte, 128<<10)
+	for range 3 {
+		for n := 0; n < s.TrimBytes()*9/8 && err == nil; n += len(record) {
+			err = store.LogData(record, pebble.NoSync)
+		}
+		err = errors.Join(err, store.Flush())
+	}
+	if err == nil && store.Metrics().WAL.ObsoleteFiles == 0 {
+		err = errors.New("pebble kept no WAL file for reuse")
+	}
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	return warmPebbleStore{store}, nil
+}
+
+// Trim moves on to a recycled WAL file. LogData never fills the memtable, so Pebble would not do so itself.
+func (p warmPebbleStore) Trim() error {
+	_, err := p.AsyncFlush()
+	return err
+}

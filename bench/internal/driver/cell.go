@@ -1,0 +1,41 @@
+package driver
+
+import "fmt"
+
+// The units of a round's sample.
+const (
+	Rate   = "appends/s"
+	P99    = "p99-ns"
+	Allocs = "allocs/op"
+)
+
+// Cell is one combination of what the append suites vary.
+type Cell struct {
+	Growing       bool
+	Size, Writers int
+}
+
+// LogKind names a log that grows or is trimmed.
+func LogKind(growing bool) string {
+	if growing {
+		return "growing"
+	}
+	return "trimmed"
+}
+
+func (c Cell) String() string {
+	return fmt.Sprintf("log=%s/size=%d/writers=%d", LogKind(c.Growing), c.Size, c.Writers)
+}
+
+// TrimmedCell names a cell of a trimmed log.
+func TrimmedCell(size, writers int) string {
+	return Cell{Growing: false, Size: size, Writers: writers}.String()
+}
+
+// SizeLabel writes a record size for a reader.
+func SizeLabel(size int) string {
+	if size%1024 == 0 {
+		return fmt.Sprint(size/1024, " KiB")
+	}
+	return fmt.Sprint(size, " B")
+}
