@@ -14,8 +14,13 @@ concurrency:
 
 jobs:
   checks:
+    name: ${{ matrix.group }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 25
+    strategy:
+      fail-fast: false
+      matrix:
+        group: [static, tests, crashes, users, benchmarks] # as in ci/all
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
@@ -23,7 +28,7 @@ jobs:
           go-version: 1.26.x
           cache-dependency-path: "**/go.sum"
       - run: ci/install
-      - run: ci/all
+      - run: ci/all ${{ matrix.group }}
 
   oldest-go:
     runs-on: ubuntu-24.04
