@@ -13,7 +13,6 @@ import (
 	"github.com/pmemkit/pmem/internal/log/backup"
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/recovery"
-	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
@@ -83,9 +82,9 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 	if file.State().Log != l.control.State().Log {
 		return fmt.Errorf("the log has been moved, and another is now in %s: %w", l.dir, fs.ErrNotExist)
 	}
-	repay := segment.BorrowTail(l.dir, file.State())
-	source, err := recovery.Observe(l.dir, l.options.BufferPath, file)
-	repay()
+	files := recovery.Log{Dir: l.dir, Control: file, Source: l.newSource()}
+	defer files.Source.Close() //nolint:errcheck // only read
+	source, err := files.Follow()
 	if err != nil {
 		return err
 	}

@@ -4,8 +4,9 @@ import (
 	"errors"
 	"time"
 
+	"github.com/pmemkit/pmem/internal/log/buffer"
 	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/ring"
+	"github.com/pmemkit/pmem/internal/log/sink"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
 )
@@ -22,13 +23,20 @@ type BufferStats struct {
 	Lag        time.Duration
 }
 
+// logBuffer is a writer's buffer, and zero without one. Only this file asks which.
+type logBuffer struct {
+	claimed  *buffer.Ring // until it is bound, and the Log's source has it
+	flusher  *buffer.Flusher
+	capacity int64
+}
+
 func (l *Log) bufferStats(state *format.Control) BufferStats {
 	stats := BufferStats{Path: state.Buffer.Path}
-	if l.buffer == nil || stats.Path == "" {
+	if l.buffer.flusher == nil || stats.Path == "" {
 		return stats
 	}
-	backlog := l.writer.Backlog()
-	stats.Method, stats.Capacity = fileio.PmemDrain.String(), l.buffer.Capacity()
+	backlog := l.buffer.flusher.Backlog()
+	stats.Method, stats.Capacity = fileio.PmemDrain.String(), l.buffer.capacity
 	if mapping.Medium(state.Medium) == mapping.File {
 		stats.Method = fileio.Msync.String()
 	}
@@ -65,51 +73,81 @@ func (l *Log) segmentMethod() (fileio.Method, mapping.Medium, error) {
 	return fileio.Fdatasync, medium, nil
 }
 
-func (l *Log) bufferRequest() ring.Request {
+func (l *Log) bufferRequest() buffer.Request {
 	o := &l.options
-	return ring.Request{
+	return buffer.Request{
 		Path: o.BufferPath, Size: o.BufferSize, Mode: o.Mode, RequirePmem: o.RequirePmem, Log: l.control.State().Log, Home: l.dir,
 		Epoch: l.control.State().Epoch,
 	}
 }
 
+// newSource returns a Source that only reads.
+func (l *Log) newSource() *buffer.Reader {
+	return &buffer.Reader{Dir: l.dir, Path: l.options.BufferPath}
+}
+
+// attachBuffer precedes recovery, and locks the buffer that the log crashed with. Failing that it
+// claims the new one now, so that if it cannot be had the log stays as it is.
+func (l *Log) attachBuffer() error {
+	if state := l.control.State(); state.Buffer.Path != "" {
+		l.source.Writable = true
+		return l.source.Attach(state)
+	}
+	return l.claimBuffer()
+}
+
 // claimBuffer takes the buffer that the options name, unless there is none or it has been taken.
 func (l *Log) claimBuffer() (err error) {
-	if l.options.BufferPath != "" && l.buffer == nil {
-		l.buffer, err = ring.Claim(l.bufferRequest())
+	if l.options.BufferPath != "" && l.buffer.claimed == nil {
+		l.buffer.claimed, err = buffer.Claim(l.bufferRequest())
 	}
 	return err
 }
 
-// bindBuffer follows recovery, which has drained and undone any old binding.
-func (l *Log) bindBuffer() error {
-	if err := l.claimBuffer(); err != nil || l.buffer == nil {
-		return err
+// openSink follows recovery, which has flushed and undone any old binding. It returns where commits end.
+func (l *Log) openSink(method fileio.Method) (sink.Sink, sink.Flusher, error) {
+	if err := l.claimBuffer(); err != nil || l.buffer.claimed == nil {
+		commits, flusher := sink.New(method)
+		return commits, flusher, err
 	}
 	if err := syncAncestors(l.options.BufferPath); err != nil {
-		return err
+		return nil, nil, err
 	}
 	// The ring goes first: a control file that names a binding can always expect to find it.
-	state := l.control.State()
-	binding, err := l.buffer.Bind(l.bufferRequest(), format.Hint{Durable: state.Checkpoint, Epoch: state.Epoch})
+	ring, head := l.buffer.claimed, format.End{Durable: l.control.State().Checkpoint, Epoch: l.control.State().Epoch}
+	binding, err := ring.Bind(l.bufferRequest(), head)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	l.catalog.SetBuffer(l.buffer)
-	return l.control.Update(func(state *format.Control) {
-		state.Volatile = l.buffer.Volatile() || forced(state)
-		state.Buffer, state.Medium = binding, uint8(l.buffer.Medium())
-	})
+	l.buffer.claimed = nil
+	err = errors.Join(l.source.Use(ring, binding), l.control.Update(func(state *format.Control) {
+		state.Volatile = ring.Volatile() || forced(state)
+		state.Buffer, state.Medium = binding, uint8(ring.Medium())
+	}))
+	if err != nil {
+		return nil, nil, err
+	}
+	commits, flusher := buffer.NewSink(ring, head)
+	l.buffer.flusher, l.buffer.capacity = flusher, ring.Capacity()
+	return commits, flusher, nil
 }
 
 // releaseBuffer lets go of the buffer that state was bound to, if it is there to be let go of.
 func (l *Log) releaseBuffer(state *format.Control) error {
-	r, err := ring.Attach(l.dir, l.options.BufferPath, state, true)
-	if errors.Is(err, ErrCorrupt) {
-		return nil
-	}
-	if r == nil {
+	r := l.newSource()
+	r.Writable = true
+	if err := r.Attach(state); err != nil && !errors.Is(err, ErrCorrupt) {
 		return err
 	}
-	return errors.Join(r.Release(), r.Close())
+	return r.Release()
+}
+
+func (l *Log) closeBuffer() (err error) {
+	if l.buffer.claimed != nil {
+		err = l.buffer.claimed.Close()
+	}
+	if l.source != nil {
+		err = errors.Join(err, l.source.Close())
+	}
+	return err
 }

@@ -69,10 +69,7 @@ func (it *iterator) run(ctx context.Context, yield func(Record, error) bool) err
 	if err := it.begin(); err != nil {
 		return err
 	}
-	if !it.log.options.KeepCache {
-		it.cursor.Tidy()
-		defer it.cursor.Repay()
-	}
+	defer it.cursor.Close()
 	for {
 		if err := it.catchUp(); err != nil {
 			return err
@@ -103,7 +100,8 @@ func (it *iterator) begin() (err error) {
 	if it.view, err = it.log.view(); err != nil {
 		return err
 	}
-	it.cursor, it.stop = it.log.catalog.Cursor(it.view, format.Position{}), math.MaxUint64
+	it.cursor = it.log.catalog.Cursor(it.view, format.Position{}, segment.CursorOptions{DropBehind: !it.log.options.KeepCache})
+	it.stop = math.MaxUint64
 	if first, end := it.view.Bounds(); !it.follows {
 		if it.next < first || it.next > end {
 			return outside(it.next, first, end)
@@ -115,8 +113,8 @@ func (it *iterator) begin() (err error) {
 
 // catchUp moves to the latest known View.
 func (it *iterator) catchUp() error {
-	if o := it.log.observer; o != nil {
-		if err := o.Glance(); err != nil && !it.log.closed.Load() {
+	if f := it.log.follower; f != nil {
+		if err := f.Poll(); err != nil && !it.log.closed.Load() {
 			return err
 		}
 	}
@@ -215,7 +213,7 @@ func (it *iterator) wait(ctx context.Context) error {
 		return failure
 	}
 	var poll <-chan time.Time
-	if l.observer != nil {
+	if l.follower != nil {
 		it.poll = min(max(2*it.poll, minPoll), maxPoll)
 		poll = time.After(it.poll)
 	}

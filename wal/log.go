@@ -3,7 +3,7 @@
 // concurrent appends share one write.
 //
 // A record whose Append returned is kept until it is truncated. After a crash the log is a prefix
-// of what was appended, in whole calls. Readers see only durable records, every read is
+// of what was appended, in whole batches. Readers see only durable records, every read is
 // checksummed, and damage is an error that names the place, never a shorter log.
 //
 // Everything is safe for concurrent use.
@@ -14,10 +14,11 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/pmemkit/pmem/internal/log/buffer"
 	"github.com/pmemkit/pmem/internal/log/commit"
 	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/manager"
 	"github.com/pmemkit/pmem/internal/log/recovery"
-	"github.com/pmemkit/pmem/internal/log/ring"
 	"github.com/pmemkit/pmem/internal/log/segment"
 )
 
@@ -30,17 +31,19 @@ type Log struct {
 	volatile bool
 
 	control *control.File
+	source  *buffer.Reader
 	catalog *segment.Catalog
 
 	// A writable Log has these.
-	lock   *control.Lock
-	writer *segment.Writer
-	queue  *commit.Queue
-	buffer *ring.Ring // if it has one
+	lock    *control.Lock
+	manager *manager.Manager
+	tail    *manager.Tail
+	queue   *commit.Queue
+	buffer  logBuffer
 	// A read-only one has this.
-	observer *recovery.Observer
+	follower *recovery.Follower
 
-	changing sync.Mutex // held by truncations, Reset, SetMeta and Close
+	changeMu sync.Mutex // held by truncations, Reset, SetMeta and Close
 	closed   atomic.Bool
 }
 
@@ -64,29 +67,42 @@ func (l *Log) Recovery() Recovery { return l.recovery }
 // Close commits what is queued and releases the log. It returns ErrFailed if a write or sync has
 // failed, now or earlier.
 func (l *Log) Close() error {
-	l.changing.Lock()
-	defer l.changing.Unlock()
+	l.changeMu.Lock()
+	defer l.changeMu.Unlock()
 	if l.closed.Swap(true) {
 		return l.wrap("close", ErrClosed)
 	}
 	var err error
 	if l.queue != nil {
-		err = l.queue.Close()
+		err = l.queue.Close(l.closeTail)
 	}
 	return l.wrap("close", errors.Join(err, l.release()))
 }
 
+func (l *Log) closeTail(failed bool) error {
+	if failed {
+		return l.tail.Abandon()
+	}
+	if err := l.tail.Close(buffer.Unbind); err != nil {
+		return err
+	}
+	return l.source.Release()
+}
+
+// files returns what recovery needs of the log.
+func (l *Log) files() recovery.Log {
+	return recovery.Log{Dir: l.dir, Control: l.control, Source: l.source, KeepCache: l.options.KeepCache}
+}
+
 // release closes whichever parts are open. The lock goes last.
 func (l *Log) release() (err error) {
-	if l.observer != nil {
-		err = l.observer.Close()
+	if l.follower != nil {
+		err = l.follower.Close()
 	}
 	if l.catalog != nil {
 		l.catalog.Close()
 	}
-	if l.buffer != nil {
-		err = errors.Join(err, l.buffer.Close())
-	}
+	err = errors.Join(err, l.closeBuffer())
 	if l.control != nil {
 		err = errors.Join(err, l.control.Close())
 	}
@@ -110,8 +126,8 @@ func (l *Log) writable() error {
 // view returns the log as it is now, which for a read-only Log means looking.
 func (l *Log) view() (*segment.View, error) {
 	var err error
-	if l.observer != nil {
-		err = l.observer.Refresh()
+	if l.follower != nil {
+		err = l.follower.Refresh()
 	}
 	if l.closed.Load() {
 		err = ErrClosed

@@ -39,11 +39,7 @@ func (l *Log) SetMeta(key string, value []byte) error {
 			}
 			return l.final(err)
 		}
-		durable = l.writer.Stored(durable)
-		return l.final(l.control.Update(func(state *format.Control) {
-			state.Meta = meta
-			state.Advance(durable)
-		}))
+		return l.final(l.manager.Update(durable, func(state *format.Control) { state.Meta = meta }))
 	})
 }
 

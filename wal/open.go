@@ -12,9 +12,8 @@ import (
 	"github.com/pmemkit/pmem/internal/log/commit"
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/manager"
 	"github.com/pmemkit/pmem/internal/log/recovery"
-	"github.com/pmemkit/pmem/internal/log/ring"
-	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
@@ -29,7 +28,7 @@ func Open(dir string, opts *Options) (*Log, error) {
 	switch {
 	case err != nil:
 	case l.options.ReadOnly:
-		err = l.observe()
+		err = l.follow()
 	default:
 		err = l.start()
 	}
@@ -51,6 +50,7 @@ func locate(dir string, opts *Options) (l *Log, err error) {
 	if err := l.resolveBuffer(); err != nil {
 		return l, err
 	}
+	l.source = l.newSource()
 	exists, err := holdsLog(l.dir)
 	if err == nil && !exists && (l.options.MustExist || l.options.ReadOnly) {
 		err = fmt.Errorf("there is no log here: %w", fs.ErrNotExist)
@@ -74,19 +74,18 @@ func refuseNewer(dir string) error {
 	return nil
 }
 
-func (l *Log) observe() (err error) {
+func (l *Log) follow() (err error) {
 	if l.control, err = control.Open(l.dir, false); err != nil {
 		return err
 	}
 	if err := l.requirePmemToRead(); err != nil {
 		return err
 	}
-	defer l.borrowTail()()
-	if l.observer, err = recovery.Observe(l.dir, l.options.BufferPath, l.control); err != nil {
+	if l.follower, err = l.files().Follow(); err != nil {
 		return err
 	}
-	end, discarded := l.observer.Durable()
-	l.catalog, l.volatile = l.observer.Catalog, vfs.Volatile(l.dir)
+	end, discarded := l.follower.Durable()
+	l.catalog, l.volatile = l.follower.Catalog, vfs.Volatile(l.dir)
 	l.recovery = Recovery{Clean: l.control.State().Clean, Next: end.Index, DiscardedBytes: discarded}
 	return nil
 }
@@ -110,7 +109,7 @@ func (l *Log) start() (err error) {
 	if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
 		return err
 	}
-	config := segment.Config{File: l.options.file(), Mode: l.options.Mode, Size: l.options.SegmentSize}
+	config := manager.Config{File: l.options.file(), Mode: l.options.Mode, Size: l.options.SegmentSize}
 	method, medium, err := l.segmentMethod()
 	if err != nil {
 		return err
@@ -122,14 +121,16 @@ func (l *Log) start() (err error) {
 	if err := l.recover(method, medium); err != nil {
 		return err
 	}
-	if err := l.bindBuffer(); err != nil {
+	commits, flusher, err := l.openSink(method)
+	if err != nil {
 		return err
 	}
-	l.volatile, config.Buffer = vfs.Volatile(l.dir), l.buffer
-	l.writer = segment.NewWriter(l.catalog, l.control, l.lock, config)
-	l.queue = commit.New(l.writer, l.catalog, commit.Limits{
-		RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay,
-	})
+	l.volatile = vfs.Volatile(l.dir)
+	l.manager = manager.New(l.catalog, l.control, flusher, config)
+	l.tail = manager.NewTail(l.manager, commits, l.lock)
+	l.queue = commit.New(
+		commit.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Publish: l.tail.Publisher.Publish, MakeRoom: l.tail.MakeRoom},
+		commit.Limits{RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay})
 	l.report()
 	return nil
 }
@@ -165,65 +166,17 @@ func (l *Log) takeControl() (err error) {
 	return err
 }
 
-// recover ends the log at its last whole call, and begins a new epoch there.
 func (l *Log) recover(method fileio.Method, medium mapping.Medium) (err error) {
-	defer l.borrowTail()()
 	old := l.control.State()
-	buffer, err := ring.Attach(l.dir, l.options.BufferPath, old, true)
-	if buffer != nil {
-		defer func() { err = errors.Join(err, buffer.Close()) }()
-	} else if err == nil {
-		err = l.claimBuffer() // early, so that a refusal leaves the log as it is
-	}
-	if err != nil {
+	if err := l.attachBuffer(); err != nil {
 		return err
 	}
-	plan, err := recovery.Scan(l.dir, old, buffer)
-	if err != nil {
-		return err
-	}
-	next := *old
-	next.Epoch++
-	next.Checkpoint, next.LastSegment = plan.End, min(old.LastSegment, plan.End.Segment)
-	next.Clean, next.Method, next.Medium = false, uint8(method), uint8(medium)
-	next.Buffer, next.Volatile = format.Binding{}, false
-	l.catalog = segment.NewCatalog(l.dir, &next, plan.End)
-	l.catalog.SetBuffer(buffer)
-	defer l.catalog.SetBuffer(nil)
-	if err := l.catalog.CheckTail(); err != nil {
-		return err
-	}
-	// The new checkpoint vouches for all that precedes it, so all of that is made durable first:
-	// the last writer may have been killed before any of its syncs.
-	if err := l.control.Settle(); err != nil {
-		return err
-	}
-	if err := plan.Secure(l.dir, old); err != nil {
-		return err
-	}
-	if err := vfs.SyncDir(l.dir); err != nil {
-		return err
-	}
-	if err := l.control.Announce(l.lock, &format.Hint{Durable: plan.End, Epoch: old.Epoch}); err != nil {
-		return err
-	}
-	if err := l.control.Update(func(state *format.Control) { *state = next }); err != nil {
-		return err
-	}
-	plan.Sweep(l.catalog, old)
+	var plan recovery.Plan
+	l.catalog, plan, err = l.files().Recover(l.lock, func(state *format.Control) {
+		state.Method, state.Medium = uint8(method), uint8(medium)
+	})
 	l.recovery.Clean, l.recovery.Next, l.recovery.DiscardedBytes = old.Clean, plan.End.Index, plan.Discarded
-	if buffer != nil {
-		return buffer.Release()
-	}
-	return nil
-}
-
-// borrowTail returns a function that drops from the page cache what recovery reads meanwhile.
-func (l *Log) borrowTail() (repay func()) {
-	if l.options.KeepCache {
-		return func() {}
-	}
-	return segment.BorrowTail(l.dir, l.control.State())
+	return err
 }
 
 func (l *Log) report() {

@@ -30,10 +30,10 @@ type Stats struct {
 	DiskBytes int64
 	Buffer    BufferStats
 
-	// Appends counts the calls that have been committed, Records their records, Bytes their size
+	// Appends counts the batches that have been committed, Records their records, Bytes their size
 	// as in LiveBytes, and Commits the barriers that they shared.
 	Appends, Records, Bytes, Commits uint64
-	// GroupSizes counts commits by how many calls they had.
+	// GroupSizes counts commits by how many batches they had.
 	GroupSizes []Bucket[int]
 	// CommitLatency counts commits by how long the write and its barrier took, and
 	// CommitLatencySum adds those times up. On pmem one commit in 64 is timed.
@@ -59,10 +59,10 @@ func (l *Log) Stats() Stats {
 	var counts commit.Counts
 	if l.queue != nil {
 		counts, s.LiveBytes = l.queue.Counts()
-		s.DiskBytes = l.writer.DiskBytes()
+		s.DiskBytes = l.manager.DiskBytes()
 	} else {
-		end, _ := l.observer.Durable()
-		s.LiveBytes, s.DiskBytes = int64(end.Volume-v.State.First.Volume), l.catalog.DiskBytes()
+		end, _ := l.follower.Durable()
+		s.LiveBytes, s.DiskBytes = int64(end.Logical-v.State.First.Logical), l.catalog.DiskBytes()
 	}
 	s.Appends, s.Records, s.Bytes, s.Commits = counts.Appends, counts.Records, counts.Bytes, counts.Commits
 	s.GroupSizes = histogram(counts.Groups[:], 1, math.MaxInt)

@@ -26,7 +26,7 @@ func (l *Log) TruncateFront(first uint64) error {
 				return err
 			}
 		}
-		if err := l.writer.TrimFront(at, l.epochOf(v, first-1), durable); err != nil {
+		if err := l.manager.TruncateFront(at, l.epochOf(v, first-1), durable); err != nil {
 			return l.queue.Fail(err)
 		}
 		l.queue.Room.Notify()
@@ -60,13 +60,13 @@ func (l *Log) TruncateBack(next uint64) error {
 		}
 		if cut.Segment != v.End().Segment {
 			// An older segment is to take appends, so it gets the check that Open gave the last.
-			shorter := segment.NewCatalog(l.dir, v.State, cut)
+			shorter := segment.NewCatalog(l.dir, v.State, cut, l.source)
 			defer shorter.Close()
 			if err := shorter.CheckTail(); err != nil {
 				return err
 			}
 		}
-		return l.final(l.writer.CutBack(cut))
+		return l.final(l.tail.TruncateBack(cut))
 	})
 }
 
@@ -80,14 +80,14 @@ func (l *Log) Reset(next uint64) error {
 		if first, end := v.Bounds(); first == next && end == next {
 			return nil
 		}
-		return l.final(l.writer.Reset(next))
+		return l.final(l.tail.Reset(next))
 	})
 }
 
 // change runs one change of the control file at a time.
 func (l *Log) change(op string, run func() error) error {
-	l.changing.Lock()
-	defer l.changing.Unlock()
+	l.changeMu.Lock()
+	defer l.changeMu.Unlock()
 	if err := l.writable(); err != nil {
 		return l.wrap(op, err)
 	}

@@ -35,7 +35,7 @@ func Verify(ctx context.Context, dir string, opts *Options) (Report, error) {
 	}
 	var report Report
 	if err == nil {
-		err = l.inspect(ctx, func(s *recovery.Survey) error {
+		err = l.files().Verify(ctx, l.options.Progress, func(s *recovery.Report) error {
 			report = reportOf(s)
 			return nil
 		})
@@ -73,12 +73,12 @@ func (l *Log) repair(ctx context.Context) (report Report, err error) {
 	if err := l.takeControl(); err != nil {
 		return report, err
 	}
-	err = l.inspect(ctx, func(s *recovery.Survey) (err error) {
+	err = l.files().Verify(ctx, l.options.Progress, func(s *recovery.Report) (err error) {
 		if report = reportOf(s); len(report.Damage) == 0 {
-			return s.Confirm(l.dir, l.control)
+			return s.Confirm()
 		}
 		modes := recovery.Modes{File: l.options.Mode, Dir: l.options.dirMode()}
-		if report.Kept, err = s.Repair(ctx, l.dir, l.control, modes); err != nil {
+		if report.Kept, err = s.Repair(ctx, modes); err != nil {
 			return err
 		}
 		report.Next = report.LostFrom
@@ -87,13 +87,7 @@ func (l *Log) repair(ctx context.Context) (report Report, err error) {
 	return report, err
 }
 
-func (l *Log) inspect(ctx context.Context, use func(*recovery.Survey) error) error {
-	defer l.borrowTail()()
-	pace := recovery.Pace{KeepCache: l.options.KeepCache, Progress: l.options.Progress}
-	return recovery.Inspect(ctx, l.dir, l.options.BufferPath, l.control, pace, use)
-}
-
-func reportOf(s *recovery.Survey) Report {
+func reportOf(s *recovery.Report) Report {
 	report := Report{First: s.State.First.Index, Next: s.Next, LostFrom: s.Cut.Index, LostTo: s.Next, Warnings: s.Warnings}
 	for _, damage := range s.Damage {
 		report.Damage = append(report.Damage, corruption(damage))

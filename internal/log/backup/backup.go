@@ -36,15 +36,15 @@ type Config struct {
 
 type backup struct {
 	Config
-	source *recovery.Observer
+	source *recovery.Follower
 	dir    string
 	meter  meter
 	// copied lists the segments in dir, which are durable and consecutive.
-	copied []*segment.Stretch
+	copied []*segment.ScanResult
 }
 
 // Fill makes the empty directory dir a durable copy of the log. The caller syncs dir's parent.
-func Fill(ctx context.Context, source *recovery.Observer, dir string, config Config) error {
+func Fill(ctx context.Context, source *recovery.Follower, dir string, config Config) error {
 	b := &backup{Config: config, source: source, dir: dir}
 	b.meter.rate, b.meter.progress = config.BytesPerSecond, config.Progress
 	for range maxAttempts {
@@ -86,7 +86,7 @@ func (b *backup) keepValid(s segment.Snapshot) error {
 			proven = err == nil && at == witness.Start && h.Epoch == witness.FirstEpoch
 		}
 	}
-	b.copied = slices.DeleteFunc(b.copied, func(c *segment.Stretch) bool { return c.Start.Segment < s.State.First.Segment })
+	b.copied = slices.DeleteFunc(b.copied, func(c *segment.ScanResult) bool { return c.Start.Segment < s.State.First.Segment })
 	return empty(b.dir, func(name string) bool {
 		sequence, ok := s.State.Log.Sequence(name)
 		return ok && len(b.copied) > 0 && sequence >= b.copied[0].Start.Segment && sequence <= b.copied[len(b.copied)-1].Start.Segment

@@ -31,7 +31,7 @@ type job struct {
 	sequence   uint64
 	pin        *segment.Pin
 	from, to   *link
-	stretch    *segment.Stretch // set if it succeeds
+	result     *segment.ScanResult // set if it succeeds
 	err        error
 	finalEnd   *format.Position // in the last segment, where the log must end
 	targetPath string
@@ -44,7 +44,7 @@ func (b *backup) copySegments(ctx context.Context, s segment.Snapshot) (failed u
 	if n := len(b.copied); n > 0 {
 		start.at, start.epoch = b.copied[n-1].End, b.copied[n-1].LastEpoch
 	}
-	b.meter.restart(int64(start.at.Volume-s.State.First.Volume), int64(s.End.Volume-s.State.First.Volume))
+	b.meter.restart(int64(start.at.Logical-s.State.First.Logical), int64(s.End.Logical-s.State.First.Logical))
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -84,7 +84,7 @@ func (b *backup) collect(jobs []*job) (failed uint64, err error) {
 	whole := true
 	for _, j := range jobs {
 		if whole = whole && j.err == nil; whole {
-			b.copied = append(b.copied, j.stretch)
+			b.copied = append(b.copied, j.result)
 		}
 		switch {
 		case j.err == nil || errors.Is(j.err, context.Canceled):
@@ -125,7 +125,7 @@ func (b *backup) copySegment(ctx context.Context, j *job, input, block []byte) (
 		return err
 	}
 	unpaid, step := int64(0), b.meter.step()
-	j.stretch, err = j.pin.Walk(input, func(record []byte, offset int64) error {
+	j.result, err = j.pin.Walk(input, func(record []byte, offset int64) error {
 		if err := out.Put(record, offset); err != nil {
 			return err
 		}
@@ -145,7 +145,7 @@ func (b *backup) copySegment(ctx context.Context, j *job, input, block []byte) (
 	if err != nil {
 		return err
 	}
-	trailer := j.stretch.Trailer()
+	trailer := j.result.Trailer()
 	if err := out.Put(trailer, header.Size-int64(len(trailer))); err != nil {
 		return err
 	}
@@ -159,13 +159,13 @@ func (j *job) join(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if err := j.stretch.Follow(j.from.at, j.from.epoch); err != nil {
+	if err := j.result.Follow(j.from.at, j.from.epoch); err != nil {
 		return err
 	}
-	if j.finalEnd != nil && j.stretch.End != *j.finalEnd {
-		return j.stretch.Misplaced(j.stretch.Start)
+	if j.finalEnd != nil && j.result.End != *j.finalEnd {
+		return j.result.Misplaced(j.result.Start)
 	}
-	j.to.at, j.to.epoch = j.stretch.End, j.stretch.LastEpoch
+	j.to.at, j.to.epoch = j.result.End, j.result.LastEpoch
 	close(j.to.known)
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// SampleEvery is how many direct commits go by for each that is timed: reading the clock
+	// SampleEvery is how many ungrouped commits go by for each that is timed: reading the clock
 	// twice would add a third to one.
 	SampleEvery = 64
 
@@ -20,7 +20,7 @@ const (
 // Counts describes the commits made so far.
 type Counts struct {
 	Appends, Records, Bytes, Commits uint64
-	Groups                           [groupBuckets]uint64 // commits by their calls: up to 1, 2, 4 and so on
+	Groups                           [groupBuckets]uint64 // commits by their batches: up to 1, 2, 4 and so on
 	Latency                          Latency
 }
 
@@ -35,22 +35,22 @@ func (l *Latency) observe(d time.Duration) {
 	l.Sum += d
 }
 
-func (c *Counts) add(calls, records int, bytes int64) {
-	c.Appends += uint64(calls)
+func (c *Counts) add(batches, records int, bytes int64) {
+	c.Appends += uint64(batches)
 	c.Records += uint64(records)
 	c.Bytes += uint64(bytes)
 	c.Commits++
-	c.Groups[min(bits.Len(uint(calls-1)), groupBuckets-1)]++
+	c.Groups[min(bits.Len(uint(batches-1)), groupBuckets-1)]++
 }
 
-// tally is the figures that order guards.
-type tally struct {
-	direct Counts
-	volume uint64
+// snapshot holds the counters that q.order protects.
+type snapshot struct {
+	ungrouped Counts
+	logical   uint64 // the logical offset of the next record
 }
 
-// tally does not wait behind an append that waits for room, which is when figures are wanted most.
-func (q *Queue) tally() tally {
+// snapshot does not wait behind an append that waits for room, which is when figures are wanted most.
+func (q *Queue) snapshot() snapshot {
 	if t := q.stalled.Load(); t != nil {
 		return *t
 	}
@@ -58,13 +58,13 @@ func (q *Queue) tally() tally {
 		q.contend()
 	}
 	defer q.order.Unlock()
-	return tally{q.direct, q.writer.Next().Volume}
+	return snapshot{q.counts, q.env.Encoder.Next.Logical}
 }
 
 // Counts returns the counts, and the bytes of the live and queued records.
 func (q *Queue) Counts() (counts Counts, liveBytes int64) {
-	t := q.tally()
-	counts, liveBytes = t.direct, max(0, int64(t.volume-q.floor()))
+	t := q.snapshot()
+	counts, liveBytes = t.ungrouped, max(0, int64(t.logical-q.floor()))
 
 	q.groups.mu.Lock()
 	defer q.groups.mu.Unlock()

@@ -9,10 +9,11 @@ import (
 
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
 )
 
 const (
-	// maxQueued is the size at which a group takes no more calls. It bounds the queue.
+	// maxQueued is the size at which a group takes no more batches. It bounds the queue.
 	maxQueued = 4 << 20
 	// maxGather is the longest that a leader yields for more writers.
 	maxGather = 200 * time.Microsecond
@@ -20,21 +21,29 @@ const (
 	maxBackoff = 64
 )
 
-// group is the calls that share one write and one sync.
+// group is the batches that share one write and one sync.
 type group struct {
-	buf     []byte
-	first   uint64
-	end     format.Position
-	calls   int
-	size    int64
-	waiters int // the calls that block, and so will probably come again
-	wanted  int // the number of them that makes the group ready
+	buf        []byte
+	start, end format.Position
+	batches    int
+	size       int64
+	waiters    int // the batches that block, and so will probably come again
+	wanted     int // the number of them that makes the group ready
 
 	done chan struct{}
 	err  error
 
 	_     [64]byte // the leader polls ready while writers change the rest
 	ready atomic.Bool
+}
+
+// roomFor returns the group's buffer, which starts with the block prefix, with room for a batch of size bytes.
+func (g *group) roomFor(size int64) []byte {
+	buf, used := g.buf, max(len(g.buf), fileio.BlockPrefix(g.start.Offset))
+	if need := used + int(size) + format.Line; need > cap(buf) {
+		buf = append(fileio.NewBuffer(max(need, min(2*cap(buf), 2*maxQueued))), buf...)
+	}
+	return buf[:used]
 }
 
 // groups holds the group being committed and the one that forms meanwhile.
@@ -49,12 +58,12 @@ type groups struct {
 	// turn is held by the leader that gathers or writes. It guards the rest.
 	turn     sync.Mutex
 	expected int           // how many writers there seem to be
-	pace     time.Duration // of the last commit
+	took     time.Duration // by the last commit
 	skip     int           // commits to go without gathering
 	backoff  int
 }
 
-// join adds a call to the forming group, and says whether the caller must see to its commit.
+// join adds a batch to the forming group, and says whether the caller must see to its commit.
 // If that group is full, it returns only a channel to wait on. The caller holds order.
 func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads bool, taken <-chan struct{}) {
 	s := &q.groups
@@ -62,7 +71,7 @@ func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads b
 	defer s.mu.Unlock()
 	switch g = s.forming; {
 	case g == nil:
-		g, leads = &group{first: q.writer.Next().Index, done: make(chan struct{})}, true
+		g, leads = &group{start: q.env.Encoder.Next, done: make(chan struct{})}, true
 		if n := len(s.buffers); n > 0 {
 			g.buf, s.buffers = s.buffers[n-1], s.buffers[:n-1]
 		}
@@ -71,9 +80,9 @@ func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads b
 		g.ready.Store(true)
 		return nil, false, s.taken.Next()
 	}
-	g.buf = q.writer.Encode(g.buf, g.first, records, size)
-	g.end = q.writer.Next()
-	g.calls++
+	g.buf = q.env.Encoder.AppendForDevice(g.roomFor(size), g.start.Index, records, size)
+	g.end = q.env.Encoder.Next
+	g.batches++
 	g.size += size
 	if mode != Async {
 		if g.waiters++; g.waiters == g.wanted {
@@ -125,7 +134,7 @@ func (q *Queue) lead(g *group) {
 			g.err = q.Fail(err)
 		}
 	}
-	s.pace = time.Since(start)
+	s.took = time.Since(start)
 	s.finish(g)
 	s.turn.Unlock()
 	close(g.done)
@@ -133,17 +142,17 @@ func (q *Queue) lead(g *group) {
 
 // commit counts g before publishing it, so that whoever finds a record durable finds it counted.
 func (q *Queue) commit(g *group, start time.Time) error {
-	if err := q.writer.Commit(g.buf, g.end); err != nil {
+	if err := q.env.Sink.Commit(g.buf, g.start.Offset, g.end); err != nil {
 		return err
 	}
 	q.groups.count(g, time.Since(start))
-	return q.writer.Publish(g.end)
+	return q.env.Publish(g.end)
 }
 
 func (s *groups) count(g *group, took time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.counts.add(g.calls, int(g.end.Index-g.first), g.size)
+	s.counts.add(g.batches, int(g.end.Index-g.start.Index), g.size)
 	s.counts.Latency.observe(took)
 }
 
@@ -176,7 +185,7 @@ func (s *groups) gather(g *group, delay time.Duration) {
 		return
 	}
 	if delay == 0 {
-		delay = min(s.pace/2, maxGather)
+		delay = min(s.took/2, maxGather)
 	}
 	for start := time.Now(); !g.ready.Load(); {
 		switch waited := time.Since(start); {

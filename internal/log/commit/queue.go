@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/manager"
 	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/log/sink"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -48,37 +50,52 @@ const (
 	Async
 )
 
-// Queue is the way to a segment.Writer. It is safe for concurrent use.
+// Env is the parts of a log that a Queue drives. It keeps to each one's rule of concurrency.
+type Env struct {
+	Encoder *format.Encoder
+	Sink    sink.Sink
+	Catalog *segment.Catalog
+	// Publish makes committed records visible.
+	Publish func(durable format.Position) error
+	// MakeRoom makes a batch of size bytes fit the Encoder. All that was encoded has been published.
+	MakeRoom func(size int64) error
+}
+
+// Queue is the way to a log's tail. It is safe for concurrent use.
 type Queue struct {
 	// Room is notified when a truncation frees space, and when the Queue ends.
 	Room segment.Signal
 
-	writer  *segment.Writer
-	catalog *segment.Catalog
-	limits  Limits
+	env       Env
+	limits    Limits
+	ungrouped bool
+	mapped    *sink.Mapped // env.Sink, if it is one
 
 	ended atomic.Pointer[error] // ErrClosed, or the first failure
 	given atomic.Uint64         // the index after the last one queued for a group
 
 	// order is held while indexes are given out, and by whatever must keep appends out. On pmem it
 	// is held for the commit too: a few hundred nanoseconds are cheaper than a hand-over.
-	order  sync.Mutex
-	direct Counts
+	order   sync.Mutex
+	counts  Counts // of ungrouped commits
+	scratch []byte
 	// stalled stands in for what order guards while its holder waits for room.
-	stalled atomic.Pointer[tally]
+	stalled atomic.Pointer[snapshot]
 
 	contenders contenders
 
 	groups groups
 }
 
-// New returns a Queue for the writer, which publishes to the catalog.
-func New(writer *segment.Writer, catalog *segment.Catalog, limits Limits) *Queue {
-	return &Queue{writer: writer, catalog: catalog, limits: limits}
+// New returns a Queue that goes on from the Encoder's next position.
+func New(env Env, limits Limits) *Queue {
+	q := &Queue{env: env, limits: limits, ungrouped: env.Sink.Ungrouped()}
+	q.mapped, _ = env.Sink.(*sink.Mapped)
+	return q
 }
 
-// floor returns the volume of the first position.
-func (q *Queue) floor() uint64 { return q.catalog.View().State.First.Volume }
+// floor returns the logical offset of the first position.
+func (q *Queue) floor() uint64 { return q.env.Catalog.View().State.First.Logical }
 
 // Err returns why the Queue takes no more appends, or nil.
 func (q *Queue) Err() error {
@@ -93,7 +110,7 @@ func (q *Queue) Fail(cause error) error {
 	err := fmt.Errorf("%w: %w", ErrFailed, cause)
 	q.ended.CompareAndSwap(nil, &err)
 	q.Room.Notify()
-	q.catalog.Changed.Notify()
+	q.env.Catalog.Changed.Notify()
 	return err
 }
 
@@ -116,13 +133,13 @@ func (q *Queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 			q.order.Unlock()
 			return 0, err
 		}
-		if q.writer.Direct() {
-			last, err = q.store(records, size)
+		if q.ungrouped {
+			last, err = q.commitAlone(records, size)
 			q.order.Unlock()
 			return last, err
 		}
 		g, leads, taken := q.join(records, size, mode)
-		last = q.writer.Next().Index - 1
+		last = q.env.Encoder.Next.Index - 1
 		q.order.Unlock()
 		if g != nil {
 			return q.await(ctx, g, leads, mode, last)
@@ -142,11 +159,11 @@ func (q *Queue) measure(records [][]byte) (size int64, err error) {
 		}
 		size += format.RecordSize(len(data))
 	}
-	if size > format.MaxCallSize {
-		return 0, q.tooLarge("a call", size, "the limit for one call", format.MaxCallSize)
+	if size > format.MaxBatchSize {
+		return 0, q.tooLarge("a batch", size, "the limit for one batch", format.MaxBatchSize)
 	}
 	if limit := q.limits.LiveBytes; limit > 0 && size > limit {
-		return 0, q.tooLarge("a call", size, "MaxSize", limit)
+		return 0, q.tooLarge("a batch", size, "MaxSize", limit)
 	}
 	return size, nil
 }
@@ -158,60 +175,42 @@ func (q *Queue) tooLarge(what string, size int64, name string, limit int64) erro
 	return fmt.Errorf("%s of %d bytes is %w: %s is %d", what, size, ErrTooLarge, name, limit)
 }
 
-// admit reserves space for a call, so that it is refused before it has indexes, or not at all.
+// admit reserves space for a batch, so that it is refused before it has indexes, or not at all.
 func (q *Queue) admit(records int, size int64) error {
 	if err := q.Err(); err != nil {
 		return err
 	}
-	next := q.writer.Next()
+	next := q.env.Encoder.Next
 	if limit := q.limits.LiveBytes; limit > 0 {
-		if live := int64(next.Volume - q.floor()); live+size > limit {
-			return fmt.Errorf("%w: it holds %d bytes, the call needs %d and MaxSize is %d; truncate it", ErrFull, live, size, limit)
+		if live := int64(next.Logical - q.floor()); live+size > limit {
+			return fmt.Errorf("%w: it holds %d bytes, the batch needs %d and MaxSize is %d; truncate it", ErrFull, live, size, limit)
 		}
 	}
 	if uint64(records) > math.MaxUint64-next.Index {
 		return fmt.Errorf("the next index, %d, is %w: no more can be given out until Reset", next.Index, ErrTooLarge)
 	}
-	if q.writer.Fits(size) {
+	if q.env.Encoder.Fits(size) {
 		return nil
 	}
 	return q.makeRoom(size)
 }
 
 func (q *Queue) makeRoom(size int64) error {
-	q.stalled.Store(&tally{q.direct, q.writer.Next().Volume})
+	q.stalled.Store(&snapshot{q.counts, q.env.Encoder.Next.Logical})
 	defer q.stalled.Store(nil)
 	if err := q.drain(); err != nil {
 		return err
 	}
-	switch err := q.writer.MakeRoom(size); {
+	switch err := q.env.MakeRoom(size); {
 	case err == nil:
 		return nil
-	case !errors.As(err, new(segment.Refusal)):
+	case !manager.IsRetryable(err):
 		return q.Fail(err)
 	case vfs.IsFull(err):
 		return fmt.Errorf("%w: %w; truncate it or free some space", ErrFull, err)
 	default:
 		return err
 	}
-}
-
-// store commits one call straight into the mapping.
-func (q *Queue) store(records [][]byte, size int64) (uint64, error) {
-	var start time.Time
-	timed := q.direct.Commits%SampleEvery == 0
-	if timed {
-		q.contenders.direct.Store(true)
-		start = time.Now()
-	}
-	if err := q.writer.Store(records, size); err != nil {
-		return 0, q.Fail(err)
-	}
-	if timed {
-		q.direct.Latency.observe(time.Since(start))
-	}
-	q.direct.add(1, len(records), size)
-	return q.writer.Next().Index - 1, nil
 }
 
 // Given reports whether index has been queued since the last cut. Durable ones may not be counted.
@@ -221,22 +220,22 @@ func (q *Queue) Given(index uint64) bool { return index < q.given.Load() }
 // Later appends go on meanwhile.
 func (q *Queue) Flush() (format.Position, error) {
 	q.order.Lock()
-	next, g := q.writer.Next(), q.groups.hurry()
+	next, g := q.env.Encoder.Next, q.groups.hurry()
 	q.order.Unlock()
-	return next, q.settle(g)
+	return next, q.wait(g)
 }
 
 // drain is Flush for a caller that holds order.
-func (q *Queue) drain() error { return q.settle(q.groups.hurry()) }
+func (q *Queue) drain() error { return q.wait(q.groups.hurry()) }
 
-func (q *Queue) settle(g *group) error {
+func (q *Queue) wait(g *group) error {
 	if g != nil {
 		<-g.done
 	}
 	return q.Err()
 }
 
-// Exclusive commits all that is queued, and runs change with the Writer to itself.
+// Exclusive commits all that is queued, and runs change with the Env to itself.
 func (q *Queue) Exclusive(change func() error) error {
 	q.order.Lock()
 	defer q.order.Unlock()
@@ -249,15 +248,15 @@ func (q *Queue) Exclusive(change func() error) error {
 	return err
 }
 
-// Close commits all that is queued and closes the Writer. It reports an earlier failure too,
-// as queued records may have been lost to it.
-func (q *Queue) Close() error {
+// Close commits all that is queued, and runs last with the Env to itself. It reports an earlier
+// failure too, as queued records may have been lost to it.
+func (q *Queue) Close(last func(failed bool) error) error {
 	q.order.Lock()
 	defer q.order.Unlock()
 	failure := q.drain()
 	q.ended.Store(&ErrClosed)
 	q.Room.Notify()
-	if err := q.writer.Close(failure == nil); err != nil && failure == nil {
+	if err := last(failure != nil); err != nil && failure == nil {
 		return fmt.Errorf("%w: %w", ErrFailed, err)
 	}
 	return failure

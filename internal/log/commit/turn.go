@@ -17,19 +17,18 @@ const (
 
 // contenders are the appends that found order taken.
 type contenders struct {
-	direct atomic.Bool // commits are on pmem
-	due    atomic.Bool // the running writer's turn is over
-	_      [64]byte    // the running writer reads only those
-	count  atomic.Int32
-	gate   sync.Mutex // lets one at a time try for order
-	_      [64]byte
+	due   atomic.Bool // the running writer's turn is over
+	_     [64]byte    // the running writer reads only that
+	count atomic.Int32
+	gate  sync.Mutex // lets one at a time try for order
+	_     [64]byte
 }
 
-// contend takes order. On pmem, waking a goroutine and moving the Writer's state to its core costs
+// contend takes order. On pmem, waking a goroutine and moving the tail's state to its core costs
 // many appends, so a crowd takes turns of a quantum each instead of an append each.
 func (q *Queue) contend() {
 	c := &q.contenders
-	if !c.direct.Load() {
+	if !q.ungrouped {
 		q.order.Lock()
 		return
 	}
@@ -52,13 +51,13 @@ func (q *Queue) contend() {
 
 // letRun waits for a quantum, or until the running writer stops appending.
 func (q *Queue) letRun() {
-	const glance = quantum / 8
-	start, seen := time.Now(), q.catalog.View().End()
-	for due := glance; due <= quantum; due += glance {
+	const poll = quantum / 8
+	start, seen := time.Now(), q.env.Catalog.View().End()
+	for due := poll; due <= quantum; due += poll {
 		for time.Since(start) < due {
 			runtime.Gosched()
 		}
-		end := q.catalog.View().End()
+		end := q.env.Catalog.View().End()
 		if end == seen {
 			return
 		}
@@ -66,12 +65,12 @@ func (q *Queue) letRun() {
 	}
 }
 
-// lockWithRoom takes order once a call fits. Both can mean waiting for the device, which another
+// lockWithRoom takes order once a batch fits. Both can mean waiting for the device, which another
 // goroutine does, so that the caller can leave when ctx ends.
 func (q *Queue) lockWithRoom(ctx context.Context, records int, size int64) error {
 	for range 4 {
 		if q.order.TryLock() {
-			if q.writer.Fits(size) {
+			if q.env.Encoder.Fits(size) {
 				return nil
 			}
 			q.order.Unlock()

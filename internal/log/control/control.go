@@ -1,4 +1,4 @@
-// Package control loads and stores a log's control file, and keeps the locks and the hint by
+// Package control loads and stores a log's control file, and keeps the locks and the published end by
 // which one writer and any number of readers share a log.
 package control
 
@@ -158,9 +158,9 @@ func (f *File) loadOnce() error {
 	return nil
 }
 
-// Settle makes the loaded state durable, and must precede the first Update. What was loaded may
+// Sync makes the loaded state durable, and must precede the first Update. What was loaded may
 // have come from the page cache alone, and Update is about to overwrite the other slot.
-func (f *File) Settle() error {
+func (f *File) Sync() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.store(f.chosen, f.State().Encode())

@@ -16,11 +16,11 @@ import (
 // ErrLocked reports that a log already has a writer.
 var ErrLocked = errors.New("log is locked by another writer")
 
-// Lock is the right to write a log. Its file also carries the hint.
+// Lock is the right to write a log. Its file also carries the published end.
 type Lock struct {
 	file    *vfs.File
-	hints   *mapping.Mapping
-	encoded [format.HintSize]byte
+	mapped  *mapping.Mapping
+	encoded [format.EndSize]byte
 	line    int64
 }
 
@@ -59,28 +59,28 @@ func (l *Lock) take() error {
 	if err := l.file.Sync(); err != nil {
 		return err
 	}
-	l.hints, err = mapping.Map(l.file, format.LockSize, true)
+	l.mapped, err = mapping.Map(l.file, format.LockSize, true)
 	return err
 }
 
 // Path returns the name of the lock file.
 func (l *Lock) Path() string { return l.file.Name() }
 
-// Publish stores a hint, without a system call. Calls must not overlap.
-func (l *Lock) Publish(hint *format.Hint) error {
-	hint.Put(&l.encoded)
+// Publish stores the published end, without a system call. Calls must not overlap.
+func (l *Lock) Publish(end *format.End) error {
+	end.Put(&l.encoded)
 	l.line ^= format.Line
-	return l.hints.CopyWords(l.encoded[:], l.line)
+	return l.mapped.CopyWords(l.encoded[:], l.line)
 }
 
 // Close releases the lock.
-func (l *Lock) Close() error { return errors.Join(l.hints.Close(), l.file.Close()) }
+func (l *Lock) Close() error { return errors.Join(l.mapped.Close(), l.file.Close()) }
 
-// Announce tells readers to trust the hint from now until Close, by locking the control file.
-// The writer's lock cannot say that, as it is held during recovery too, when the hint is stale.
-func (f *File) Announce(lock *Lock, hint *format.Hint) error {
+// Announce tells readers to trust the published end from now until Close, by locking the control file.
+// The writer's lock cannot say that, as it is held during recovery too, when the published end is stale.
+func (f *File) Announce(lock *Lock, end *format.End) error {
 	for range 2 { // both lines: the other may hold anything
-		if err := lock.Publish(hint); err != nil {
+		if err := lock.Publish(end); err != nil {
 			return err
 		}
 	}
@@ -97,39 +97,39 @@ func (f *File) Announce(lock *Lock, hint *format.Hint) error {
 // Announced reports whether a live writer has called Announce.
 func (f *File) Announced() (bool, error) { return f.file.Locked() }
 
-// Hints reads what a writer in another process publishes. Calls must not overlap.
-type Hints struct {
+// EndReader reads what a writer in another process publishes. Calls must not overlap.
+type EndReader struct {
 	Dir   string
 	file  *vfs.File
 	lines [2 * format.Line]byte
 }
 
-// Latest returns the writer's latest hint.
-func (h *Hints) Latest() (format.Hint, error) {
-	if h.file == nil {
-		file, err := vfs.Open(filepath.Join(h.Dir, format.LockName), os.O_RDONLY, 0)
+// Latest returns the writer's latest published end.
+func (r *EndReader) Latest() (format.End, error) {
+	if r.file == nil {
+		file, err := vfs.Open(filepath.Join(r.Dir, format.LockName), os.O_RDONLY, 0)
 		if err != nil {
-			return format.Hint{}, err
+			return format.End{}, err
 		}
-		h.file = file
+		r.file = file
 	}
 	for range 1000 {
-		if _, err := h.file.ReadAt(h.lines[:], 0); err != nil {
-			return format.Hint{}, fmt.Errorf("read the writer's position from %s: %w", h.file.Name(), err)
+		if _, err := r.file.ReadAt(r.lines[:], 0); err != nil {
+			return format.End{}, fmt.Errorf("read the writer's position from %s: %w", r.file.Name(), err)
 		}
-		if hint, ok := format.ParseHints(&h.lines); ok {
-			return hint, nil
+		if end, ok := format.ParseEnds(&r.lines); ok {
+			return end, nil
 		}
 	}
-	return format.Hint{}, fmt.Errorf("%s does not hold the writer's position", h.file.Name())
+	return format.End{}, fmt.Errorf("%s does not hold the writer's position", r.file.Name())
 }
 
 // Close closes the lock file. Latest opens it again, so it follows a file that was replaced.
-func (h *Hints) Close() error {
-	if h.file == nil {
+func (r *EndReader) Close() error {
+	if r.file == nil {
 		return nil
 	}
-	file := h.file
-	h.file = nil
+	file := r.file
+	r.file = nil
 	return file.Close()
 }

@@ -72,6 +72,12 @@ func NewControl(id LogID) *Control {
 	return &Control{Generation: 1, Log: id, Clean: true, Epoch: 1, First: start, Checkpoint: start}
 }
 
+// Empty reports whether the range has no segment.
+func (c *Control) Empty() bool { return c.LastSegment < c.First.Segment }
+
+// FarEnd returns a position past every record of the range.
+func (c *Control) FarEnd() Position { return Position{Segment: c.LastSegment, Offset: UnknownEnd} }
+
 // Advance moves the checkpoint to durable, unless it is already past it.
 func (c *Control) Advance(durable Position) {
 	if c.Checkpoint.Before(durable) {
@@ -162,7 +168,7 @@ func (c *Control) consistent() bool {
 	first, check := c.First, c.Checkpoint
 	emptyRange := c.LastSegment+1 == first.Segment && first == check && first.Offset == DataStart
 	return first.plausible() && check.plausible() && !check.Before(first) &&
-		first.Index <= check.Index && first.Volume <= check.Volume &&
+		first.Index <= check.Index && first.Logical <= check.Logical &&
 		(emptyRange || check.Segment <= c.LastSegment) &&
 		c.LastSegment < 1<<62 && c.LastSegment+1-first.Segment <= MaxSegments &&
 		c.Epoch > 0 && c.Epoch < MaxEpoch && MetaSize(c.Meta) <= MaxMetaSize &&

@@ -45,7 +45,7 @@ type Position struct {
 	Segment uint64
 	Offset  int64
 	Index   uint64 // of the record that starts here, or will
-	Volume  uint64 // the summed RecordSize of all earlier records; differences give live bytes
+	Logical uint64 // the logical offset: the summed RecordSize of all earlier records; differences give live bytes
 }
 
 // Before reports whether p lies before q in the log's files.
@@ -66,7 +66,7 @@ func (p Position) put(b []byte) {
 	le.PutUint64(b, p.Segment)
 	le.PutUint64(b[8:], uint64(p.Offset))
 	le.PutUint64(b[16:], p.Index)
-	le.PutUint64(b[24:], p.Volume)
+	le.PutUint64(b[24:], p.Logical)
 }
 
 func getPosition(b []byte) Position {

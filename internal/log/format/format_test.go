@@ -19,7 +19,7 @@ func validRecord(s Salt, b []byte, offset int64) bool {
 
 func TestRecordIsValidOnlyWhereItWasWritten(t *testing.T) {
 	data := []byte("twenty-one bytes long")
-	want := Header{Index: 42, Epoch: 7, Length: uint32(len(data)), Lag: 3, Flags: EndOfCall}
+	want := Header{Index: 42, Epoch: 7, Length: uint32(len(data)), Lag: 3, Flags: EndOfBatch}
 	b := bytes.Repeat([]byte{0xff}, int(RecordSize(len(data))))
 	testSalt.PutRecord(b, 8192, want, data)
 
@@ -69,7 +69,7 @@ func TestNewerVersionIsNotDamage(t *testing.T) {
 }
 
 func TestSegmentMadeToFitHoldsItsCall(t *testing.T) {
-	for _, n := range []int64{32, 61000, 61440, 1 << 20, 64<<20 + 32, MaxCallSize} {
+	for _, n := range []int64{32, 61000, 61440, 1 << 20, 64<<20 + 32, MaxBatchSize} {
 		size := SegmentSizeFor(n)
 		assert.GreaterOrEqual(t, Limit(size), DataStart+n)
 		assert.Less(t, size, max(MinSegmentSize, n+n/200+2*DataStart)+1)
@@ -78,15 +78,15 @@ func TestSegmentMadeToFitHoldsItsCall(t *testing.T) {
 
 func TestTornHintLeavesTheOther(t *testing.T) {
 	var lines [2 * Line]byte
-	older := Hint{Position{1, DataStart + 64, 2, 40}, 3}
-	newer := Hint{Position{1, DataStart + 128, 3, 80}, 3}
-	newer.Put((*[HintSize]byte)(lines[:]))
-	older.Put((*[HintSize]byte)(lines[Line:]))
-	got, _ := ParseHints(&lines)
+	older := End{Position{1, DataStart + 64, 2, 40}, 3}
+	newer := End{Position{1, DataStart + 128, 3, 80}, 3}
+	newer.Put((*[EndSize]byte)(lines[:]))
+	older.Put((*[EndSize]byte)(lines[Line:]))
+	got, _ := ParseEnds(&lines)
 	assert.Equal(t, newer, got)
 	lines[16]++
-	got, _ = ParseHints(&lines)
+	got, _ = ParseEnds(&lines)
 	assert.Equal(t, older, got)
-	_, ok := ParseHints(new([2 * Line]byte))
+	_, ok := ParseEnds(new([2 * Line]byte))
 	assert.False(t, ok)
 }

@@ -60,7 +60,7 @@ func checkSlot(t *testing.T, slot []byte, bit uint32) {
 	require.False(t, c.Checkpoint.Before(c.First))
 	require.True(t, c.Checkpoint.Segment <= c.LastSegment || c.Checkpoint == c.First)
 	require.True(t, 0 < c.First.Index && c.First.Index <= c.Checkpoint.Index)
-	require.LessOrEqual(t, c.First.Volume, c.Checkpoint.Volume)
+	require.LessOrEqual(t, c.First.Logical, c.Checkpoint.Logical)
 	require.True(t, 0 < c.Epoch && c.Epoch < MaxEpoch)
 	requireRecordOffset(t, c.First.Offset, MaxSegmentSize)
 	requireRecordOffset(t, c.Checkpoint.Offset, MaxSegmentSize)
@@ -150,8 +150,8 @@ func checkSegment(t *testing.T, header, tail []byte, bit uint32) {
 
 func FuzzRecord(f *testing.F) {
 	for _, h := range []Header{
-		{Index: 1, Epoch: 1, Flags: EndOfCall},
-		{Index: 42, Epoch: 7, Length: 21, Lag: 3, Flags: EndOfCall | Padded},
+		{Index: 1, Epoch: 1, Flags: EndOfBatch},
+		{Index: 42, Epoch: 7, Length: 21, Lag: 3, Flags: EndOfBatch | Padded},
 		{Index: 1 << 40, Epoch: MaxEpoch - 1, Flags: Seal},
 		{Index: 2, Epoch: 1, Length: 300},
 	} {
@@ -181,7 +181,7 @@ func checkRecord(t *testing.T, salt Salt, b []byte, offset int64, bit uint32) {
 	require.LessOrEqual(t, h.Length, uint32(MaxRecordSize))
 	require.Less(t, uint64(h.Lag), h.Index)
 	require.NotZero(t, h.Epoch)
-	require.Zero(t, h.Flags&^(EndOfCall|Padded|Seal))
+	require.Zero(t, h.Flags&^(EndOfBatch|Padded|Seal))
 	require.Zero(t, FindEpoch(b, h.Epoch), "recovery's scan would miss it")
 
 	start := Position{Segment: 1, Offset: offset, Index: h.Index}

@@ -1,70 +1,87 @@
 package format
 
-import "hash/crc32"
-
-// A sealed segment ends with its sparse index:
-//
-//	entry:  | index-base u32 | offset u32 | volume-base u32 |
-//	footer: | base index u64 | base volume u64 | entries u32 | CRC u32 |
-//
-// The CRC covers the entries and the footer, and is seeded like a record at offset 0.
-const (
-	FooterSize = 24
-
-	entrySize  = 12
-	minStride  = 4096
-	maxStrides = 16384
+import (
+	"sort"
+	"sync/atomic"
 )
 
-// Stride returns the least distance between two entries of a segment of size bytes.
-func Stride(size int64) int64 { return max(minStride, size/maxStrides) }
+// Index holds some of a segment's record positions, a stride or more apart. Any subset is
+// correct: a reader walks forward from the nearest. One goroutine at a time adds to it, and as it
+// only grows, any may read it.
+type Index struct {
+	trailer Trailer // Entries has its full length; count says how many are set
+	count   atomic.Int32
 
-// MaxEntries returns how many entries a segment of size bytes has room for.
-func MaxEntries(size int64) int { return int(size/Stride(size)) + 1 }
-
-// Entry is a record's position, relative to its Trailer's base.
-type Entry struct{ Index, Offset, Volume uint32 }
-
-// Trailer is a segment's sparse index.
-type Trailer struct {
-	BaseIndex, BaseVolume uint64
-	Entries               []Entry
+	stride int64
+	due    int64 // the offset from which Note takes a position
 }
 
-// EncodeTrailer returns the bytes that end a sealed segment.
-func (s Salt) EncodeTrailer(t Trailer) []byte {
-	b := make([]byte, 0, len(t.Entries)*entrySize+FooterSize)
-	for _, e := range t.Entries {
-		b = le.AppendUint32(le.AppendUint32(le.AppendUint32(b, e.Index), e.Offset), e.Volume)
-	}
-	b = le.AppendUint64(le.AppendUint64(b, t.BaseIndex), t.BaseVolume)
-	b = le.AppendUint32(b, uint32(len(t.Entries)))
-	return le.AppendUint32(b, crc32.Update(s.Seed(0), castagnoli, b))
+// NewIndex returns an empty Index for a segment of size bytes.
+func NewIndex(size int64) *Index {
+	return &Index{trailer: Trailer{Entries: make([]Entry, MaxEntries(size))}, stride: Stride(size)}
 }
 
-// ParseTrailer decodes the trailer at the end of b, the last bytes of a segment of size bytes.
-func (s Salt) ParseTrailer(b []byte, size int64) (Trailer, bool) {
-	if len(b) < FooterSize {
-		return Trailer{}, false
+// IndexOf returns the Index that a segment was sealed with.
+func IndexOf(t Trailer) *Index {
+	x := &Index{trailer: t, due: MaxSegmentSize}
+	x.count.Store(int32(len(t.Entries)))
+	return x
+}
+
+// Note adds p if it is far enough past the last entry.
+func (x *Index) Note(p Position) {
+	if p.Offset >= x.due {
+		x.add(p)
 	}
-	footer := b[len(b)-FooterSize:]
-	count := int64(le.Uint32(footer[16:]))
-	if count == 0 || count > int64(min(MaxEntries(size), (len(b)-FooterSize)/entrySize)) {
-		return Trailer{}, false
+}
+
+func (x *Index) add(p Position) {
+	t, count := &x.trailer, x.count.Load()
+	if count == 0 {
+		t.BaseIndex, t.BaseLogical = p.Index, p.Logical
 	}
-	b = b[len(b)-FooterSize-int(count)*entrySize:]
-	if le.Uint32(footer[20:]) != crc32.Update(s.Seed(0), castagnoli, b[:len(b)-4]) {
-		return Trailer{}, false
+	t.Entries[count] = Entry{Index: uint32(p.Index - t.BaseIndex), Offset: uint32(p.Offset), Logical: uint32(p.Logical - t.BaseLogical)}
+	x.due = p.Offset + x.stride
+	x.count.Store(count + 1)
+}
+
+// Entries returns those that there are so far.
+func (x *Index) Entries() []Entry { return x.trailer.Entries[:x.count.Load()] }
+
+// Trailer returns the Index as it is stored. It must not race Note.
+func (x *Index) Trailer() Trailer {
+	return Trailer{x.trailer.BaseIndex, x.trailer.BaseLogical, x.Entries()}
+}
+
+// Position returns the position that one of the entries stands for, in the given segment.
+func (x *Index) Position(sequence uint64, e Entry) Position {
+	return Position{sequence, int64(e.Offset), x.trailer.BaseIndex + uint64(e.Index), x.trailer.BaseLogical + uint64(e.Logical)}
+}
+
+// Find returns the last entry at or before the record, and the offset of the entry after it, or 0.
+func (x *Index) Find(sequence, record uint64) (at Position, following int64, ok bool) {
+	entries := x.Entries()
+	if len(entries) == 0 || record < x.trailer.BaseIndex {
+		return at, 0, false
 	}
-	t := Trailer{le.Uint64(footer), le.Uint64(footer[8:]), make([]Entry, count)}
-	floor, end := int64(DataStart), DataEnd(size)
-	for i := range t.Entries {
-		at := b[i*entrySize:]
-		e := Entry{le.Uint32(at), le.Uint32(at[4:]), le.Uint32(at[8:])}
-		if int64(e.Offset) < floor || int64(e.Offset) >= end || e.Offset%Align != 0 {
-			return Trailer{}, false
+	relative := record - x.trailer.BaseIndex
+	i := sort.Search(len(entries), func(i int) bool { return uint64(entries[i].Index) > relative })
+	if i == 0 {
+		return at, 0, false
+	}
+	if i < len(entries) {
+		following = int64(entries[i].Offset)
+	}
+	return x.Position(sequence, entries[i-1]), following, true
+}
+
+// Before returns a new Index, for a segment of size bytes, with the entries that lie before end.
+func (x *Index) Before(end Position, size int64) *Index {
+	kept := NewIndex(size)
+	for _, entry := range x.Entries() {
+		if at := x.Position(end.Segment, entry); at.Before(end) {
+			kept.Note(at)
 		}
-		t.Entries[i], floor = e, int64(e.Offset)+HeaderSize
 	}
-	return t, true
+	return kept
 }

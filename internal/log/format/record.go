@@ -18,7 +18,7 @@ const (
 	Line       = 64
 
 	MaxRecordSize = 1 << 30
-	MaxCallSize   = 3 << 29 // of one Append, in RecordSize bytes; it must fit an int everywhere
+	MaxBatchSize  = 3 << 29 // of one Append, in RecordSize bytes; it must fit an int everywhere
 	MaxEpoch      = 1<<56 - 1
 )
 
@@ -26,14 +26,14 @@ const (
 type Flags uint8
 
 const (
-	// EndOfCall marks the last record of an Append.
-	EndOfCall Flags = 1 << iota
+	// EndOfBatch marks the last record of an Append.
+	EndOfBatch Flags = 1 << iota
 	// Padded says that the next record starts on a Line boundary.
 	Padded
 	// Seal marks the empty record that leads to the next segment. It uses up no index.
 	Seal
 
-	knownFlags = EndOfCall | Padded | Seal
+	knownFlags = EndOfBatch | Padded | Seal
 )
 
 // Header describes one record.
@@ -55,7 +55,7 @@ func (p Position) After(h Header) Position {
 	}
 	size := RecordSize(int(h.Length))
 	p.Index++
-	p.Volume += uint64(size)
+	p.Logical += uint64(size)
 	p.Offset += size
 	if h.Flags&Padded != 0 {
 		p.Offset = alignUp(p.Offset, Line)
@@ -66,7 +66,7 @@ func (p Position) After(h Header) Position {
 // AfterPadded is After for a Padded record with length bytes of data.
 func (p Position) AfterPadded(length int) Position {
 	size := RecordSize(length)
-	return Position{p.Segment, alignUp(p.Offset+size, Line), p.Index + 1, p.Volume + uint64(size)}
+	return Position{p.Segment, alignUp(p.Offset+size, Line), p.Index + 1, p.Logical + uint64(size)}
 }
 
 // Salt is drawn afresh each time a file becomes a segment, which voids the records of its past.

@@ -13,7 +13,7 @@ import (
 //	| state | CRC | version | log id | nonce | capacity | home | head | head | ring |
 //	+-------+-----+---------+--------+-------+----------+------+------+------+------+
 //
-// The state is one word, so it changes atomically. The heads are two copies of a Hint. From the
+// The state is one word, so it changes atomically. The heads are two copies of a End. From the
 // head on, the byte at offset n of its segment lies at n modulo the capacity in the ring.
 const (
 	RingStateSize  = 8

@@ -24,6 +24,9 @@ const (
 	MinSegmentSize    = 64 << 10
 	MaxSegmentSize    = 4 << 30
 
+	// UnknownEnd is an offset past the records of any segment.
+	UnknownEnd = MaxSegmentSize - Align
+
 	segmentMagic = "pmemkitS"
 )
 
@@ -69,11 +72,11 @@ func DataEnd(size int64) int64 {
 	return size - alignUp(int64(MaxEntries(size))*entrySize+FooterSize, Line)
 }
 
-// Limit returns the last offset at which a call may end, which leaves room for its line
+// Limit returns the last offset at which a batch may end, which leaves room for its line
 // padding and a seal.
 func Limit(size int64) int64 { return DataEnd(size) - 2*Line }
 
-// SegmentSizeFor returns the size of a segment that just holds a call of n bytes.
+// SegmentSizeFor returns the size of a segment that just holds a batch of n bytes.
 func SegmentSizeFor(n int64) int64 {
 	size := max(MinSegmentSize, alignUp(n, DataStart))
 	for Limit(size) < DataStart+n {

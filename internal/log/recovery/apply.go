@@ -4,37 +4,88 @@ import (
 	"errors"
 	"os"
 
+	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
-// rewriteChunk is how much Secure writes at a time.
+// rewriteChunk is how much rewriteTail writes at a time.
 const rewriteChunk = 1 << 20
 
-// Secure makes the unproven records durable. It writes them again from verified bytes, because
-// after a failed sync the page cache holds them as clean, and another sync alone would skip them.
-func (p *Plan) Secure(dir string, state *format.Control) error {
-	if p.Unproven == p.End {
+// Recover ends the log at its last whole batch, and begins a new epoch there, with what also
+// changes. It empties and releases the buffer, which must be attached. It returns the log's Catalog.
+func (l Log) Recover(lock *control.Lock, also func(*format.Control)) (*segment.Catalog, Plan, error) {
+	defer l.dropBehind()()
+	old := l.Control.State()
+	plan, err := l.scan(old)
+	if err != nil {
+		return nil, plan, err
+	}
+	next := *old
+	next.Epoch++
+	next.Checkpoint, next.LastSegment = plan.End, min(old.LastSegment, plan.End.Segment)
+	next.Clean, next.Buffer, next.Volatile = false, format.Binding{}, false
+	also(&next)
+	catalog := segment.NewCatalog(l.Dir, &next, plan.End, l.Source)
+	if err = catalog.CheckTail(); err == nil {
+		err = l.apply(plan, &next, lock)
+	}
+	if err != nil {
+		catalog.Close()
+		return nil, plan, err
+	}
+	// What cannot be removed is left for the next time.
+	for _, path := range plan.garbage {
+		_ = vfs.Remove(path)
+	}
+	for sequence := plan.End.Segment + 1; sequence <= old.LastSegment; sequence++ {
+		_ = vfs.Remove(catalog.Path(sequence))
+	}
+	return catalog, plan, l.Source.Release()
+}
+
+func (l Log) apply(plan Plan, next *format.Control, lock *control.Lock) error {
+	// The new checkpoint vouches for all that precedes it, so all of that is made durable first:
+	// the last writer may have been killed before any of its syncs.
+	old := l.Control.State()
+	if err := l.Control.Sync(); err != nil {
+		return err
+	}
+	if err := l.rewriteTail(old, plan.unsynced, plan.End); err != nil {
+		return err
+	}
+	if err := vfs.SyncDir(l.Dir); err != nil {
+		return err
+	}
+	if err := l.Control.Announce(lock, &format.End{Durable: plan.End, Epoch: old.Epoch}); err != nil {
+		return err
+	}
+	return l.Control.Update(func(state *format.Control) { *state = *next })
+}
+
+// rewriteTail makes some records of one segment durable there. It writes them again from verified
+// bytes, because after a failed sync the page cache holds them as clean, and another sync alone
+// would skip them.
+func (l Log) rewriteTail(state *format.Control, from, to format.Position) error {
+	if !from.Before(to) {
 		return nil
 	}
-	catalog := whole(dir, state)
+	catalog := whole(l.Dir, state, l.Source)
 	defer catalog.Close()
-	catalog.SetBuffer(p.buffer)
-	// A commit never spans segments.
-	file, err := vfs.Open(catalog.Path(p.End.Segment), os.O_RDWR, 0)
+	file, err := vfs.Open(catalog.Path(to.Segment), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
-	if err = p.rewrite(catalog.Cursor(catalog.View(), p.Unproven), file); err == nil {
+	if err = rewrite(catalog.Cursor(catalog.View(), from, segment.CursorOptions{}), to, file); err == nil {
 		err = file.Datasync()
 	}
 	return errors.Join(err, file.Close())
 }
 
-func (p *Plan) rewrite(cursor *segment.Cursor, file *vfs.File) error {
+func rewrite(cursor *segment.Cursor, to format.Position, file *vfs.File) error {
 	var chunk []byte
-	for cursor.Position().Before(p.End) {
+	for cursor.Position().Before(to) {
 		start := cursor.Position().Offset
 		h, err := cursor.Header()
 		if err != nil {
@@ -47,7 +98,7 @@ func (p *Plan) rewrite(cursor *segment.Cursor, file *vfs.File) error {
 		cursor.Pass(h)
 		end := cursor.Position()
 		chunk = append(append(chunk, record...), make([]byte, int(end.Offset-start)-len(record))...)
-		if len(chunk) >= rewriteChunk || end == p.End {
+		if len(chunk) >= rewriteChunk || end == to {
 			if _, err := file.WriteAt(chunk, end.Offset-int64(len(chunk))); err != nil {
 				return err
 			}
@@ -55,15 +106,4 @@ func (p *Plan) rewrite(cursor *segment.Cursor, file *vfs.File) error {
 		}
 	}
 	return nil
-}
-
-// Sweep removes the garbage, and the segments of the old range after End's. The control file
-// must be durable without them. What cannot be removed is left for the next time.
-func (p *Plan) Sweep(catalog *segment.Catalog, old *format.Control) {
-	for _, path := range p.Garbage {
-		_ = vfs.Remove(path)
-	}
-	for sequence := p.End.Segment + 1; sequence <= old.LastSegment; sequence++ {
-		_ = vfs.Remove(catalog.Path(sequence))
-	}
 }

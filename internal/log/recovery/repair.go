@@ -9,42 +9,40 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // Modes are the permissions of what Repair creates.
 type Modes struct{ File, Dir fs.FileMode }
 
-// Repair ends the log at the Survey's Cut, and returns the directory that keeps the files as they
+// Repair ends the log at the Report's Cut, and returns the directory that keeps the files as they
 // were from there on. The caller holds the writer's lock. Until the last step the log stays
 // damaged, so after a crash Repair is simply run again.
-func (s *Survey) Repair(ctx context.Context, dir string, file *control.File, modes Modes) (kept string, err error) {
-	old, cut := s.State, s.Cut
+func (r *Report) Repair(ctx context.Context, modes Modes) (kept string, err error) {
+	dir, file, old, cut := r.log.Dir, r.log.Control, r.State, r.Cut
 	firstMoved, last := cut.Segment+1, cut.Segment
 	empty := cut.Index == old.First.Index
 	if empty {
 		// Not even the first segment is known to be sound, so the range starts afresh.
 		firstMoved, last = old.First.Segment, old.LastSegment
-		cut = format.Position{Segment: last, Index: cut.Index, Volume: cut.Volume}.NextSegment()
+		cut = format.Position{Segment: last, Index: cut.Index, Logical: cut.Logical}.NextSegment()
 	}
 	// The epoch in the name makes a second attempt add to what the first one kept.
 	kept = filepath.Join(dir, fmt.Sprintf("cut-%d", old.Epoch))
-	if err := file.Settle(); err != nil {
+	if err := file.Sync(); err != nil {
 		return "", err
 	}
-	if s.plan.buffer != nil { // so that what is kept has the buffer's records
-		if err := s.plan.Secure(dir, old); err != nil {
-			return "", err
-		}
-	}
-	if err := s.keep(ctx, dir, kept, firstMoved, modes); err != nil {
+	// What is kept must have the buffer's records.
+	if err := r.log.rewriteTail(old, r.plan.unflushed, r.plan.End); err != nil {
 		return "", err
 	}
-	if plan := s.plan; plan.buffer == nil && old.Checkpoint.Before(s.Cut) && plan.Unproven.Before(s.Cut) {
-		plan.End = s.Cut
-		if err := plan.Secure(dir, old); err != nil {
+	if err := r.keep(ctx, dir, kept, firstMoved, modes); err != nil {
+		return "", err
+	}
+	if old.Checkpoint.Before(r.Cut) && r.plan.unflushed == r.plan.End {
+		if err := r.log.rewriteTail(old, r.plan.unsynced, r.Cut); err != nil {
 			return "", err
 		}
 	}
@@ -60,16 +58,16 @@ func (s *Survey) Repair(ctx context.Context, dir string, file *control.File, mod
 		return kept, err
 	}
 	// Any sooner, and a crash would leave what passes for a torn tail, with the loss unreported.
-	return kept, s.restoreLength(dir)
+	return kept, r.restoreLength(dir)
 }
 
 // Confirm is Repair for a log without damage, and changes no byte. An earlier Repair may have died
 // before its last syncs, which leaves the cut or the restored length in the page cache alone.
-func (s *Survey) Confirm(dir string, file *control.File) error {
-	if err := file.Settle(); err != nil || s.State.Checkpoint.Segment > s.State.LastSegment {
+func (r *Report) Confirm() error {
+	if err := r.log.Control.Sync(); err != nil || r.State.Checkpoint.Segment > r.State.LastSegment {
 		return err
 	}
-	tail, err := vfs.Open(filepath.Join(dir, s.State.Log.SegmentName(s.State.Checkpoint.Segment)), os.O_RDWR, 0)
+	tail, err := vfs.Open(filepath.Join(r.log.Dir, r.State.Log.SegmentName(r.State.Checkpoint.Segment)), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
@@ -77,7 +75,7 @@ func (s *Survey) Confirm(dir string, file *control.File) error {
 }
 
 // keep copies the files that will be written again, and moves the segments from firstMoved on.
-func (s *Survey) keep(ctx context.Context, dir, kept string, firstMoved uint64, modes Modes) error {
+func (r *Report) keep(ctx context.Context, dir, kept string, firstMoved uint64, modes Modes) error {
 	if err := vfs.MkdirAll(kept, modes.Dir); err != nil {
 		return err
 	}
@@ -86,23 +84,23 @@ func (s *Survey) keep(ctx context.Context, dir, kept string, firstMoved uint64, 
 		return err
 	}
 	copied := []string{format.ControlName}
-	if firstMoved > s.State.First.Segment {
-		copied = append(copied, s.State.Log.SegmentName(firstMoved-1))
+	if firstMoved > r.State.First.Segment {
+		copied = append(copied, r.State.Log.SegmentName(firstMoved-1))
 	}
 	for _, name := range copied {
 		if err := saveOnce(filepath.Join(kept, name), modes.File, copyOf(ctx, filepath.Join(dir, name))); err != nil {
 			return err
 		}
 	}
-	if buffer := s.plan.buffer; buffer != nil {
-		image := func(dst *vfs.File) error { return buffer.Image(dst.WriteAt) }
-		if err := saveOnce(filepath.Join(kept, "buffer"), modes.File, image); err != nil {
-			return err
-		}
+	save := func(name string, fill func(io.WriterAt) error) error {
+		return saveOnce(filepath.Join(kept, name), modes.File, fill)
+	}
+	if err := r.log.Source.Save(save); err != nil {
+		return err
 	}
 	// The last goes first: should the proof of damage go with it, its absence is damage too.
-	for sequence := s.State.LastSegment; sequence >= firstMoved; sequence-- {
-		name := s.State.Log.SegmentName(sequence)
+	for sequence := r.State.LastSegment; sequence >= firstMoved; sequence-- {
+		name := r.State.Log.SegmentName(sequence)
 		if err := vfs.Rename(filepath.Join(dir, name), filepath.Join(kept, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -114,8 +112,8 @@ func (s *Survey) keep(ctx context.Context, dir, kept string, firstMoved uint64, 
 	return vfs.SyncDir(dir)
 }
 
-func copyOf(ctx context.Context, from string) func(*vfs.File) error {
-	return func(dst *vfs.File) error {
+func copyOf(ctx context.Context, from string) func(io.WriterAt) error {
+	return func(dst io.WriterAt) error {
 		src, err := vfs.Open(from, os.O_RDONLY, 0)
 		if err != nil {
 			return err
@@ -125,7 +123,7 @@ func copyOf(ctx context.Context, from string) func(*vfs.File) error {
 }
 
 // saveOnce makes to a whole file by fill, unless an earlier attempt did.
-func saveOnce(to string, mode fs.FileMode, fill func(*vfs.File) error) error {
+func saveOnce(to string, mode fs.FileMode, fill func(io.WriterAt) error) error {
 	if _, err := vfs.Stat(to); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -145,7 +143,7 @@ func saveOnce(to string, mode fs.FileMode, fill func(*vfs.File) error) error {
 	return vfs.Rename(temporary, to)
 }
 
-func copyAll(ctx context.Context, dst, src *vfs.File) error {
+func copyAll(ctx context.Context, dst io.WriterAt, src *vfs.File) error {
 	buf := make([]byte, format.MinSegmentSize)
 	for offset := int64(0); ctx.Err() == nil; offset += int64(len(buf)) {
 		n, readErr := src.ReadAt(buf, offset)
@@ -160,14 +158,14 @@ func copyAll(ctx context.Context, dst, src *vfs.File) error {
 }
 
 // restoreLength gives the segment of the cut its size back, if it has lost its end.
-func (s *Survey) restoreLength(dir string) error {
-	catalog := whole(dir, s.State)
+func (r *Report) restoreLength(dir string) error {
+	catalog := whole(dir, r.State, segment.Files)
 	defer catalog.Close()
-	size, err := catalog.DeclaredSize(catalog.View(), s.Cut.Segment)
+	size, err := catalog.DeclaredSize(catalog.View(), r.Cut.Segment)
 	if err != nil {
 		return err
 	}
-	file, err := vfs.Open(catalog.Path(s.Cut.Segment), os.O_RDWR, 0)
+	file, err := vfs.Open(catalog.Path(r.Cut.Segment), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}

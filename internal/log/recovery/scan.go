@@ -1,129 +1,176 @@
-// Package recovery finds where a log ends. Scan only reads, and yields a Plan that a writer
-// then carries out.
+// Package recovery finds where a log ends, makes that durable, and verifies and repairs logs.
+// A scan only reads, and yields a Plan that a writer then carries out.
 package recovery
 
 import (
 	"errors"
 	"fmt"
+	"math"
+	"os"
 	"path/filepath"
 
+	"github.com/pmemkit/pmem/internal/log/buffer"
+	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/ring"
 	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
+// Log is a log's files. Whoever opened them closes them.
+type Log struct {
+	Dir       string
+	Control   *control.File
+	Source    *buffer.Reader
+	KeepCache bool // what is read stays in the page cache
+}
+
 // Plan is what a log needs after a crash.
 type Plan struct {
-	End       format.Position // after the last whole call
-	Unproven  format.Position // the records from here to End may be in the page cache alone
+	End       format.Position // after the last whole batch
 	Discarded int64           // bytes of records after End
-	Garbage   []string        // this log's files that are outside its range
 
-	good  format.Position // after the last valid record, even if that is inside a call
-	reach uint64          // the index after the last valid record seen anywhere
-	// firstInSegment is the latest valid record that starts a segment.
-	firstInSegment format.Position
-	buffer         *ring.Ring
+	unsynced     format.Position // the segments may have the records from here to End in the page cache alone
+	unflushed    format.Position // and may lack those from here on altogether
+	garbage      []string        // this log's files that are outside its range
+	good         format.Position // after the last valid record, even if that is inside a batch
+	goodUnsynced format.Position // what unsynced is, if the commits up to good are known to have ended
+	reach        uint64          // the index after the last valid record seen anywhere
 }
 
-// Scan finds the end of the log that state describes. A torn tail is dropped. Damage is an
-// error that matches format.ErrCorrupt, and a read error is never taken for either.
-// buffer is the one that state is bound to, if any, and must stay open while the Plan is used.
-func Scan(dir string, state *format.Control, buffer *ring.Ring) (Plan, error) {
-	plan := Plan{End: state.Checkpoint, Unproven: state.Checkpoint, buffer: buffer}
-	var err error
-	if plan.Garbage, err = list(dir, state); err != nil {
-		return plan, err
+func planAt(end format.Position) Plan {
+	return Plan{End: end, unsynced: end, unflushed: end, good: end, goodUnsynced: end}
+}
+
+// scan finds the end of the log that state describes, whose buffer is attached. Damage is an error
+// that matches format.ErrCorrupt.
+func (l Log) scan(state *format.Control) (Plan, error) {
+	found, plan := findings{}, planAt(state.Checkpoint)
+	if state.Clean {
+		found[closed] = nil
 	}
-	if state.LastSegment < state.First.Segment {
-		return plan, nil
+	files := whole(l.Dir, state, segment.Files)
+	defer files.Close()
+	garbage, err := checkFiles(files, l.Dir, state)
+	// With the files themselves known to be sound, any failure after that is a record's.
+	if found.note(badFile, err) && !state.Empty() {
+		plan = l.scanTail(state, found, (*Plan).findProof)
 	}
-	catalog := whole(dir, state)
+	if _, err := found.decide(); err == nil && !state.Empty() {
+		found.note(staleBuffer, l.Source.CheckFresh(func() (bool, error) {
+			return new(Plan).findProof(files.Cursor(files.View(), plan.End, segment.CursorOptions{}))
+		}))
+	}
+	plan.garbage = garbage
+	_, err = found.decide()
+	return plan, err
+}
+
+// scanDamaged is scan for a log that has failed it: End is as far as the records go.
+func (l Log) scanDamaged(state *format.Control) (Plan, error) {
+	found := findings{}
+	plan := l.scanTail(state, found, (*Plan).measure)
+	return plan, found[unreadable]
+}
+
+// scanTail follows the records after the checkpoint, and has search look past the first that is invalid.
+func (l Log) scanTail(state *format.Control, found findings, search func(*Plan, *segment.Cursor) (proven bool, err error)) Plan {
+	if state.Clean || state.Empty() {
+		return planAt(state.Checkpoint)
+	}
+	from, to, err := l.Source.Window(state)
+	plan := planAt(from)
+	if !found.note(staleBuffer, err) || from == to {
+		return plan
+	}
+	catalog := segment.NewCatalog(l.Dir, state, to, l.Source)
 	defer catalog.Close()
-	// With the files themselves known to be sound, any failure below is a record's.
-	for sequence := state.Checkpoint.Segment; sequence <= state.LastSegment; sequence++ {
-		if err := catalog.Check(catalog.View(), sequence); err != nil {
-			return plan, err
+	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{})
+	failure := plan.follow(cursor, state, to.Segment)
+	if !errors.Is(failure, format.ErrCorrupt) {
+		found[unreadable] = failure
+		return plan
+	}
+	proven, err := search(&plan, cursor)
+	if found.note(badFile, err); proven {
+		found[vouched] = failure
+	}
+	plan.unflushed = l.Source.Unflushed(from, plan.End)
+	return plan
+}
+
+// follow moves End over each whole batch, up to segment last, and returns why it had to stop.
+func (p *Plan) follow(cursor *segment.Cursor, state *format.Control, last uint64) error {
+	commit, firstInSegment := p.End, p.End
+	for {
+		at := cursor.Position()
+		h, err := cursor.Header()
+		if err == nil && (h.Epoch != state.Epoch || h.Flags&format.Seal != 0 && at.Segment == last) {
+			err = cursor.Damage(fmt.Sprintf("record of epoch %d is out of place", h.Epoch))
 		}
-	}
-	if err := plan.scanTail(dir, state, plan.judge); err != nil || buffer == nil {
-		return plan, err
-	}
-	return plan, plan.checkFresh(catalog)
-}
-
-// checkFresh fails if the segments alone prove more durable than the buffer holds, as they do if
-// it has been put back from a snapshot.
-func (p *Plan) checkFresh(segments *segment.Catalog) error {
-	probe, stale := Plan{}, p.buffer.Stale()
-	return probe.judge(segments.Cursor(segments.View(), p.End), stale)
-}
-
-// salvage is Scan for a log that has failed it: End is as far as the records go.
-func (p *Plan) salvage(dir string, state *format.Control, buffer *ring.Ring) error {
-	*p = Plan{End: state.Checkpoint, Unproven: state.Checkpoint, buffer: buffer}
-	return exceptDamage(p.scanTail(dir, state, p.measure))
-}
-
-// scanTail follows the records after the checkpoint, and gives the first failure to examine.
-func (p *Plan) scanTail(dir string, state *format.Control, examine func(*segment.Cursor, error) error) error {
-	if state.Clean || state.LastSegment < state.First.Segment {
-		return nil
-	}
-	tail, end := *state, farEnd(state)
-	if p.buffer != nil {
-		head, err := p.buffer.Head()
-		if err != nil || head.Epoch != state.Epoch { // nothing is committed in an epoch before the head is in it
+		if err == nil {
+			_, err = cursor.Verify(h)
+		}
+		if err != nil {
+			p.Discarded = int64(at.Logical - p.End.Logical)
 			return err
 		}
-		if head.Durable.Before(state.Checkpoint) {
-			return p.buffer.Stale()
+		// A commit is written only once the one before it is durable.
+		if h.Lag == 0 {
+			commit = at
 		}
-		if tail.Checkpoint = head.Durable; tail.Checkpoint.Segment > state.LastSegment {
-			return &format.Damage{Path: p.buffer.Path(), Offset: format.RingHeads, Reason: "head is outside the log"}
+		if at.Segment != firstInSegment.Segment {
+			firstInSegment = at
 		}
-		// The head is a later checkpoint, and all that follows it is in the ring.
-		tail.LastSegment, p.End = tail.Checkpoint.Segment, tail.Checkpoint
-		end.Segment, end.Offset = tail.LastSegment, min(end.Offset, tail.Checkpoint.Offset+p.buffer.Capacity())
+		if cursor.Pass(h); h.Flags&format.Seal == 0 {
+			p.good = cursor.Position()
+			p.goodUnsynced = buffer.Unsynced(state, firstInSegment, p.good)
+		}
+		// A seal is kept only if a whole batch follows it, which proves its trailer durable too.
+		if h.Flags&format.EndOfBatch != 0 {
+			p.End, p.unsynced = cursor.Position(), buffer.Unsynced(state, firstInSegment, commit)
+		}
 	}
-	catalog := segment.NewCatalog(dir, &tail, end)
-	defer catalog.Close()
-	catalog.SetBuffer(p.buffer)
-	cursor := catalog.Cursor(catalog.View(), tail.Checkpoint)
-	err := p.follow(cursor, &tail, catalog)
-	if errors.Is(err, format.ErrCorrupt) {
-		err = examine(cursor, err)
-	}
-	switch {
-	case state.Buffer.Path == "":
-	case p.End.Segment == tail.Checkpoint.Segment:
-		// What was durable in the buffer need not be so in the segment.
-		p.Unproven = tail.Checkpoint
-	case p.End.Segment == p.firstInSegment.Segment:
-		p.Unproven = p.firstInSegment
-	}
-	return err
 }
 
-// measure searches the rest of the range for how far the records went.
-func (p *Plan) measure(cursor *segment.Cursor, _ error) error {
-	failed, proven := cursor.Position(), false
-	err := cursor.Search(func(h format.Header) (bool, error) {
+// findProof searches the rest of the range for a record that was written after the cursor's place
+// was durable. If there is none, an invalid record there is a torn write.
+func (p *Plan) findProof(cursor *segment.Cursor) (proven bool, err error) {
+	failed := cursor.Position()
+	err = cursor.Search(func(h format.Header) (bool, error) {
+		if !proves(h, cursor.Position(), failed) {
+			if h.Flags&format.Seal == 0 {
+				p.Discarded += format.RecordSize(int(h.Length))
+			}
+			return true, nil
+		}
+		_, err := cursor.Verify(h)
+		proven = err == nil
+		return !proven, exceptDamage(err)
+	})
+	return proven, err
+}
+
+// measure is findProof that goes on to see how far the records went.
+func (p *Plan) measure(cursor *segment.Cursor) (proven bool, err error) {
+	failed := cursor.Position()
+	err = cursor.Search(func(h format.Header) (bool, error) {
 		_, err := cursor.Verify(h)
 		if err == nil {
 			proven = proven || proves(h, cursor.Position(), failed)
-			p.reach = max(p.reach, h.Index)
-			if h.Flags&format.Seal == 0 {
-				p.reach = max(p.reach, h.Index+1)
-			}
+			p.reach = max(p.reach, format.Position{Index: h.Index}.After(h).Index)
 		}
 		return true, exceptDamage(err)
 	})
-	if proven {
-		p.End, p.Unproven = p.good, p.good
+	if proven { // the batch that the damage cuts was durable
+		p.End, p.unsynced = p.good, p.goodUnsynced
 	}
-	return exceptDamage(err)
+	return proven, err
+}
+
+// proves reports whether the record h, found at at, was written after failed was durable.
+func proves(h format.Header, at, failed format.Position) bool {
+	return at.Segment > failed.Segment || h.Index-uint64(h.Lag) > failed.Index
 }
 
 func exceptDamage(err error) error {
@@ -133,22 +180,13 @@ func exceptDamage(err error) error {
 	return err
 }
 
-// proves reports whether the record h, found at at, was written after failed was durable.
-func proves(h format.Header, at, failed format.Position) bool {
-	return at.Segment > failed.Segment || h.Index-uint64(h.Lag) > failed.Index
-}
-
 // whole returns a catalog that takes every byte of the range for durable.
-func whole(dir string, state *format.Control) *segment.Catalog {
-	return segment.NewCatalog(dir, state, farEnd(state))
+func whole(dir string, state *format.Control, source segment.Source) *segment.Catalog {
+	return segment.NewCatalog(dir, state, state.FarEnd(), source)
 }
 
-func farEnd(state *format.Control) format.Position {
-	return format.Position{Segment: state.LastSegment, Offset: format.MaxSegmentSize - format.Align}
-}
-
-// list checks that the range is all there, and returns the log's other files.
-func list(dir string, state *format.Control) (garbage []string, err error) {
+// checkFiles checks that the range is all there, and sound from the checkpoint on. It returns the log's other files.
+func checkFiles(files *segment.Catalog, dir string, state *format.Control) (garbage []string, err error) {
 	names, err := vfs.ReadDir(dir)
 	if err != nil {
 		return nil, err
@@ -165,66 +203,30 @@ func list(dir string, state *format.Control) (garbage []string, err error) {
 		}
 	}
 	if expected <= state.LastSegment {
-		return garbage, segment.Missing(filepath.Join(dir, state.Log.SegmentName(expected)))
+		return garbage, segment.Missing(files.Path(expected))
 	}
-	return garbage, nil
+	for sequence := state.Checkpoint.Segment; sequence <= state.LastSegment && err == nil; sequence++ {
+		err = files.Check(files.View(), sequence)
+	}
+	return garbage, err
 }
 
-// follow moves End over each whole call, and returns why it had to stop.
-func (p *Plan) follow(cursor *segment.Cursor, state *format.Control, catalog *segment.Catalog) error {
-	commit := state.Checkpoint // the start of the latest commit
-	p.good = commit
-	for {
-		at := cursor.Position()
-		h, err := cursor.Header()
-		if err == nil && (h.Epoch != state.Epoch || h.Flags&format.Seal != 0 && at.Segment == state.LastSegment) {
-			reason := fmt.Sprintf("record of epoch %d is out of place", h.Epoch)
-			err = &format.Damage{Path: catalog.Path(at.Segment), Offset: at.Offset, Index: at.Index, Reason: reason}
-		}
-		if err == nil {
-			_, err = cursor.Verify(h)
-		}
-		if err != nil {
-			p.Discarded = int64(at.Volume - p.End.Volume)
-			return err
-		}
-		// A commit is written only once the one before it is durable.
-		if h.Lag == 0 {
-			commit = at
-		}
-		cursor.Pass(h)
-		if h.Flags&format.Seal == 0 {
-			if p.good = cursor.Position(); at.Offset == format.DataStart {
-				p.firstInSegment = at
-			}
-		}
-		// A seal is kept only if a whole call follows it, which proves its trailer durable too.
-		if h.Flags&format.EndOfCall != 0 {
-			p.End, p.Unproven = cursor.Position(), commit
+// dropBehind returns a function that drops whatever has entered the page cache meanwhile from the
+// segments that recovery reads. Recovery passes over them more than once, so no one Cursor can.
+func (l Log) dropBehind() (drop func()) {
+	const most = 4 // the checkpoint is never further behind than this
+	state, tracked := l.Control.State(), map[string]*pagecache.DropBehind{}
+	for sequence := state.Checkpoint.Segment; !l.KeepCache && sequence <= state.LastSegment && len(tracked) < most; sequence++ {
+		path, pages := filepath.Join(l.Dir, state.Log.SegmentName(sequence)), new(pagecache.DropBehind)
+		tracked[path] = pages
+		segment.WithFile(path, os.O_RDONLY, func(f *vfs.File) {
+			size, _ := f.Size()
+			pages.Track(f, 0, min(size, format.MaxSegmentSize))
+		})
+	}
+	return func() {
+		for path, pages := range tracked {
+			segment.WithFile(path, os.O_RDONLY, func(f *vfs.File) { pages.Drop(f, math.MaxInt64) })
 		}
 	}
-}
-
-// judge searches the rest of the range for a record that was written after the failing place
-// was durable. If there is one the failure is damage, and otherwise a torn write.
-func (p *Plan) judge(cursor *segment.Cursor, failure error) error {
-	failed, damaged := cursor.Position(), false
-	err := cursor.Search(func(h format.Header) (bool, error) {
-		if !proves(h, cursor.Position(), failed) {
-			if h.Flags&format.Seal == 0 {
-				p.Discarded += format.RecordSize(int(h.Length))
-			}
-			return true, nil
-		}
-		_, err := cursor.Verify(h)
-		if errors.Is(err, format.ErrCorrupt) {
-			return true, nil
-		}
-		damaged = err == nil
-		return false, err
-	})
-	if damaged {
-		return failure
-	}
-	return err
 }

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/ring"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -16,7 +15,7 @@ type segment struct {
 	sequence uint64
 	size     atomic.Int64           // 0 until known
 	start    atomic.Uint64          // the lowest index in its sparse index; 0 until known
-	growing  atomic.Pointer[index]  // the Writer's index, until the seal
+	growing  atomic.Pointer[index]  // the writer's index, until the seal
 	open     atomic.Pointer[handle] // set and cleared under Catalog.mu
 	retired  bool                   // under Catalog.mu
 }
@@ -29,7 +28,7 @@ type Catalog struct {
 	dir    string
 	id     format.LogID
 	view   atomic.Pointer[View]
-	buffer atomic.Pointer[ring.Ring]
+	source Source
 
 	mu     sync.Mutex
 	opened []*segment
@@ -37,18 +36,21 @@ type Catalog struct {
 	closed bool
 
 	cursors sync.Pool
-	debts   debts
+	drops   dropQueue
 }
 
 // NewCatalog returns a Catalog of the log in dir, whose records end at durable.
-func NewCatalog(dir string, state *format.Control, durable format.Position) *Catalog {
-	c := &Catalog{dir: dir, id: state.Log}
+func NewCatalog(dir string, state *format.Control, durable format.Position, source Source) *Catalog {
+	c := &Catalog{dir: dir, id: state.Log, source: source}
 	c.Replace(state, durable)
 	return c
 }
 
 // View returns the current View.
 func (c *Catalog) View() *View { return c.view.Load() }
+
+// Dir returns the log's directory.
+func (c *Catalog) Dir() string { return c.dir }
 
 // Path returns the file name of a segment.
 func (c *Catalog) Path(sequence uint64) string {
@@ -64,6 +66,13 @@ func (c *Catalog) Replace(state *format.Control, durable format.Position) {
 	c.publish(state, newEnd(durable), old != nil && old.State.Epoch == state.Epoch)
 }
 
+// Restart is Replace for a writer that has cut the log at its checkpoint.
+func (c *Catalog) Restart(state *format.Control) {
+	kept := c.indexBefore(state.Checkpoint)
+	c.Replace(state, state.Checkpoint)
+	c.View().segment(state.Checkpoint.Segment).growing.Store(kept)
+}
+
 // Advance moves the end to durable, in the same epoch. Calls must not overlap each other or Replace.
 func (c *Catalog) Advance(durable format.Position) {
 	if e := c.View().end; e.segment == durable.Segment {
@@ -76,8 +85,8 @@ func (c *Catalog) Advance(durable format.Position) {
 	c.publish(c.View().State, newEnd(durable), true)
 }
 
-// trim publishes a later First, and may overlap Advance.
-func (c *Catalog) trim(state *format.Control) {
+// Trim publishes a later First, and may overlap Advance.
+func (c *Catalog) Trim(state *format.Control) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.publish(state, c.View().end, true)

@@ -35,16 +35,22 @@ type Cursor struct {
 
 	checksTail bool // Find checksums what it passes in the last segment
 
-	tidy   bool // it returns what it brings into the page cache
-	loan   pagecache.DropBehind
-	lender *segment // of loan
+	options CursorOptions
+	pages   pagecache.DropBehind
+	tracked *segment // whose pages those are
+	direct  Source   // if set, it reads past the page cache
+}
 
-	bypass *pagecache.Reader // if set, the bytes come from here
+// CursorOptions say how a Cursor reads.
+type CursorOptions struct {
+	// DropBehind drops the pages that the cursor brings into the page cache, from its sixth read
+	// on: a short walk is no threat to the cache, and is likely to be repeated. It needs Close.
+	DropBehind bool
 }
 
 // Cursor returns a Cursor at a known position of v.
-func (c *Catalog) Cursor(v *View, at format.Position) *Cursor {
-	cursor := &Cursor{catalog: c}
+func (c *Catalog) Cursor(v *View, at format.Position, options CursorOptions) *Cursor {
+	cursor := &Cursor{catalog: c, options: options}
 	cursor.MoveTo(v, at)
 	return cursor
 }
@@ -78,13 +84,13 @@ func (c *Cursor) Header() (format.Header, error) {
 	h, ok := c.salt.ParseHeader(b, c.at.Offset)
 	switch {
 	case !ok:
-		return h, c.damage("bad record header")
+		return h, c.Damage("bad record header")
 	case h.Index != c.at.Index:
-		return h, c.damage(fmt.Sprintf("record %d is out of place", h.Index))
+		return h, c.Damage(fmt.Sprintf("record %d is out of place", h.Index))
 	case h.Epoch < c.epoch || h.Epoch > c.view.State.Epoch:
-		return h, c.damage(fmt.Sprintf("record of epoch %d is out of place", h.Epoch))
+		return h, c.Damage(fmt.Sprintf("record of epoch %d is out of place", h.Epoch))
 	case int64(h.Length) > c.limit()-c.at.Offset-format.HeaderSize:
-		return h, c.damage("record runs past the end")
+		return h, c.Damage("record runs past the end")
 	}
 	return h, nil
 }
@@ -97,7 +103,7 @@ func (c *Cursor) Verify(h format.Header) ([]byte, error) {
 		return nil, err
 	}
 	if !c.salt.Intact(b, c.at.Offset) {
-		return nil, c.damage("checksum mismatch")
+		return nil, c.Damage("checksum mismatch")
 	}
 	return b, nil
 }
@@ -188,7 +194,7 @@ func (c *Cursor) bytes(n int64) ([]byte, error) {
 		return nil, err
 	}
 	if int64(len(c.window)) < n {
-		return nil, c.damage("segment ends early")
+		return nil, c.Damage("segment ends early")
 	}
 	return c.window[:n], nil
 }
@@ -200,27 +206,28 @@ func (c *Cursor) fill(n int64) error {
 	}
 	n = max(0, min(max(n, c.reach), c.limit()-c.at.Offset))
 	if n > math.MaxInt {
-		return c.damage("record is too large for this platform")
+		return c.Damage("record is too large for this platform")
 	}
 	if size := int64(cap(c.window)); size < n || size > 4*max(n, maxWindow) {
 		c.window = make([]byte, max(n, minWindow))
 	}
-	if c.reach == maxWindow && c.walked && c.bypass == nil {
-		c.borrow(n)
+	if c.reach == maxWindow && c.walked && c.direct == nil {
+		c.track(n)
 		c.prefetch()
 	}
 	c.reach, c.walked = min(2*c.reach, maxWindow), true
 	c.reads++
-	got, err := c.read(c.window[:n])
+	got, err := c.read(c.window[:n], c.at.Offset)
 	c.window, c.windowAt = c.window[:got], c.at.Offset
 	return c.placed(err)
 }
 
-func (c *Cursor) read(p []byte) (int, error) {
-	if c.bypass != nil {
-		return c.bypass.Read(p, c.at.Offset)
+func (c *Cursor) read(p []byte, offset int64) (int, error) {
+	source := c.direct
+	if source == nil {
+		source = c.catalog.source
 	}
-	return c.catalog.readAt(c.segment, p, c.at.Offset)
+	return source.ReadAt(File{c.catalog, c.segment}, p, offset)
 }
 
 // prefetch keeps the device working ahead of a long walk.
@@ -241,7 +248,7 @@ func (c *Cursor) enter() error {
 	}
 	s := c.view.segment(c.at.Segment)
 	if s == nil {
-		return c.damage("log leads to a segment outside its range")
+		return c.Damage("log leads to a segment outside its range")
 	}
 	h, err := c.catalog.handle(s)
 	if err != nil {
@@ -251,6 +258,7 @@ func (c *Cursor) enter() error {
 	return nil
 }
 
-func (c *Cursor) damage(reason string) error {
+// Damage returns the error of a fault at the cursor.
+func (c *Cursor) Damage(reason string) error {
 	return &format.Damage{Path: c.catalog.Path(c.at.Segment), Offset: c.at.Offset, Index: c.at.Index, Reason: reason}
 }

@@ -35,7 +35,7 @@ func (c *Catalog) handle(s *segment) (*handle, error) {
 		}
 		return h, nil
 	}
-	// The file is opened outside the lock, which the Writer needs for each new View.
+	// The file is opened outside the lock, which the writer needs for each new View.
 	h, err := c.openHandle(s.sequence)
 	if err != nil {
 		return nil, err
@@ -79,7 +79,7 @@ func (c *Catalog) openHandle(sequence uint64) (*handle, error) {
 		return nil, err
 	}
 	// Cursors size their own reads. The kernel's read-ahead would fetch the blocks that the
-	// Writer is about to fill.
+	// writer is about to fill.
 	_ = file.AdviseRandom()
 	header, err := c.readHeader(file, sequence)
 	if err != nil {
@@ -111,20 +111,10 @@ func (c *Catalog) readHeader(file *vfs.File, sequence uint64) (format.SegmentHea
 	return header, nil
 }
 
-// readFile fills p from s, opening it again if its handle is evicted meanwhile. At the end of a
-// file that has shrunk it returns what there is.
-func (c *Catalog) readFile(s *segment, p []byte, offset int64) (int, error) {
-	for {
-		h, err := c.handle(s)
-		if err != nil {
-			return 0, err
-		}
-		n, err := h.file.ReadAt(p, offset)
-		if err == nil || errors.Is(err, io.EOF) {
-			return n, nil
-		}
-		if !errors.Is(err, fs.ErrClosed) {
-			return 0, err
-		}
+// WithFile calls use if the file opens, for work that may be left undone.
+func WithFile(path string, flag int, use func(*vfs.File)) {
+	if f, err := vfs.Open(path, flag, 0); err == nil {
+		use(f)
+		_ = f.Close()
 	}
 }

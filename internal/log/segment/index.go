@@ -2,86 +2,37 @@ package segment
 
 import (
 	"errors"
-	"sort"
 	"sync"
-	"sync/atomic"
 
 	"github.com/pmemkit/pmem/internal/log/format"
 )
 
-// index holds some of a segment's record positions, a stride or more apart. Any subset is
-// correct: a reader walks forward from the nearest. It only grows, and is read without a lock.
+// index is a segment's sparse index, as readers have it.
 type index struct {
-	trailer format.Trailer // Entries has its full length; count says how many are set
-	count   atomic.Int32
-
-	stride int64
-	due    int64 // the offset from which note takes a position
-
-	learning *sync.Mutex // set if readers fill this index as they walk; guards due
-}
-
-func newIndex(segmentSize int64) *index {
-	return &index{
-		trailer: format.Trailer{Entries: make([]format.Entry, format.MaxEntries(segmentSize))},
-		stride:  format.Stride(segmentSize),
-	}
-}
-
-// note adds p if it is far enough past the last entry. Calls must not overlap.
-func (x *index) note(p format.Position) {
-	if p.Offset >= x.due {
-		x.add(p)
-	}
-}
-
-func (x *index) add(p format.Position) {
-	t, count := &x.trailer, x.count.Load()
-	if count == 0 {
-		t.BaseIndex, t.BaseVolume = p.Index, p.Volume
-	}
-	t.Entries[count] = format.Entry{
-		Index: uint32(p.Index - t.BaseIndex), Offset: uint32(p.Offset), Volume: uint32(p.Volume - t.BaseVolume),
-	}
-	x.due = p.Offset + x.stride
-	x.count.Store(count + 1)
+	*format.Index
+	learning *sync.Mutex // set if readers fill it as they walk
 }
 
 func (x *index) learn(p format.Position) {
 	if x.learning != nil {
 		x.learning.Lock()
-		x.note(p)
+		x.Note(p)
 		x.learning.Unlock()
 	}
 }
 
-func (x *index) entries() []format.Entry { return x.trailer.Entries[:x.count.Load()] }
-
-func (x *index) position(sequence uint64, e format.Entry) format.Position {
-	return format.Position{
-		Segment: sequence, Offset: int64(e.Offset),
-		Index: x.trailer.BaseIndex + uint64(e.Index), Volume: x.trailer.BaseVolume + uint64(e.Volume),
+// SetIndex gives readers the writer's index of a segment, or with nil sends them to the segment's own.
+func (c *Catalog) SetIndex(sequence uint64, x *format.Index) {
+	switch s := c.View().segment(sequence); {
+	case s == nil:
+	case x == nil:
+		s.growing.Store(nil)
+	default:
+		s.growing.Store(&index{Index: x})
 	}
 }
 
-// find returns the last entry at or before the record, and the offset of the entry after it, or 0.
-func (x *index) find(sequence, record uint64) (at format.Position, following int64, ok bool) {
-	entries := x.entries()
-	if len(entries) == 0 || record < x.trailer.BaseIndex {
-		return at, 0, false
-	}
-	relative := record - x.trailer.BaseIndex
-	i := sort.Search(len(entries), func(i int) bool { return uint64(entries[i].Index) > relative })
-	if i == 0 {
-		return at, 0, false
-	}
-	if i < len(entries) {
-		following = int64(entries[i].Offset)
-	}
-	return x.position(sequence, entries[i-1]), following, true
-}
-
-// indexOf returns the index of s: the Writer's, the one that s was sealed with, or else an empty
+// indexOf returns the index of s: the writer's, the one that s was sealed with, or else an empty
 // one for readers to fill. So a damaged trailer costs time and never a record.
 func (c *Catalog) indexOf(v *View, s *segment) (*index, error) {
 	if x := s.growing.Load(); x != nil {
@@ -102,8 +53,7 @@ func (c *Catalog) indexOf(v *View, s *segment) (*index, error) {
 		}
 	}
 	if x == nil {
-		x = newIndex(h.header.Size)
-		x.learning = new(sync.Mutex)
+		x = &index{format.NewIndex(h.header.Size), new(sync.Mutex)}
 	}
 	h.index.CompareAndSwap(nil, x)
 	return h.index.Load(), nil
@@ -111,16 +61,14 @@ func (c *Catalog) indexOf(v *View, s *segment) (*index, error) {
 
 func (c *Catalog) loadIndex(s *segment, h *handle) (*index, error) {
 	b := make([]byte, h.header.Size-h.dataEnd)
-	if _, err := c.readFile(s, b, h.dataEnd); err != nil {
+	if _, err := (File{c, s}).ReadAt(b, h.dataEnd); err != nil {
 		return nil, err
 	}
 	trailer, ok := h.header.Salt.ParseTrailer(b, h.header.Size)
 	if !ok {
 		return nil, nil
 	}
-	x := &index{trailer: trailer}
-	x.count.Store(int32(len(trailer.Entries)))
-	return x, nil
+	return &index{Index: format.IndexOf(trailer)}, nil
 }
 
 // startOf returns the lowest index that s is known to reach, or 0.
@@ -132,11 +80,12 @@ func (c *Catalog) startOf(v *View, s *segment) (uint64, error) {
 	if errors.Is(err, format.ErrCorrupt) {
 		return 0, nil // reported by the walk that reaches it, if one does
 	}
-	if err != nil || x.count.Load() == 0 {
+	if err != nil || len(x.Entries()) == 0 {
 		return 0, err
 	}
-	s.start.Store(x.trailer.BaseIndex)
-	return x.trailer.BaseIndex, nil
+	start := x.Position(s.sequence, format.Entry{}).Index
+	s.start.Store(start)
+	return start, nil
 }
 
 // nearest returns the last known position at or before a durable record of v, and the offset by
@@ -169,7 +118,7 @@ func (c *Catalog) nearest(v *View, record uint64) (at format.Position, bound int
 		if err != nil {
 			return at, 0, err
 		}
-		if at, bound, ok := x.find(v.segments[i].sequence, record); ok {
+		if at, bound, ok := x.Find(v.segments[i].sequence, record); ok {
 			if at.Before(v.State.First) {
 				at = v.State.First // nothing vouches for dropped records
 			}
@@ -183,6 +132,9 @@ func (c *Catalog) nearest(v *View, record uint64) (at format.Position, bound int
 // It saves reading the segment again after a cut.
 func (c *Catalog) indexBefore(cut format.Position) *index {
 	v := c.View()
+	if v.segment(cut.Segment) == nil {
+		return nil
+	}
 	size, err := c.DeclaredSize(v, cut.Segment)
 	if err != nil {
 		return nil
@@ -191,12 +143,5 @@ func (c *Catalog) indexBefore(cut format.Position) *index {
 	if err != nil {
 		return nil
 	}
-	x := newIndex(size)
-	x.learning = new(sync.Mutex)
-	for _, entry := range old.entries() {
-		if at := old.position(cut.Segment, entry); at.Before(cut) {
-			x.note(at)
-		}
-	}
-	return x
+	return &index{old.Before(cut, size), new(sync.Mutex)}
 }

@@ -30,9 +30,34 @@ func (c *Catalog) CheckTail() error {
 	if !v.tailHasRecords() {
 		return nil
 	}
-	cursor := Cursor{catalog: c, checksTail: true}
+	cursor := c.Cursor(v, format.Position{}, CursorOptions{})
+	cursor.checksTail = true
 	_, err := cursor.Find(v, v.End().Index-1)
 	return err
+}
+
+// Tail returns the header of the last segment and an index of its live records, for a writer to go on with.
+func (c *Catalog) Tail() (header format.SegmentHeader, x *format.Index, err error) {
+	v := c.View()
+	end := v.End()
+	if err := c.Check(v, end.Segment); err != nil {
+		return header, nil, err
+	}
+	h, err := c.handle(v.segment(end.Segment))
+	if err != nil {
+		return header, nil, err
+	}
+	if !v.tailHasRecords() {
+		return h.header, format.NewIndex(h.header.Size), nil
+	}
+	if _, _, err := c.Find(v, end.Index-1); err != nil {
+		return header, nil, err
+	}
+	learned, err := c.indexOf(v, v.segment(end.Segment))
+	if err != nil {
+		return header, nil, err
+	}
+	return h.header, learned.Before(format.Position{Segment: end.Segment, Offset: end.Offset}, h.header.Size), nil
 }
 
 // Indexed reports whether a sealed segment has a valid sparse index.
@@ -52,8 +77,8 @@ func (c *Catalog) Following(v *View, at format.Position) (format.Position, bool)
 			}
 			continue
 		}
-		for _, entry := range x.entries() {
-			if next := x.position(sequence, entry); at.Before(next) {
+		for _, entry := range x.Entries() {
+			if next := x.Position(sequence, entry); at.Before(next) {
 				return next, true
 			}
 		}

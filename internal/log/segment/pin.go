@@ -5,25 +5,21 @@ import (
 	"os"
 
 	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/ring"
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
-
-// unknownEnd ends a View at whatever seal its last segment has.
-const unknownEnd = format.MaxSegmentSize - format.Align
 
 // Snapshot is a log at one time.
 type Snapshot struct {
 	Dir    string
 	State  *format.Control
 	End    format.Position
-	Buffer *ring.Ring // may be nil
+	Source Source
 }
 
 // Pin keeps one segment of a Snapshot readable, by a shared lock that works across processes: the
-// Writer may unlink the file, but does not recycle it. A pin only spares its holder from starting
-// again. What is read through it can still be overwritten, after TruncateBack or if the Writer
+// writer may unlink the file, but does not recycle it. A pin only spares its holder from starting
+// again. What is read through it can still be overwritten, after TruncateBack or if the writer
 // got there first, and then fails its checks.
 type Pin struct {
 	Header format.SegmentHeader
@@ -42,16 +38,14 @@ func (s Snapshot) Pin(sequence uint64) (*Pin, error) {
 		state.First = format.Position{Segment: sequence, Offset: format.DataStart}
 	}
 	p := &Pin{sealed: sequence < end.Segment}
+	source := s.Source
 	if p.sealed {
-		end = format.Position{Segment: sequence, Offset: unknownEnd}
+		end, source = format.Position{Segment: sequence, Offset: format.UnknownEnd}, Files
 	}
-	p.catalog = NewCatalog(s.Dir, &state, end)
+	p.catalog = NewCatalog(s.Dir, &state, end, source)
 	h, err := p.catalog.handle(p.catalog.View().segment(sequence))
 	if err != nil {
 		return nil, err
-	}
-	if !p.sealed {
-		p.catalog.SetBuffer(s.Buffer)
 	}
 	_, _ = h.file.TryLock(false)
 	p.file, p.Header, p.Live = h.file, h.header, vfs.Span{Start: state.First.Offset, End: min(end.Offset, h.dataEnd)}
@@ -64,6 +58,13 @@ func (s Snapshot) Pin(sequence uint64) (*Pin, error) {
 
 // Close releases the pin.
 func (p *Pin) Close() { p.catalog.Close() }
+
+// directSource is the Source of one Cursor's walk over one segment.
+type directSource struct{ reader *pagecache.Reader }
+
+func (s directSource) ReadAt(_ File, p []byte, offset int64) (int, error) {
+	return s.reader.Read(p, offset)
+}
 
 // openDirect returns nil unless there is a block, and the segment's name still leads to it and takes direct I/O.
 func (p *Pin) openDirect(block []byte) *vfs.File {
@@ -81,40 +82,40 @@ func (p *Pin) openDirect(block []byte) *vfs.File {
 	return direct
 }
 
-// pinned reports whether the segment at path has a Pin.
-func pinned(path string) (held bool) {
-	withFile(path, os.O_WRONLY, func(f *vfs.File) {
+// Pinned reports whether the segment at path has a Pin.
+func Pinned(path string) (held bool) {
+	WithFile(path, os.O_WRONLY, func(f *vfs.File) {
 		free, err := f.TryLock(true)
 		held = !free && err == nil
 	})
 	return held
 }
 
-// Stretch is what a walk over one segment has passed. Its volumes count from its own start until
+// ScanResult is what a walk over one segment has passed. Its logical offsets count from its own start until
 // Follow has placed it.
-type Stretch struct {
+type ScanResult struct {
 	Start, End            format.Position // End is in the next segment, if this one is sealed
 	FirstEpoch, LastEpoch uint64          // 0 if it passed nothing
 
 	path  string
 	salt  format.Salt
-	index *index // nil unless the segment is sealed
+	index *format.Index // nil unless the segment is sealed
 }
 
 // Walk checksums the segment's live records and its seal, and gives each, with its header, to visit.
 // With a block, which suits direct I/O, it leaves the page cache as it was.
-func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) (*Stretch, error) {
+func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) (*ScanResult, error) {
 	v := p.catalog.View()
-	s := &Stretch{Start: v.State.First, path: p.catalog.Path(p.Header.Sequence), salt: p.Header.Salt}
-	s.Start.Volume = 0
-	c := p.catalog.Cursor(v, s.Start)
-	c.reach, c.walked, c.tidy = maxWindow, true, block != nil
-	defer c.Repay()
+	s := &ScanResult{Start: v.State.First, path: p.catalog.Path(p.Header.Sequence), salt: p.Header.Salt}
+	s.Start.Logical = 0
+	c := p.catalog.Cursor(v, s.Start, CursorOptions{DropBehind: block != nil})
+	c.reach, c.walked = maxWindow, true
+	defer c.Close()
 	if p.sealed {
-		s.index = newIndex(p.Header.Size)
+		s.index = format.NewIndex(p.Header.Size)
 		if direct := p.openDirect(block); direct != nil {
 			defer direct.Close() //nolint:errcheck // only read
-			c.bypass = &pagecache.Reader{Cached: p.file, Direct: direct, End: p.Live.End, Block: block}
+			c.direct = directSource{&pagecache.Reader{Cached: p.file, Direct: direct, End: p.Live.End, Block: block}}
 		}
 	}
 	if s.Start.Index == 0 && p.Live.Start < p.Live.End {
@@ -140,7 +141,7 @@ func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) 
 			return nil, err
 		}
 		if p.sealed && (h.Flags&format.Seal == 0 || s.FirstEpoch == 0) {
-			s.index.note(c.at)
+			s.index.Note(c.at)
 		}
 		if s.LastEpoch = h.Epoch; s.FirstEpoch == 0 {
 			s.FirstEpoch = h.Epoch
@@ -152,11 +153,11 @@ func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) 
 }
 
 // Follow checks that s goes on from the end of the one before it, whose last epoch is given.
-func (s *Stretch) Follow(at format.Position, epoch uint64) error {
+func (s *ScanResult) Follow(at format.Position, epoch uint64) error {
 	if s.FirstEpoch == 0 {
 		s.Start.Index, s.End.Index = at.Index, at.Index
 	}
-	s.Start.Volume, s.End.Volume = at.Volume, at.Volume+s.End.Volume
+	s.Start.Logical, s.End.Logical = at.Logical, at.Logical+s.End.Logical
 	if s.Start != at || s.FirstEpoch != 0 && s.FirstEpoch < epoch {
 		return s.Misplaced(at)
 	}
@@ -164,18 +165,18 @@ func (s *Stretch) Follow(at format.Position, epoch uint64) error {
 }
 
 // Misplaced returns the damage of a segment whose valid records are not those that belong at a position.
-func (s *Stretch) Misplaced(at format.Position) error {
+func (s *ScanResult) Misplaced(at format.Position) error {
 	return &format.Damage{Path: s.path, Offset: at.Offset, Index: at.Index, Reason: "records are out of place"}
 }
 
 // Trailer returns the bytes that end the segment, none unless it is sealed, and forgets them. They
 // come from the walk: the file's own may be damaged, or newer than the records that were read.
-func (s *Stretch) Trailer() []byte {
+func (s *ScanResult) Trailer() []byte {
 	if s.index == nil {
 		return nil
 	}
-	trailer := s.index.trailer
-	trailer.Entries, trailer.BaseVolume = s.index.entries(), s.Start.Volume
+	trailer := s.index.Trailer()
+	trailer.BaseLogical = s.Start.Logical
 	s.index = nil
 	return s.salt.EncodeTrailer(trailer)
 }

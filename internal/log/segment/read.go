@@ -33,18 +33,29 @@ func (c *Catalog) Read(v *View, record uint64, buf []byte) ([]byte, error) {
 	return buf, nil
 }
 
-// readLarge reads the data at the cursor straight into data, sparing the window.
+// readLarge copies the data at the cursor a window at a time. Giving data to the Source would move
+// every caller's buffer to the heap.
 func (c *Cursor) readLarge(data []byte) error {
-	header, err := c.bytes(format.HeaderSize)
+	b, err := c.bytes(format.HeaderSize)
 	if err != nil {
 		return err
 	}
-	n, err := c.catalog.readAt(c.segment, data, c.at.Offset+format.HeaderSize)
-	if err != nil {
-		return c.placed(err)
+	header, start := [format.HeaderSize]byte(b), c.at.Offset+format.HeaderSize
+	window := slices.Grow(c.window[:0], maxWindow)[:maxWindow]
+	c.window = window[:0]
+	done := 0
+	for more := true; more && done < len(data); {
+		if h := c.segment.open.Load(); h != nil && done%(readAhead/2) == 0 {
+			_ = h.file.Prefetch(start+int64(done), int64(min(readAhead, len(data)-done))) // only a hint
+		}
+		n, err := c.read(window[:min(maxWindow, len(data)-done)], start+int64(done))
+		if err != nil {
+			return c.placed(err)
+		}
+		done, more = done+copy(data[done:], window[:n]), n > 0
 	}
-	if n < len(data) || !c.salt.IntactParts(header, data, c.at.Offset) {
-		return c.damage("checksum mismatch")
+	if done < len(data) || !c.salt.IntactParts(header[:], data, c.at.Offset) {
+		return c.Damage("checksum mismatch")
 	}
 	return nil
 }

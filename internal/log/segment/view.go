@@ -1,8 +1,8 @@
-// Package segment prepares, fills, recycles, indexes and reads a log's segments.
+// Package segment reads a log's segments: views, cursors, indexes and pins, over a Source.
 //
-// The two sides share nothing but a Catalog. The Writer publishes immutable Views there. Readers
-// copy bytes through descriptors of their own and checksum the copy, so they hold nothing that
-// the Writer needs; if a truncation overtakes them, a newer View tells them so.
+// Readers and the writer share nothing but a Catalog, where the writer publishes immutable Views.
+// Readers copy bytes through descriptors of their own and checksum the copy, so they hold nothing
+// that the writer needs; if a truncation overtakes them, a newer View tells them so.
 package segment
 
 import (

@@ -1,25 +1,27 @@
-// Package ring keeps the non-volatile buffer: a write-back cache of the last segment.
+// Package buffer keeps the non-volatile buffer: a write-back cache of the last segment.
 //
 // The ring holds the very bytes that the segment will, so a record has one encoding and one
 // position wherever it lies. The segment is durable up to the ring's head, and from there on only
 // the ring counts.
-package ring
+package buffer
 
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"sync"
 
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
-// Ring is an open buffer. Head and ReadAt are safe at any time. Write and SetHead may each run in
-// one goroutine, until Close.
+// Ring is an open buffer. It is safe for concurrent use, though writes to the same bytes may mix,
+// and only reads may race Close.
 type Ring struct {
 	file     *vfs.File
 	capacity int64
@@ -50,124 +52,16 @@ func open(path string, flag int, mode fs.FileMode) (*Ring, error) {
 	return &Ring{file: file}, nil
 }
 
-// Attach opens the buffer that state, of the log in dir, is bound to: the one at given, if that
-// is it, or else the one recorded. It returns nil if state is bound to none. A buffer that is gone
-// or is no longer this log's is damage.
-func Attach(dir, given string, state *format.Control, writable bool) (*Ring, error) {
-	binding := state.Buffer
-	if binding.Path == "" {
-		return nil, nil
-	}
-	if given != "" {
-		r, err := attach(given, state, writable)
-		if err == nil && binding.Home != dir && sameFile(given, binding.Path) && stillHome(dir, state) {
-			return nil, errors.Join(lost(given, "belongs to the log in "+binding.Home+", of which this is a copy"), r.Close())
-		}
-		if given == binding.Path || !errors.Is(err, format.ErrCorrupt) {
-			return r, err
-		}
-	}
-	if binding.Home != dir {
-		// The buffer may be serving the original, so a copy must not take it unasked.
-		return nil, lost(binding.Path, "was bound to this log in "+binding.Home+"; if the log has moved, give its path")
-	}
-	return attach(binding.Path, state, writable)
-}
-
-// stillHome reports whether the log that made state's binding is where it was, and is not dir.
-func stillHome(dir string, state *format.Control) bool {
-	home := state.Buffer.Home
-	if _, err := os.Stat(home); err != nil || sameFile(dir, home) {
-		return false
-	}
-	file, err := control.Open(home, false)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = file.Close() }()
-	return file.State().Buffer == state.Buffer
-}
-
-func sameFile(a, b string) bool {
-	first, errA := os.Stat(a)
-	second, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(first, second)
-}
-
-// Stale returns the damage of a buffer that is older than the segments.
-func (r *Ring) Stale() error { return lost(r.Path(), "is stale: the segments are ahead of it") }
-
-// Image gives save the buffer's bytes, piece by piece.
-func (r *Ring) Image(save func(p []byte, offset int64) (int, error)) (err error) {
+// copyTo writes all of the buffer's bytes.
+func (r *Ring) copyTo(dst io.WriterAt) (err error) {
 	buf, size := make([]byte, chunk), format.RingStart+r.capacity
 	for at := int64(0); at < size && err == nil; at += chunk {
 		p := buf[:min(chunk, size-at)]
 		if err = r.read(p, at); err == nil {
-			_, err = save(p, at)
+			_, err = dst.WriteAt(p, at)
 		}
 	}
 	return err
-}
-
-func lost(path, why string) error {
-	return &format.Damage{Path: path, Buffer: true, Reason: "the buffer, which may hold the latest records, " + why}
-}
-
-func attach(path string, state *format.Control, writable bool) (*Ring, error) {
-	flag := os.O_RDONLY
-	if writable {
-		flag = os.O_RDWR
-	}
-	r, err := open(path, flag, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, lost(path, "is missing")
-	}
-	if errors.Is(err, control.ErrLocked) {
-		// If its holder has bound it anew, it is lost, and waiting for the lock would not help.
-		if peek, why := attach(path, state, false); why == nil {
-			err = errors.Join(err, peek.Close())
-		} else if errors.Is(why, format.ErrCorrupt) {
-			err = why
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := r.check(state, writable); err != nil {
-		return nil, errors.Join(err, r.Close())
-	}
-	return r, nil
-}
-
-func (r *Ring) check(state *format.Control, writable bool) error {
-	size, err := r.file.Size()
-	if err != nil {
-		return err
-	}
-	if size < format.MinRingSize {
-		return lost(r.Path(), "is cut short")
-	}
-	b, err := r.mapHeader(size, writable)
-	if err != nil {
-		return err
-	}
-	switch h, err := format.ParseRingHeader(b); {
-	case errors.Is(err, format.ErrVersion):
-		return fmt.Errorf("%s: %w", r.Path(), err)
-	case string(b[:format.RingStateSize]) == format.RingReleased:
-		return lost(r.Path(), "is stale: it has been released since")
-	case err != nil:
-		return lost(r.Path(), "is wiped or damaged")
-	case h.Log != state.Log:
-		return lost(r.Path(), "now belongs to log "+h.Log.String())
-	case h.Nonce != state.Buffer.Nonce:
-		return lost(r.Path(), "is stale: it is from another Open of this log")
-	case format.RingStart+h.Capacity > size:
-		return lost(r.Path(), "is cut short")
-	default:
-		r.capacity = h.Capacity
-		return nil
-	}
 }
 
 func (r *Ring) mapHeader(size int64, writable bool) (*[format.RingHeaderSize]byte, error) {
@@ -221,22 +115,22 @@ func (r *Ring) read(p []byte, at int64) error {
 }
 
 // Head returns the position up to which the segments are durable.
-func (r *Ring) Head() (format.Hint, error) {
+func (r *Ring) Head() (format.End, error) {
 	var lines [2 * format.Line]byte
 	for range 100 { // a reader can meet SetHead in each line in turn
 		if err := r.read(lines[:], format.RingHeads); err != nil {
-			return format.Hint{}, err
+			return format.End{}, err
 		}
-		if head, ok := format.ParseHints(&lines); ok {
+		if head, ok := format.ParseEnds(&lines); ok {
 			return head, nil
 		}
 	}
-	return format.Hint{}, lost(r.Path(), "has a damaged head")
+	return format.End{}, lost(r.Path(), "has a damaged head")
 }
 
 // SetHead durably moves the head. Only then may the space before it be used again.
-func (r *Ring) SetHead(head format.Hint) error {
-	var b [format.HintSize]byte
+func (r *Ring) SetHead(head format.End) error {
+	var b [format.EndSize]byte
 	head.Put(&b)
 	// One copy at a time, so that a crash leaves one whole; both, so that damage to one cannot
 	// bring back a head whose records have been overwritten.
@@ -247,6 +141,17 @@ func (r *Ring) SetHead(head format.Hint) error {
 	}
 	return nil
 }
+
+// syncAndSetHead moves the head past records that have been written to the tail.
+func (r *Ring) syncAndSetHead(tail *fileio.File, head format.End) error {
+	if err := tail.Sync(); err != nil {
+		return err
+	}
+	return r.SetHead(head)
+}
+
+// bypassedBy reports whether a commit of size bytes goes straight to the segment.
+func (r *Ring) bypassedBy(size int64) bool { return size > r.capacity/2 }
 
 // Release lets any log take the buffer. The control file must be durably unbound first.
 func (r *Ring) Release() error { return r.mapping.Write([]byte(format.RingReleased), 0) }

@@ -1,4 +1,4 @@
-package ring
+package buffer
 
 import (
 	"bytes"
@@ -166,7 +166,7 @@ func (r *Ring) resize() (err error) {
 
 // Bind formats a claimed buffer, empty at head. The control file must be durably unbound, and
 // must then record what Bind returns.
-func (r *Ring) Bind(request Request, head format.Hint) (format.Binding, error) {
+func (r *Ring) Bind(request Request, head format.End) (format.Binding, error) {
 	if r.oversize {
 		if err := r.resize(); err != nil {
 			return format.Binding{}, err
@@ -199,4 +199,12 @@ func (r *Ring) Bind(request Request, head format.Hint) (format.Binding, error) {
 // Volatile reports whether the buffer is known not to survive power loss.
 func (r *Ring) Volatile() bool {
 	return r.Medium() == mapping.Forced || r.Medium() == mapping.File && vfs.Volatile(r.Path())
+}
+
+// Unbind changes the state of a log that is closing, and whose buffer, if it has one, is flushed.
+func Unbind(state *format.Control) {
+	if state.Buffer.Path != "" {
+		state.Epoch++ // so that readers stop trusting a ring that another log may take
+		state.Buffer = format.Binding{}
+	}
 }

@@ -1,0 +1,116 @@
+package buffer
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/format"
+)
+
+// locate opens the buffer that state, of the log in dir, is bound to: the one at given, if that
+// is it, or else the one recorded. It returns nil if state is bound to none. A buffer that is gone
+// or is no longer this log's is damage.
+func locate(dir, given string, state *format.Control, writable bool) (*Ring, error) {
+	binding := state.Buffer
+	if binding.Path == "" {
+		return nil, nil
+	}
+	if given != "" {
+		r, err := attach(given, state, writable)
+		if err == nil && binding.Home != dir && sameFile(given, binding.Path) && stillHome(dir, state) {
+			return nil, errors.Join(lost(given, "belongs to the log in "+binding.Home+", of which this is a copy"), r.Close())
+		}
+		if given == binding.Path || !errors.Is(err, format.ErrCorrupt) {
+			return r, err
+		}
+	}
+	if binding.Home != dir {
+		// The buffer may be serving the original, so a copy must not take it unasked.
+		return nil, lost(binding.Path, "was bound to this log in "+binding.Home+"; if the log has moved, give its path")
+	}
+	return attach(binding.Path, state, writable)
+}
+
+// stillHome reports whether the log that made state's binding is where it was, and is not dir.
+func stillHome(dir string, state *format.Control) bool {
+	home := state.Buffer.Home
+	if _, err := os.Stat(home); err != nil || sameFile(dir, home) {
+		return false
+	}
+	file, err := control.Open(home, false)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	return file.State().Buffer == state.Buffer
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+func lost(path, why string) error {
+	return &format.Damage{Path: path, Buffer: true, Reason: "the buffer, which may hold the latest records, " + why}
+}
+
+func attach(path string, state *format.Control, writable bool) (*Ring, error) {
+	flag := os.O_RDONLY
+	if writable {
+		flag = os.O_RDWR
+	}
+	r, err := open(path, flag, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, lost(path, "is missing")
+	}
+	if errors.Is(err, control.ErrLocked) {
+		// If its holder has bound it anew, it is lost, and waiting for the lock would not help.
+		if peek, why := attach(path, state, false); why == nil {
+			err = errors.Join(err, peek.Close())
+		} else if errors.Is(why, format.ErrCorrupt) {
+			err = why
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := r.check(state, writable); err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	return r, nil
+}
+
+func (r *Ring) check(state *format.Control, writable bool) error {
+	size, err := r.file.Size()
+	if err != nil {
+		return err
+	}
+	if size < format.MinRingSize {
+		return lost(r.Path(), "is cut short")
+	}
+	b, err := r.mapHeader(size, writable)
+	if err != nil {
+		return err
+	}
+	switch h, err := format.ParseRingHeader(b); {
+	case errors.Is(err, format.ErrVersion):
+		return fmt.Errorf("%s: %w", r.Path(), err)
+	case string(b[:format.RingStateSize]) == format.RingReleased:
+		return lost(r.Path(), "is stale: it has been released since")
+	case err != nil:
+		return lost(r.Path(), "is wiped or damaged")
+	case h.Log != state.Log:
+		return lost(r.Path(), "now belongs to log "+h.Log.String())
+	case h.Nonce != state.Buffer.Nonce:
+		return lost(r.Path(), "is stale: it is from another Open of this log")
+	case format.RingStart+h.Capacity > size:
+		return lost(r.Path(), "is cut short")
+	default:
+		r.capacity = h.Capacity
+		return nil
+	}
+}

@@ -1,0 +1,82 @@
+package format
+
+import "github.com/pmemkit/pmem/internal/sys/cacheline"
+
+// minStreamed is the size from which a record is worth its line padding on a disk.
+const minStreamed = 2 << 10
+
+// Encoder gives records their positions in a segment, and their bytes. It is for one goroutine at a time.
+type Encoder struct {
+	Next  Position // where the next record goes
+	Limit int64    // the last offset at which a batch may end
+	Epoch uint64
+	Salt  Salt
+	Index *Index
+}
+
+// Fits reports whether a batch of size bytes can be encoded at Next.
+func (e *Encoder) Fits(size int64) bool { return e.Next.Offset+size <= e.Limit }
+
+// header describes the next record, in a commit whose first record has the given index.
+func (e *Encoder) header(first uint64, length int, flags Flags) Header {
+	return Header{Index: e.Next.Index, Epoch: e.Epoch, Length: uint32(length), Lag: uint32(e.Next.Index - first), Flags: flags}
+}
+
+// Pass moves past the record at Next, which ends at end.
+func (e *Encoder) Pass(end Position) {
+	e.Index.Note(e.Next)
+	e.Next = end
+}
+
+// Append adds a batch to the commit in buf, whose first record has index first. buf has room for
+// the batch's size and a Line more. With Padded in flags, the batch ends on a line.
+func (e *Encoder) Append(buf []byte, first uint64, records [][]byte, flags Flags) []byte {
+	for i, data := range records {
+		h := e.header(first, len(data), 0)
+		if i == len(records)-1 {
+			h.Flags = flags | EndOfBatch
+		}
+		offset, start := e.Next.Offset, len(buf)
+		e.Pass(e.Next.After(h))
+		buf = buf[:start+int(e.Next.Offset-offset)]
+		e.Salt.PutRecord(buf[start:], offset, h, data)
+	}
+	return buf
+}
+
+// AppendForDevice is Append for a buf that a device has just read, and whose lines are aligned as
+// the segment's are. Non-temporal stores save fetching each of those lines back first.
+func (e *Encoder) AppendForDevice(buf []byte, first uint64, records [][]byte, size int64) []byte {
+	if size < minStreamed || len(records) > 1 || !cacheline.Folds() {
+		return e.Append(buf, first, records, 0)
+	}
+	if !e.IsFrame(records) {
+		return e.Append(buf, first, records, Padded) // so that the next is aligned
+	}
+	var header [HeaderSize]byte
+	offset, seed := e.Next.Offset, e.FrameHeader(&header, first, len(records[0]))
+	cacheline.PersistFrame(buf[len(buf):cap(buf)], &header, records[0], seed)
+	e.Pass(e.Next.AfterPadded(len(records[0])))
+	return buf[:len(buf)+int(e.Next.Offset-offset)]
+}
+
+// IsFrame reports whether the batch suits cacheline.PersistFrame, which copies and checksums in one pass.
+func (e *Encoder) IsFrame(records [][]byte) bool {
+	return len(records) == 1 && e.Next.Offset%Line == 0 && len(records[0]) <= cacheline.MaxFrameData
+}
+
+// FrameHeader encodes the header of a frame at Next, and returns the seed of its CRC. Pass must follow.
+func (e *Encoder) FrameHeader(b *[HeaderSize]byte, first uint64, length int) (seed uint32) {
+	e.Salt.PutHeader(b, e.Next.Offset, e.header(first, length, EndOfBatch|Padded))
+	return e.Salt.Seed(e.Next.Offset)
+}
+
+// Seal returns the record that ends the segment at Next, and the bytes that end its file.
+func (e *Encoder) Seal() (record, trailer []byte) {
+	if len(e.Index.Entries()) == 0 {
+		e.Index.Note(e.Next)
+	}
+	record = make([]byte, HeaderSize)
+	e.Salt.PutRecord(record, e.Next.Offset, e.header(e.Next.Index, 0, Seal), nil)
+	return record, e.Salt.EncodeTrailer(e.Index.Trailer())
+}

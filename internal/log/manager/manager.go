@@ -1,0 +1,205 @@
+// Package manager runs the life of a log's segment files: it prepares, rotates, recycles and truncates them.
+package manager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/log/sink"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+// Config says how segments are made.
+type Config struct {
+	File fileio.Options // with Method resolved
+	Mode fs.FileMode
+	Size int64
+}
+
+// RetryableError is a want of space, descriptors or memory that harmed nothing. Any other error of
+// this package is final.
+type RetryableError struct{ Err error }
+
+func (e RetryableError) Error() string { return e.Err.Error() }
+func (e RetryableError) Unwrap() error { return e.Err }
+
+// IsRetryable reports whether err is a RetryableError.
+func IsRetryable(err error) bool { return errors.As(err, new(RetryableError)) }
+
+// Manager keeps a log's range of segments, in the control file and in the directory. It is safe
+// for concurrent use.
+type Manager struct {
+	catalog *segment.Catalog
+	control *control.File
+	flusher sink.Flusher
+	pool    *pool
+
+	rangeMu  sync.Mutex // held while segments leave the range
+	spare    atomic.Pointer[preparation]
+	lastSize atomic.Int64 // of the latest tail
+}
+
+// preparation is the making of the segment after the tail. On success it is in the range.
+type preparation struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+	file   *file
+	err    error
+}
+
+// New returns the Manager of a log whose Catalog ends at its checkpoint.
+func New(catalog *segment.Catalog, controlFile *control.File, flusher sink.Flusher, config Config) *Manager {
+	return &Manager{catalog: catalog, control: controlFile, flusher: flusher, pool: newPool(catalog, config)}
+}
+
+// DiskBytes returns the size of the log's segments, with those prepared or waiting for recycling.
+func (m *Manager) DiskBytes() int64 {
+	total := m.catalog.DiskBytes() + m.pool.freeBytes()
+	if p := m.spare.Load(); p != nil {
+		select {
+		case <-p.done:
+			if p.file != nil {
+				total += p.file.header.Size
+			}
+		default:
+		}
+	}
+	return total
+}
+
+// Update durably changes the control file, and moves its checkpoint towards durable.
+func (m *Manager) Update(durable format.Position, change func(*format.Control)) error {
+	flushed := m.flusher.Flushed(durable)
+	return m.control.Update(func(state *format.Control) {
+		change(state)
+		state.Advance(flushed)
+	})
+}
+
+// classify marks the errors that a later attempt may not meet.
+func (m *Manager) classify(err error) error {
+	scarce := vfs.IsFull(err) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
+	if scarce && m.control.Err() == nil {
+		return RetryableError{err}
+	}
+	return err
+}
+
+// nextSize doubles, so that a small log stays small.
+func (m *Manager) nextSize() int64 {
+	if m.pool.freeBytes() > 0 {
+		return m.pool.config.Size
+	}
+	return max(format.MinSegmentSize, min(2*m.lastSize.Load(), m.pool.config.Size))
+}
+
+// prepare starts on the segment after the tail, in the background.
+func (m *Manager) prepare(durable format.Position) {
+	ctx, cancel := context.WithCancel(context.Background())
+	p := &preparation{cancel: cancel, done: make(chan struct{})}
+	if !m.spare.CompareAndSwap(nil, p) {
+		cancel()
+		return
+	}
+	size := m.nextSize()
+	go func() {
+		defer close(p.done)
+		defer cancel()
+		p.file, p.err = m.extend(ctx, size, durable)
+	}()
+}
+
+// extend adds a segment to the end of the range.
+func (m *Manager) extend(ctx context.Context, size int64, durable format.Position) (*file, error) {
+	state := m.control.State()
+	sequence := state.LastSegment + 1
+	if sequence-state.First.Segment >= format.MaxSegments {
+		return nil, fmt.Errorf("%w: a log has at most %d segments", syscall.ENOSPC, format.MaxSegments)
+	}
+	f, err := m.pool.make(ctx, sequence, size)
+	if err != nil {
+		return nil, err
+	}
+	// The header and the name are durable before the range takes the segment in, so that inside
+	// the range a missing file or a bad header is always damage.
+	if err := m.Update(durable, func(state *format.Control) { state.LastSegment = sequence }); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	f.index = format.NewIndex(size)
+	return f, nil
+}
+
+// takeSpare waits for the preparation, if there is one. It returns its segment, or its error if that is final.
+func (m *Manager) takeSpare() (*file, error) {
+	p := m.spare.Load()
+	if p == nil {
+		return nil, nil
+	}
+	<-p.done
+	m.spare.Store(nil)
+	if errors.Is(p.err, context.Canceled) || IsRetryable(m.classify(p.err)) {
+		return nil, nil
+	}
+	return p.file, p.err
+}
+
+// stopPreparing leaves a spare segment, if there is one, in the range for the caller to drop.
+func (m *Manager) stopPreparing() error {
+	if p := m.spare.Load(); p != nil {
+		p.cancel()
+	}
+	f, err := m.takeSpare()
+	m.pool.setAside(f)
+	return err
+}
+
+// nextSegment returns an empty segment of at least need bytes, the last of the range.
+func (m *Manager) nextSegment(need int64, durable format.Position) (*file, error) {
+	spare, err := m.takeSpare()
+	if err != nil || spare != nil && spare.header.Size >= need {
+		return spare, err
+	}
+	if spare != nil {
+		m.pool.setAside(spare)
+		sequence := spare.header.Sequence
+		if err := m.control.Update(func(state *format.Control) { state.LastSegment = sequence - 1 }); err != nil {
+			return nil, err
+		}
+		m.pool.release(sequence, sequence)
+	}
+	// On a disk that is nearly full, a smaller segment is better than none.
+	for size := max(need, m.nextSize()); ; size = max(need, size/2&^(format.DataStart-1)) {
+		f, err := m.extend(context.Background(), size, durable)
+		if !vfs.IsFull(err) || m.control.Err() != nil || size == need && m.pool.freeBytes() == 0 {
+			return f, m.classify(err)
+		}
+		m.pool.dropFree()
+	}
+}
+
+// resume reopens the segment in which the log ends, at the given position.
+func (m *Manager) resume(end format.Position) (*file, error) {
+	// Indexing the tail may start in the segment before it, which must not be freed meanwhile.
+	m.rangeMu.Lock()
+	defer m.rangeMu.Unlock()
+	header, index, err := m.catalog.Tail()
+	if err != nil {
+		return nil, m.classify(err)
+	}
+	open := m.pool.takeMapped(end.Segment)
+	if open == nil {
+		if open, err = m.pool.open(m.catalog.Path(end.Segment), end.Offset); err != nil {
+			return nil, m.classify(err)
+		}
+	}
+	return &file{open, header, index}, nil
+}

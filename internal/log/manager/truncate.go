@@ -1,0 +1,76 @@
+package manager
+
+import (
+	"errors"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+)
+
+// TruncateFront makes first the log's first position. priorEpoch is that of the record before it,
+// and durable a position at or after it.
+func (m *Manager) TruncateFront(first format.Position, priorEpoch uint64, durable format.Position) error {
+	m.rangeMu.Lock()
+	defer m.rangeMu.Unlock()
+	if err := m.flusher.Flush(first); err != nil {
+		return err
+	}
+	old := m.control.State().First.Segment
+	// The control file names the new first index before any segment goes, so a crash in between
+	// leaves extra files, which Open removes, and never a hole.
+	if err := m.Update(durable, func(state *format.Control) { state.First, state.PriorEpoch = first, priorEpoch }); err != nil {
+		return err
+	}
+	m.catalog.Trim(m.control.State())
+	m.pool.release(old, first.Segment-1)
+	return nil
+}
+
+// TruncateBack ends the log at cut, the position of one of its records. The bytes after it stay,
+// and the new epoch voids them.
+func (t *Tail) TruncateBack(cut format.Position) error {
+	return t.newEpoch(func(state *format.Control) { state.Checkpoint, state.LastSegment = cut, cut.Segment })
+}
+
+// Reset empties the log, which goes on from index next.
+func (t *Tail) Reset(next uint64) error {
+	return t.restartRange(func(state *format.Control) {
+		state.First.Index, state.Checkpoint.Index = next, next
+		state.ResetEpoch, state.PriorEpoch = state.Epoch, 0
+	})
+}
+
+// restartRange gives up every segment. It needs no space, as the next one is made on demand.
+func (t *Tail) restartRange(also func(*format.Control)) error {
+	return t.newEpoch(func(state *format.Control) {
+		state.First = t.Encoder.Next
+		state.First.Segment, state.First.Offset = state.LastSegment+1, format.DataStart
+		state.Checkpoint = state.First
+		also(state)
+	})
+}
+
+// newEpoch records a new epoch and range, and frees the segments that are no longer in it.
+func (t *Tail) newEpoch(change func(*format.Control)) error {
+	m := t.manager
+	m.rangeMu.Lock()
+	defer m.rangeMu.Unlock()
+	if err := errors.Join(m.stopPreparing(), m.flusher.Flush(t.Encoder.Next)); err != nil {
+		return err
+	}
+	t.leave()
+	old := m.control.State()
+	err := m.control.Update(func(state *format.Control) {
+		state.Epoch++
+		change(state)
+	})
+	if err != nil {
+		return err
+	}
+	// Readers learn of the new epoch before any byte changes under them.
+	state := m.control.State()
+	t.restart(state)
+	m.catalog.Restart(state)
+	m.pool.release(old.First.Segment, state.First.Segment-1)
+	m.pool.release(state.LastSegment+1, old.LastSegment)
+	return t.sink.Restart(t.end())
+}

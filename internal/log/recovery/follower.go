@@ -1,0 +1,148 @@
+package recovery
+
+import (
+	"errors"
+	"io/fs"
+	"sync"
+
+	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/segment"
+)
+
+// Follower keeps a Catalog up with a log that another process may be writing. It changes nothing
+// and takes no lock. It is safe for concurrent use.
+type Follower struct {
+	Catalog *segment.Catalog
+	log     Log
+
+	mu      sync.Mutex
+	ends    control.EndReader
+	durable format.Position
+	scanned *format.Control // the state that plan is for
+	plan    Plan
+	closed  bool
+}
+
+// Follow returns a Follower of the log, to be closed before the log's files.
+func (l Log) Follow() (*Follower, error) {
+	defer l.dropBehind()()
+	state := l.Control.State()
+	f := &Follower{
+		Catalog: segment.NewCatalog(l.Dir, state, state.Checkpoint, l.Source),
+		log:     l, ends: control.EndReader{Dir: l.Dir}, durable: state.Checkpoint,
+	}
+	if err := f.Refresh(); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// Refresh brings the Catalog up to date.
+func (f *Follower) Refresh() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		return fs.ErrClosed
+	}
+	state, durable, err := f.findEnd()
+	if err != nil {
+		return err
+	}
+	old := f.Catalog.View().State
+	if state.Epoch == old.Epoch && durable.Before(f.durable) {
+		durable = f.durable
+	}
+	switch {
+	case state != old:
+		f.Catalog.Replace(state, durable)
+	case durable != f.durable:
+		f.Catalog.Advance(durable)
+	}
+	f.durable = durable
+	return nil
+}
+
+// Poll is Refresh if the log has been truncated or reopened, and otherwise costs next to nothing.
+func (f *Follower) Poll() error {
+	// Another goroutine's Refresh may have loaded the state, and not yet published it.
+	if f.log.Control.Moved() || f.log.Control.State() != f.Catalog.View().State {
+		return f.Refresh()
+	}
+	return nil
+}
+
+// findEnd returns the log's state and end. If a scan fails, it returns the state with the error.
+func (f *Follower) findEnd() (*format.Control, format.Position, error) {
+	for {
+		// A writer announces itself before it records its epoch, and records that before it
+		// writes. So if the state is the same on both sides of a scan, and no writer was announced
+		// after the first reading, nobody was writing.
+		state, err := f.log.Control.Reload()
+		if err != nil {
+			return nil, format.Position{}, err
+		}
+		live, err := f.log.Control.Announced()
+		if err != nil {
+			return nil, format.Position{}, err
+		}
+		if !live && state == f.scanned {
+			return state, f.plan.End, nil
+		}
+		var plan Plan
+		switch err = f.log.Source.Attach(state); {
+		case err != nil:
+		case live:
+			plan.End, err = f.publishedEnd(state)
+		default:
+			_ = f.ends.Close() // the next writer may bring a new lock file
+			plan, err = f.log.scan(state)
+		}
+		// This also keeps meta from being ahead of the published end's records.
+		again, reloadErr := f.log.Control.Reload()
+		switch {
+		case reloadErr != nil:
+			return nil, format.Position{}, reloadErr
+		case again != state:
+			continue
+		case err == nil && !live:
+			f.scanned, f.plan = state, plan
+		}
+		return state, plan.End, err
+	}
+}
+
+// publishedEnd takes a live writer's word for where the log ends.
+func (f *Follower) publishedEnd(state *format.Control) (format.Position, error) {
+	end, err := f.ends.Latest()
+	if end.Epoch == state.Epoch && state.Checkpoint.Before(end.Durable) && end.Durable.Segment <= state.LastSegment {
+		return end.Durable, err
+	}
+	return state.Checkpoint, err
+}
+
+// Durable returns the end of the log as of the last Refresh, and what a scan discarded there.
+func (f *Follower) Durable() (end format.Position, discarded int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.durable, f.plan.Discarded
+}
+
+// Snapshot looks again, and returns the log's state and end at one time.
+func (f *Follower) Snapshot() (segment.Snapshot, error) {
+	if err := f.Refresh(); err != nil {
+		return segment.Snapshot{}, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return segment.Snapshot{Dir: f.log.Dir, State: f.Catalog.View().State, End: f.durable, Source: f.log.Source}, nil
+}
+
+// Close closes the Follower and its Catalog.
+func (f *Follower) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.closed = true
+	f.Catalog.Close()
+	return f.ends.Close()
+}

@@ -1,0 +1,47 @@
+package segment
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+)
+
+// A Source has the bytes of a log's segments. It is safe for concurrent use.
+type Source interface {
+	// ReadAt fills p from the given offset of a segment. It may take from f what it does not hold
+	// itself. At the end of a file that has shrunk it returns what there is, and no error.
+	ReadAt(f File, p []byte, offset int64) (int, error)
+}
+
+// Files is the Source that only reads the segments' files.
+var Files Source = files{}
+
+type files struct{}
+
+func (files) ReadAt(f File, p []byte, offset int64) (int, error) { return f.ReadAt(p, offset) }
+
+// File is one segment's file, for a Source to read.
+type File struct {
+	catalog *Catalog
+	segment *segment
+}
+
+// Sequence returns the segment's number.
+func (f File) Sequence() uint64 { return f.segment.sequence }
+
+// ReadAt reads as a Source does, and opens the file again if its handle is evicted meanwhile.
+func (f File) ReadAt(p []byte, offset int64) (int, error) {
+	for {
+		h, err := f.catalog.handle(f.segment)
+		if err != nil {
+			return 0, err
+		}
+		n, err := h.file.ReadAt(p, offset)
+		if err == nil || errors.Is(err, io.EOF) {
+			return n, nil
+		}
+		if !errors.Is(err, fs.ErrClosed) {
+			return 0, err
+		}
+	}
+}

@@ -1,0 +1,103 @@
+// Package sink makes encoded records durable at their offset in a log's last segment, the tail.
+package sink
+
+import (
+	"math"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/fileio"
+	"github.com/pmemkit/pmem/internal/sys/mapping"
+)
+
+// A Sink is where commits end. It is for one goroutine at a time, and any error is final.
+type Sink interface {
+	// Ungrouped reports whether a commit is so cheap that each batch should make its own.
+	Ungrouped() bool
+	// Aim sends later commits to tail.
+	Aim(tail *fileio.File)
+	// Restart says that the next record has moved to another segment or epoch. All earlier ones are flushed.
+	Restart(at format.End) error
+	// Reserve waits until a commit of size bytes would not have to, and returns the offset that commits may reach.
+	Reserve(size int64) (limit int64, err error)
+	// Commit makes the records from offset up to end durable. They are the last bytes of buf. Unless
+	// the Sink is Ungrouped, buf is a fileio.NewBuffer that starts with the block prefix.
+	Commit(buf []byte, offset int64, end format.Position) error
+}
+
+// A Flusher moves what a Sink has committed on to the segments. It is safe for concurrent use.
+type Flusher interface {
+	// Flushed returns a position up to which the segments themselves are durable, given one up to which the log is.
+	Flushed(durable format.Position) format.Position
+	// Flush waits until the segments hold the committed records before p.
+	Flush(p format.Position) error
+	// Stop ends the work in the background.
+	Stop()
+}
+
+// New returns the Sink that commits to the tail itself by the given method, and its Flusher.
+func New(method fileio.Method) (Sink, Flusher) {
+	if method == fileio.PmemDrain {
+		return new(Mapped), writeThrough{}
+	}
+	return new(File), writeThrough{}
+}
+
+// writeThrough is what File and Mapped share: the segment has a record once it is committed.
+type writeThrough struct{}
+
+func (writeThrough) Restart(format.End) error                        { return nil }
+func (writeThrough) Reserve(int64) (int64, error)                    { return math.MaxInt64, nil }
+func (writeThrough) Flushed(durable format.Position) format.Position { return durable }
+func (writeThrough) Flush(format.Position) error                     { return nil }
+func (writeThrough) Stop()                                           {}
+
+// File is the Sink that writes and syncs the tail.
+type File struct {
+	writeThrough
+	tail *fileio.File
+}
+
+// Ungrouped implements Sink.
+func (*File) Ungrouped() bool { return false }
+
+// Aim implements Sink.
+func (s *File) Aim(tail *fileio.File) { s.tail = tail }
+
+// Commit implements Sink.
+func (s *File) Commit(buf []byte, offset int64, _ format.Position) error {
+	if err := s.tail.WriteTailIn(buf, offset); err != nil {
+		return err
+	}
+	return s.tail.Sync()
+}
+
+// Mapped is the Sink that stores into the tail's mapping on pmem, with no system call.
+type Mapped struct {
+	writeThrough
+	tail   *mapping.Mapping
+	frames *mapping.Mapping
+}
+
+// Ungrouped implements Sink.
+func (*Mapped) Ungrouped() bool { return true }
+
+// Aim implements Sink.
+func (s *Mapped) Aim(tail *fileio.File) {
+	if s.tail, s.frames = tail.Mapping(), nil; s.tail.TakesFrames() {
+		s.frames = s.tail
+	}
+}
+
+// Commit implements Sink.
+func (s *Mapped) Commit(buf []byte, offset int64, _ format.Position) error {
+	return s.tail.Write(buf, offset)
+}
+
+// Frames returns the mapping to which a frame may be written in place of a Commit, or nil. That
+// call is no method of Sink, as an interface would move every caller's record to the heap.
+func (s *Mapped) Frames() *mapping.Mapping {
+	if s == nil {
+		return nil
+	}
+	return s.frames
+}
