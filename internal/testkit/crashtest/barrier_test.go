@@ -30,18 +30,18 @@ const patience = 4000
 
 // uncaught explains each barrier whose loss no history can notice. All others must be caught.
 var uncaught = map[string]string{
-	"internal/sys/mapping/access.go WriteFrame: cacheline.PersistFrame": instruction,
-	"internal/log/segment/encode.go stream: cacheline.PersistFrame":     "it only fills a group's buffer, in ordinary memory",
-	"internal/sys/mapping/access.go Write: streamAndDrain":              instruction,
-	"internal/sys/mapping/access.go Persist: flushAndDrain":             instruction,
-	"internal/sys/mapping/access.go drain: raw.Drain":                   instruction,
-	"internal/sys/mapping/access.go flushRanges: flush":                 instruction,
+	"internal/sys/mapping/access.go WriteFrame: cacheline.PersistFrame":      instruction,
+	"internal/log/format/encoder.go AppendForDevice: cacheline.PersistFrame": "it only fills a group's buffer, in ordinary memory",
+	"internal/sys/mapping/access.go Write: streamAndDrain":                   instruction,
+	"internal/sys/mapping/access.go Persist: flushAndDrain":                  instruction,
+	"internal/sys/mapping/access.go drain: raw.Drain":                        instruction,
+	"internal/sys/mapping/access.go flushRanges: flush":                      instruction,
 
-	"internal/log/segment/roll.go makeRoom: w.spillTo":      waits,
-	"internal/log/segment/truncate.go TrimFront: w.spillTo": waits,
-	"internal/log/segment/truncate.go change: w.spillTo":    waits,
-	"internal/log/segment/writer.go Close: w.spillTo":       waits,
-	"internal/log/ring/bind.go Bind: r.Write":               "the zeros matter only to a ring that a copy of the log has used, which no history makes; TestRestoredLogInheritsNoRecordsFromTheRing covers them",
+	"internal/log/manager/tail.go findSegment: m.flusher.Flush":       waits,
+	"internal/log/manager/truncate.go TruncateFront: m.flusher.Flush": waits,
+	"internal/log/manager/truncate.go newEpoch: m.flusher.Flush":      waits,
+	"internal/log/manager/tail.go Close: m.flusher.Flush":             waits,
+	"internal/log/buffer/bind.go Bind: r.Write":                       "the zeros matter only to a ring that a copy of the log has used, which no history makes; TestRestoredLogInheritsNoRecordsFromTheRing covers them",
 
 	"internal/log/recovery/repair.go keep: vfs.SyncDir''": "without it a moved segment may keep its old name too, which the next " +
 		"Open removes; it stays for file systems on which that would remove the file",
@@ -49,22 +49,25 @@ var uncaught = map[string]string{
 		"died first; it stays as MkdirAll's own promise",
 }
 
-const waits = "it makes no call to drop, but waits for the barriers of the spiller's settle, which are caught"
+const waits = "it makes no call to drop, but waits for the barriers of the buffer's syncAndSetHead, which are caught"
 
 const instruction = "a CPU instruction, which nothing can observe; a simulated mapping reports it straight after, and that report is caught"
 
 // barrierNames are the functions that are barriers, or only pass one on.
 var barrierNames = []string{
-	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "PersistRanges", "Fence", "Drain", "Settle", "Secure",
+	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "PersistRanges", "Fence", "Drain", "rewriteTail",
 	"flush", "drain", "flushAndDrain", "streamAndDrain", "reportStream", "reportFlush", "reportFence", "syncAncestors",
-	"SetHead", "Release", "Bind", "settle", "spillTo", "moveRing",
+	"SetHead", "Bind", "syncAndSetHead",
 }
 
-// ringWrites are the durable writes to a ring.
-var ringWrites = []string{"r.mapping.Write", "r.Write", "s.ring.Write"}
+// barrierCalls are barriers whose names other functions share.
+var barrierCalls = []string{
+	"r.mapping.Write", "r.Write", "s.ring.Write", "m.flusher.Flush", "t.sink.Restart",
+	"r.Release", "ring.Release", "l.Source.Release", "l.source.Release",
+}
 
 // ofBuffer matches the names of the buffer's barriers.
-var ofBuffer = regexp.MustCompile(`^internal/log/ring/|/spill\.go |/buffer\.go |repair\.go Repair: s\.plan\.Secure|Release$|moveRing$`)
+var ofBuffer = regexp.MustCompile(`/buffer[/.]|Repair: r\.log\.rewriteTail$|Release$|Restart$`)
 
 // belowSeam is the code that the simulator replaces, and so cannot judge.
 var belowSeam = []string{
@@ -100,7 +103,7 @@ func inLibrary(file string) bool {
 	}
 	return strings.HasSuffix(file, ".go") && !strings.HasSuffix(file, "_test.go") &&
 		(path.Dir(file) == "." || under("wal/", "walfile/", "internal/")) &&
-		// What the queue flushes and drains is calls, not caches.
+		// What the queue flushes and drains is batches, not caches.
 		!under(belowSeam...) && !under("internal/testkit/crashsim/", "internal/testkit/spyfs/", "internal/log/commit/")
 }
 
@@ -134,7 +137,7 @@ func barrierIn(n ast.Node) (text string, flag crashsim.Op) {
 	case *ast.CallExpr:
 		text = types.ExprString(n.Fun)
 		if slices.Contains(barrierNames, text[strings.LastIndex(text, ".")+1:]) || strings.HasSuffix(text, "hooks.Flush") ||
-			slices.Contains(ringWrites, text) {
+			slices.Contains(barrierCalls, text) {
 			return text, ""
 		}
 	case *ast.SelectorExpr:
@@ -170,10 +173,10 @@ func TestDroppedBarriers(t *testing.T) {
 		assert.Contains(t, sites, name, "an explanation has outlived its barrier")
 	}
 	names := []string{
-		"internal/log/segment/writer.go Commit: w.tail.Sync", "internal/sys/mapping/simulated.go reportFence: m.hooks.Fence",
+		"internal/log/sink/sink.go Commit: s.tail.Sync", "internal/sys/mapping/simulated.go reportFence: m.hooks.Fence",
 	}
 	if !testing.Short() {
-		names = append(names, "internal/log/segment/spill.go settle: tail.Sync")
+		names = append(names, "internal/log/buffer/ring.go syncAndSetHead: tail.Sync")
 	}
 	if *dropAll {
 		names = slices.Sorted(maps.Keys(sites))
