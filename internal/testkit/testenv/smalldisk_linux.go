@@ -122,7 +122,7 @@ func (d SmallDisk) Names(t *testing.T) (names []string) {
 func (d SmallDisk) Settle(t *testing.T) {
 	root, err := os.Open(string(d))
 	require.NoError(t, err)
-	defer root.Close()
+	defer func() { require.NoError(t, root.Close()) }()
 	require.NoError(t, unix.Syncfs(int(root.Fd())))
 }
 
@@ -130,7 +130,7 @@ func (d SmallDisk) Settle(t *testing.T) {
 func (d SmallDisk) Fill(t *testing.T) {
 	filler, err := os.OpenFile(d.Path("filler"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	require.NoError(t, err)
-	defer filler.Close()
+	defer func() { require.NoError(t, filler.Close()) }()
 	for zeros := make([]byte, 1<<20); ; {
 		d.Settle(t)
 		n, err := filler.Write(zeros)
