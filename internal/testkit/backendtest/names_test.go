@@ -103,5 +103,5 @@ func TestTypesAndConstantsAgree(t *testing.T) {
 		fmt.Sprint(fallback.MajorVersion, fallback.MinorVersion, fallback.FileCreate, fallback.FileExcl, fallback.FileSparse, fallback.FileTmpfile,
 			fallback.MemNodrain, fallback.MemNontemporal, fallback.MemTemporal, fallback.MemWC, fallback.MemWB, fallback.MemNoflush))
 	assert.True(t, raw.Available)
-	assert.Equal(t, map[bool]string{false: "fallback", true: "libpmem"}[libpmem.Available], raw.Backend)
+	assert.Equal(t, raw.Backend, map[bool]string{false: "fallback", true: "libpmem"}[libpmem.Available])
 }

@@ -49,6 +49,11 @@ type backend struct {
 	useStackBuffers func(mapped []byte)
 }
 
+// withFlags has a call take fallback's type of flags.
+func withFlags[Arg []byte | byte, Flags ~uint32](call func([]byte, Arg, Flags)) func([]byte, Arg, memFlags) {
+	return func(dst []byte, arg Arg, flags memFlags) { call(dst, arg, Flags(flags)) }
+}
+
 func backends() []backend {
 	if libpmem.Available {
 		return []backend{pureGo, pmdk, either}
@@ -99,9 +104,7 @@ var pmdk = backend{
 	memmoveNodrain: libpmem.MemmoveNodrain, memmovePersist: libpmem.MemmovePersist,
 	memsetNodrain: libpmem.MemsetNodrain, memsetPersist: libpmem.MemsetPersist,
 	flush: libpmem.Flush, persist: libpmem.Persist, drain: libpmem.Drain,
-	memcpy:    func(dst, src []byte, flags memFlags) { libpmem.Memcpy(dst, src, libpmem.MemFlags(flags)) },
-	memmove:   func(dst, src []byte, flags memFlags) { libpmem.Memmove(dst, src, libpmem.MemFlags(flags)) },
-	memset:    func(dst []byte, c byte, flags memFlags) { libpmem.Memset(dst, c, libpmem.MemFlags(flags)) },
+	memcpy: withFlags(libpmem.Memcpy), memmove: withFlags(libpmem.Memmove), memset: withFlags(libpmem.Memset),
 	deepFlush: libpmem.DeepFlush, deepDrain: libpmem.DeepDrain, deepPersist: libpmem.DeepPersist,
 	hasAutoFlush: libpmem.HasAutoFlush, hasHWDrain: libpmem.HasHWDrain,
 	checkVersion: libpmem.CheckVersion, errorMsg: libpmem.ErrorMsg,
@@ -134,9 +137,7 @@ var either = backend{
 	memmoveNodrain: raw.MemmoveNodrain, memmovePersist: raw.MemmovePersist,
 	memsetNodrain: raw.MemsetNodrain, memsetPersist: raw.MemsetPersist,
 	flush: raw.Flush, persist: raw.Persist, drain: raw.Drain,
-	memcpy:    func(dst, src []byte, flags memFlags) { raw.Memcpy(dst, src, raw.MemFlags(flags)) },
-	memmove:   func(dst, src []byte, flags memFlags) { raw.Memmove(dst, src, raw.MemFlags(flags)) },
-	memset:    func(dst []byte, c byte, flags memFlags) { raw.Memset(dst, c, raw.MemFlags(flags)) },
+	memcpy: withFlags(raw.Memcpy), memmove: withFlags(raw.Memmove), memset: withFlags(raw.Memset),
 	deepFlush: raw.DeepFlush, deepDrain: raw.DeepDrain, deepPersist: raw.DeepPersist,
 	hasAutoFlush: raw.HasAutoFlush, hasHWDrain: raw.HasHWDrain,
 	checkVersion: raw.CheckVersion, errorMsg: raw.ErrorMsg,
