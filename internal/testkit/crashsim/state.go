@@ -131,6 +131,18 @@ func (s *State) PowerLoss(seed uint64) *State {
 	return c
 }
 
+// Peek returns the first n bytes that a reader would find in a file, named from the root. Those that it lacks are zeros.
+func (s *State) Peek(n int, path ...string) []byte {
+	b, at := make([]byte, n), s.Nodes[rootID]
+	for _, name := range path {
+		if at = s.Nodes[at.Entries[name]]; at == nil {
+			return b
+		}
+	}
+	at.read(b[:min(int64(n), at.Size)], 0, false)
+	return b
+}
+
 // Hash digests the names and bytes that a reader would find, but for files named ignore. It is
 // the same for equal states within one process.
 func (s *State) Hash(ignore string) uint64 { return s.hash(rootID, ignore) }

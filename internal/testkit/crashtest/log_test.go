@@ -3,11 +3,15 @@ package crashtest
 import (
 	"errors"
 	"maps"
+	"path"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 
+	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/crashsim"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -72,12 +76,28 @@ func (h *logRun) dir() string { return h.machine.Path(h.volume, logDir) }
 // model returns the one model of an open log.
 func (h *logRun) model() model { return h.expect.Models[0] }
 
-func (h *logRun) readable() uint64 {
+// readable returns the index after the last record that a reader could see, in this process or another.
+func (h *logRun) readable(s *crashsim.State) uint64 {
 	if h.log == nil {
 		return 0
 	}
 	_, next := h.log.Bounds()
-	return max(next, h.acked.Load())
+	return max(next, h.acked.Load(), h.published(s))
+}
+
+func (h *logRun) published(s *crashsim.State) uint64 {
+	peek := func(n int, name string) []byte {
+		return s.Peek(n, strings.Split(path.Join(h.volume, logDir, name), "/")...)
+	}
+	end, ok := format.ParseEnds((*[2 * format.Line]byte)(peek(2*format.Line, format.LockName)))
+	for slot := range slices.Chunk(peek(format.ControlSize, format.ControlName), format.SlotSize) {
+		state, err := format.ParseControl(slot)
+		ok = ok && err == nil && state.Epoch == end.Epoch
+	}
+	if !ok {
+		return 0
+	}
+	return end.Durable.Index
 }
 
 func (h *logRun) abandon() {

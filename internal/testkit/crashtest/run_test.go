@@ -59,7 +59,7 @@ type run struct {
 	drops   func(crashsim.Call) bool // picks the barriers to leave out; may be nil
 
 	// The interceptor shares these with the history.
-	seen     func() uint64
+	seen     func(*crashsim.State) uint64
 	fuse     atomic.Int64 // the calls until one fails
 	injected atomic.Bool  // one has, since the last open
 	dropped  atomic.Bool
@@ -83,7 +83,7 @@ func playScript(seed uint64, drops func(crashsim.Call) bool, script func(*run)) 
 	r = &run{
 		Rand: rand.New(rand.NewPCG(seed, 1)), noise: rand.New(rand.NewPCG(seed, 2)),
 		states: map[uint64]cell{}, logs: map[uint64]**contents{}, drops: drops,
-		volume: crashsim.Disk, seen: func() uint64 { return 0 },
+		volume: crashsim.Disk, seen: func(*crashsim.State) uint64 { return 0 },
 	}
 	if r.oneIn(3) {
 		r.volume = crashsim.Pmem
@@ -157,7 +157,8 @@ func pickMethod(rng *rand.Rand, volume string) walfile.Method {
 
 func (r *run) intercept(c crashsim.Call) crashsim.Outcome {
 	if !c.Op.ReadOnly() {
-		r.moments = append(r.moments, moment{c.Kill(), c.Op, r.seen()})
+		state := c.Kill()
+		r.moments = append(r.moments, moment{state, c.Op, r.seen(state)})
 	}
 	if c.Op.Barrier() && r.drops != nil && r.drops(c) {
 		r.dropped.Store(true)
@@ -193,7 +194,7 @@ func (r *run) watch(faulty bool, operation func()) []moment {
 	r.machine.Intercept(r.intercept)
 	operation()
 	r.machine.Intercept(nil)
-	seen := r.seen()
+	seen := r.seen(r.machine.Kill()) // first, as commits may go on in the background
 	moments := append(r.moments, moment{state: r.machine.Kill(), seen: seen})
 	r.moments = nil
 	return moments
