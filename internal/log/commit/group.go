@@ -2,7 +2,6 @@ package commit
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -196,7 +195,7 @@ func (s *groups) gather(g *group, delay time.Duration) {
 			}
 			return
 		case waited < maxGather:
-			runtime.Gosched()
+			yield()
 		default:
 			time.Sleep(min(delay-waited, time.Millisecond))
 		}

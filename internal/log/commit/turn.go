@@ -49,13 +49,16 @@ func (q *Queue) contend() {
 	q.order.Lock()
 }
 
+// yield is one step of a wait too short to sleep for. Tests replace it, as their clock stands still while a goroutine spins.
+var yield = runtime.Gosched
+
 // letRun waits for a quantum, or until the running writer stops appending.
 func (q *Queue) letRun() {
 	const poll = quantum / 8
 	start, seen := time.Now(), q.env.Catalog.View().End()
 	for due := poll; due <= quantum; due += poll {
 		for time.Since(start) < due {
-			runtime.Gosched()
+			yield()
 		}
 		end := q.env.Catalog.View().End()
 		if end == seen {
