@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
 	"github.com/pmemkit/pmem/bench/internal/fixture"
@@ -149,7 +150,7 @@ func (s backupSuite) warmMemory() error {
 	size := min(fixture.LogBytes(s.Run, backupWarmMemory), free/2)
 	memory, err := unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_POPULATE)
 	if err != nil {
-		return errors.Join(fmt.Errorf("cannot touch %d MiB of memory", size>>20), err)
+		return errors.Join(fmt.Errorf("cannot touch %s of memory", humanize.IBytes(uint64(size))), err)
 	}
 	return unix.Munmap(memory)
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
 	"github.com/pmemkit/pmem/bench/internal/fixture"
@@ -58,7 +59,8 @@ func (w workingSet) openWarm() (*os.File, error) {
 	if err == nil {
 		var cached int64
 		if cached, err = meter.CachedBytes(w.Dir); err == nil && cached < w.Bytes*99/100 {
-			err = fmt.Errorf("only %d MiB of the neighbor's %d fit the limit without the log", cached>>20, w.Bytes>>20)
+			err = fmt.Errorf("only %s of the neighbor's %s fit the limit without the log",
+				humanize.IBytes(uint64(cached)), humanize.IBytes(uint64(w.Bytes)))
 		}
 	}
 	if err != nil {

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/pmemkit/pmem/bench/internal/fixture"
 	"github.com/pmemkit/pmem/bench/internal/harness"
 	"github.com/pmemkit/pmem/bench/internal/meter"
@@ -19,8 +21,8 @@ import (
 // Suite is the cache suite.
 var Suite = harness.Suite{
 	Name: "cache",
-	Doc: fmt.Sprintf("The default against KeepCache: for a neighbor that reads its own file at random and shares %d MiB "+
-		"of memory with a %d MiB log, for followers, and for a second replay.", cacheMemoryLimit>>20, cacheLogBytes>>20),
+	Doc: fmt.Sprintf("The default against KeepCache: for a neighbor that reads its own file at random and shares %s "+
+		"of memory with a %s log, for followers, and for a second replay.", humanize.IBytes(cacheMemoryLimit), humanize.IBytes(cacheLogBytes)),
 	Run: runCache,
 }
 
@@ -184,7 +186,7 @@ func (n *neighborhood) round(request cacheRequest) (harness.Sample, error) {
 		return nil, err
 	}
 	if logCached+setCached > cacheMemoryLimit {
-		return nil, fmt.Errorf("%d MiB are cached, so the memory limit is not in force", (logCached+setCached)>>20)
+		return nil, fmt.Errorf("%s are cached, so the memory limit is not in force", humanize.IBytes(uint64(logCached+setCached)))
 	}
 	sample[meter.CacheLeft] = meter.Mebibytes(logCached)
 	if request.Op != replayLog {

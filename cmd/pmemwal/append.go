@@ -74,7 +74,7 @@ first, the error gives its number, and the lines before it are in the log.
 	flags.Var(&maxRecordSize, "max-record-size", "longest line to accept")
 	flags.Var(&maxSize, "max-size", "stop when the log holds this much; 0 is no cap")
 	flags.StringVar(&opts.BufferPath, "buffer", "", "`path` of a non-volatile buffer: a file on pmem, or a DAX device")
-	flags.Var(&bufferSize, "buffer-size", "size of the buffer (default: the file's, or 16MiB)")
+	flags.Var(&bufferSize, "buffer-size", "size of the buffer (default: the file's, or 16 MiB)")
 	flags.Lookup("buffer-size").DefValue = "0" // which help does not print
 	flags.Var((*modeFlag)(&opts.Mode), "mode", "permissions of new files")
 	flags.BoolVar(&opts.MustExist, "must-exist", false, "fail if there is no log in DIR")

@@ -150,7 +150,7 @@ func TestEndlessLineStopsAtTheLimit(t *testing.T) {
 	got := pmemwalFrom(io.MultiReader(strings.NewReader("one\ntwo\n"), endless), "append", dir, "--max-record-size", "3M")
 	assert.Equal(t, exitFailed, got.status)
 	assert.Contains(t, got.stderr, "line 3")
-	assert.Contains(t, got.stderr, "longer than 3MiB; --max-record-size")
+	assert.Contains(t, got.stderr, "longer than 3 MiB; --max-record-size")
 	assert.Equal(t, 3<<20+1, read)
 	assert.Equal(t, "one\ntwo\n", succeed(t, "", "dump", dir))
 }

@@ -72,7 +72,7 @@ type copied struct {
 }
 
 func (c copied) lines() []string {
-	return []string{fmt.Sprintf("copied %s to %s: %d bytes live, %d on disk", describeRange(c.First, c.Next), c.Path, c.LiveBytes, c.DiskBytes)}
+	return []string{fmt.Sprintf("copied %s to %s: %s", describeRange(c.First, c.Next), c.Path, describeSizes(c.LiveBytes, c.DiskBytes))}
 }
 
 // workersFlag is 0 for wal's default.

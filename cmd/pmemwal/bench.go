@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/pmemkit/pmem"
@@ -33,9 +34,9 @@ func newBenchCommand() *cobra.Command {
 		Long: `Time durable appends to a scratch log in DIR. Each writer appends one record, waits
 until it is durable, and appends the next. Percentiles are right to within 1%.
 
-Writers times size may be up to 128MiB. The log is trimmed as it goes: however long
+Writers times size may be up to 128 MiB. The log is trimmed as it goes: however long
 the run, it keeps at most four segments of records, or twice writers times size if
-that is more. With the spare segments, the defaults need up to 640MiB of disk.
+that is more. With the spare segments, the defaults need up to 640 MiB of disk.
 
 ` + scratchHelp + "\n\n" + sizeHelp,
 		Example: "  pmemwal bench /mnt/ssd --writers 64 --size 1K\n  pmemwal bench /mnt/ssd --buffer /mnt/pmem --json",
@@ -52,11 +53,11 @@ that is more. With the spare segments, the defaults need up to 640MiB of disk.
 	}
 	asJSON, flags := jsonFlag(cmd), cmd.Flags()
 	flags.Var(&writers, "writers", fmt.Sprintf("how many append at once, from 1 to %d", maxBenchWriters))
-	flags.Var(&size, "size", "size of a record, from 1B to "+formatSize(size.most))
+	flags.Var(&size, "size", "size of a record, from 1 B to "+formatSize(size.most))
 	flags.Var(&method, "method", methodHelp())
 	flags.Var(&duration, "duration", "how long to append, "+runTimeRange)
 	flags.Var(&segmentSize, "segment-size", "size of a segment file, from "+formatSize(segmentSize.least)+" to "+formatSize(segmentSize.most))
-	flags.StringVar(&bufferDir, "buffer", "", "`directory`, on pmem, in which to make a scratch buffer of 16MiB")
+	flags.StringVar(&bufferDir, "buffer", "", "`directory`, on pmem, in which to make a scratch buffer of 16 MiB")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		plan := benchPlan{
 			dir: args[0], bufferDir: bufferDir, method: method, writers: int(writers),
@@ -122,7 +123,7 @@ func (r benchReport) lines() []string {
 		fmt.Sprintf("writers: %d, with records of %s, for %v", r.Writers, formatSize(int64(r.Size)), r.Elapsed.Round(time.Millisecond)),
 		fmt.Sprintf("storage: method %s, medium %v, %s", method, r.Medium, safety),
 		fmt.Sprintf("rate:    %s appends/s, %s MiB/s", formatRate(r.AppendRate), formatRate(r.ByteRate/(1<<20))),
-		fmt.Sprintf("commits: %d, with %.1f appends each", r.Commits, r.AppendsPerCommit),
+		fmt.Sprintf("commits: %s, with %.1f appends each", humanize.Comma(int64(r.Commits)), r.AppendsPerCommit),
 		fmt.Sprintf("latency: median %s, p90 %s, p99 %s, p99.9 %s, max %s",
 			formatLatency(r.Median), formatLatency(r.P90), formatLatency(r.P99), formatLatency(r.P999), formatLatency(r.Longest)),
 	}

@@ -3,8 +3,10 @@ package main
 import (
 	"errors"
 	"fmt"
-	"strconv"
+	"math"
 	"time"
+
+	"github.com/dustin/go-humanize"
 )
 
 const (
@@ -45,9 +47,5 @@ func formatRate(rate float64) string {
 	if rate < 100 {
 		return fmt.Sprintf("%.3g", rate)
 	}
-	digits := strconv.FormatFloat(rate, 'f', 0, 64)
-	for i := len(digits) - 3; i > 0; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
-	}
-	return digits
+	return humanize.Commaf(math.Round(rate))
 }

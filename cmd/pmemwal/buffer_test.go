@@ -29,8 +29,8 @@ func TestBadBufferFlags(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for flags, want := range map[string]string{
 		"--buffer-size 1M":               "--buffer-size needs --buffer",
-		"--buffer ring --buffer-size 1K": "from 64KiB to 4GiB",
-		"--buffer ring --buffer-size 5G": "from 64KiB to 4GiB",
+		"--buffer ring --buffer-size 1K": "from 64 KiB to 4 GiB",
+		"--buffer ring --buffer-size 5G": "from 64 KiB to 4 GiB",
 	} {
 		got := pmemwal("line\n", strings.Fields("append log "+flags)...)
 		assert.Equal(t, exitUsage, got.status, flags)

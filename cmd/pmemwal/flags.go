@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/pmemkit/pmem/walfile"
@@ -37,6 +38,7 @@ const sizeUnits = "KMGT"
 var sizeSyntax = regexp.MustCompile(`^(\d+|\d*\.\d+)\s*(?:([` + sizeUnits + `])I?)?B?$`)
 
 // parseSize reads a size as sizeHelp describes it, rounding down to a byte.
+// humanize.ParseBytes would take 16MB for a power of 1000.
 func parseSize(text string) (int64, error) {
 	match := sizeSyntax.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
 	if match == nil {
@@ -60,16 +62,13 @@ func parseSize(text string) (int64, error) {
 	return size.Int64(), nil
 }
 
-// formatSize uses the largest unit that loses nothing.
+// formatSize is for a limit or a setting, which must not be rounded.
 func formatSize(size int64) string {
-	unit := "B"
-	for _, prefix := range sizeUnits {
-		if size == 0 || size%1024 != 0 {
-			break
-		}
-		size, unit = size/1024, string(prefix)+"iB"
+	text := humanize.IBytesN(uint64(size), 1)
+	if shown, err := parseSize(text); err != nil || shown != size {
+		return fmt.Sprintf("%d B", size)
 	}
-	return strconv.FormatInt(size, 10) + unit
+	return text
 }
 
 // sizeFlag is a number of bytes from least to most.

@@ -28,3 +28,11 @@ func TestParseSize(t *testing.T) {
 		assert.Error(t, err, text)
 	}
 }
+
+func TestFormatSizeNeverRounds(t *testing.T) {
+	for size, want := range map[int64]string{
+		0: "0 B", 256: "256 B", 8 << 10: "8 KiB", 128 << 20: "128 MiB", 1 << 30: "1 GiB", 1500: "1500 B", 1<<20 + 1: "1048577 B",
+	} {
+		assert.Equal(t, want, formatSize(size))
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/pmemkit/pmem"
@@ -98,7 +99,7 @@ func (d description) lines() []string {
 	lines := []string{
 		"id:      " + d.ID,
 		fmt.Sprintf("holds:   %s; the next index is %d", describeRange(d.First, d.Next), d.Next),
-		fmt.Sprintf("size:    %d bytes live, %d on disk", d.LiveBytes, d.DiskBytes),
+		"size:    " + describeSizes(d.LiveBytes, d.DiskBytes),
 		fmt.Sprintf("writer:  method %v, medium %v, %s", d.Method, d.Medium, safety),
 		"state:   " + state,
 	}
@@ -109,7 +110,11 @@ func (d description) lines() []string {
 		lines = append(lines, fmt.Sprintf("meta:    %q = %q", pair.Key, pair.Value))
 	}
 	for _, segment := range d.Segments {
-		lines = append(lines, fmt.Sprintf("segment: %s, %d bytes", segment.Path, segment.Size))
+		lines = append(lines, fmt.Sprintf("segment: %s, %s", segment.Path, humanize.IBytes(uint64(segment.Size))))
 	}
 	return lines
+}
+
+func describeSizes(live, disk int64) string {
+	return fmt.Sprintf("%s live, %s on disk", humanize.IBytes(uint64(live)), humanize.IBytes(uint64(disk)))
 }

@@ -27,7 +27,7 @@ func TestInfo(t *testing.T) {
 	require.NoError(t, log.SetMeta("vote\xff", []byte("\x1b[2J")))
 
 	text := succeed(t, "", "info", dir)
-	for _, want := range []string{"records 2 to 3; the next index is 4", "80 bytes live", "method fdatasync", "being written", `"vote\xff" = "\x1b[2J"`} {
+	for _, want := range []string{"records 2 to 3; the next index is 4", "80 B live, 64 KiB on disk", "method fdatasync", "being written", `"vote\xff" = "\x1b[2J"`} {
 		assert.Contains(t, text, want)
 	}
 	assert.NotContains(t, text, "segment:")

@@ -110,7 +110,7 @@ MAP_SYNC:    no
 CPU flush:   clwb
 eADR:        unknown
 
-                      256B                             8KiB
+                     256 B                            8 KiB
 method            writes/s    median       p99     writes/s    median       p99
 fsync               12,345     81 µs      2 ms         60.5     16 ms    2.00 s
 msync           refused: no mapping

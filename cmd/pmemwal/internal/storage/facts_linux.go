@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/pmemkit/pmem/internal/sys/cacheline"
@@ -15,14 +16,14 @@ func systemFacts(file *os.File) Facts {
 	if unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN|unix.STATX_MNT_ID, &stat) != nil {
 		stat = unix.Statx_t{}
 	}
-	mountID := ""
+	mountID := noMountID
 	if stat.Mask&unix.STATX_MNT_ID != 0 {
-		mountID = fmt.Sprint(stat.Mnt_id)
+		mountID = int(stat.Mnt_id)
 	}
 	// Without /proc there is neither a path nor a table of mounts, and so no mount is found.
 	path, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
-	mountinfo, _ := os.ReadFile("/proc/self/mountinfo")
-	facts := sysfs("/sys").describe(findMount(string(mountinfo), mountID, path))
+	mounts, _ := mountinfo.GetMounts(nil)
+	facts := sysfs("/sys").describe(findMount(mounts, mountID, path))
 
 	if stat.Mask&unix.STATX_DIOALIGN != 0 {
 		facts.DirectAlign = known(int(max(stat.Dio_mem_align, stat.Dio_offset_align)))

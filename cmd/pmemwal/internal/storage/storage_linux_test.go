@@ -7,13 +7,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/moby/sys/mountinfo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 )
 
-const mountinfo = `20 21 0:20 / /proc rw - proc proc rw
+const mountTable = `20 21 0:20 / /proc rw - proc proc rw
 21 1 259:2 / / rw,relatime shared:1 master:2 - ext4 /dev/nvme0n1p2 rw,nobarrier
 22 21 253:1 / /data rw - xfs /dev/mapper/vg-data rw
 23 21 0:40 / /data/my\040-\040logs\134040 rw - overlay overlay rw,upperdir=/a\054b
@@ -29,11 +30,16 @@ const mountinfo = `20 21 0:20 / /proc rw - proc proc rw
 33 21 253:2 / /striped rw - ext4 /dev/dm-2 rw
 34 21 8:64 / /gone rw - ext4 /dev/sde rw
 35 34 0:43 / /gone rw - tmpfs  rw
-not a mount
-36 21 8:1 / /cut rw -
 `
 
-// fakeSysfs lays out the devices of mountinfo as the kernel does.
+func fakeMounts(t *testing.T) []*mountinfo.Info {
+	t.Helper()
+	mounts, err := mountinfo.GetMountsFromReader(strings.NewReader(mountTable), nil)
+	require.NoError(t, err)
+	return mounts
+}
+
+// fakeSysfs lays out the devices of mountTable as the kernel does.
 func fakeSysfs(t *testing.T) sysfs {
 	t.Helper()
 	root, err := filepath.EvalSymlinks(t.TempDir())
@@ -110,7 +116,7 @@ func TestDevices(t *testing.T) {
 		`/data/my - logs\040/f`: nil,
 		"/gone/f":               nil,
 	} {
-		facts := sys.describe(findMount(mountinfo, "", path))
+		facts := sys.describe(findMount(fakeMounts(t), noMountID, path))
 		assert.Equal(t, want, facts.Device, path)
 		assert.Equal(t, path == "/zram/f", facts.InMemory, path)
 	}
@@ -118,7 +124,7 @@ func TestDevices(t *testing.T) {
 
 func TestEADR(t *testing.T) {
 	sys := fakeSysfs(t)
-	eADR := func(path string) *bool { return sys.describe(findMount(mountinfo, "", path)).EADR }
+	eADR := func(path string) *bool { return sys.describe(findMount(fakeMounts(t), noMountID, path)).EADR }
 	assert.Equal(t, known(true), eADR("/eadr/f"))
 	assert.Equal(t, known(false), eADR("/adr/f"))
 	assert.Equal(t, known(false), eADR("/striped/f"))
@@ -132,20 +138,24 @@ func TestEADR(t *testing.T) {
 }
 
 func TestFindMount(t *testing.T) {
-	assert.Equal(t, &mount{
-		id: "21", number: "259:2", point: "/", kind: "ext4", source: "/dev/nvme0n1p2", options: []string{"rw", "relatime", "nobarrier"},
-	}, findMount(mountinfo, "", "/database/f"))
-	assert.Equal(t, []string{"rw", "upperdir=/a,b"}, findMount(mountinfo, "23", "").options)
-	assert.Equal(t, "tmpfs", findMount(mountinfo, "", "/gone/f").kind, "the later mount hides the earlier")
-	assert.Equal(t, "ext4", findMount(mountinfo, "34", "/gone/f").kind, "the id decides")
-	assert.Nil(t, findMount(mountinfo, "36", "/cut/f"))
-	assert.Nil(t, findMount(mountinfo, "", ""))
+	mounts, sys := fakeMounts(t), sysfs(t.TempDir())
+	root := sys.describe(findMount(mounts, noMountID, "/database/f"))
+	assert.Equal(t, []string{"ext4", "/"}, []string{*root.FileSystem, *root.MountPoint})
+	assert.Equal(t, []string{"rw", "relatime", "nobarrier"}, root.MountOptions)
+	escaped := sys.describe(findMount(mounts, 23, ""))
+	assert.Equal(t, `/data/my - logs\040`, *escaped.MountPoint)
+	assert.Equal(t, []string{"rw", "upperdir=/a,b"}, escaped.MountOptions)
+
+	assert.Equal(t, "tmpfs", findMount(mounts, noMountID, "/gone/f").FSType, "the later mount hides the earlier")
+	assert.Equal(t, "ext4", findMount(mounts, 34, "/gone/f").FSType, "the id decides")
+	assert.Nil(t, findMount(mounts, 36, "/f"))
+	assert.Nil(t, findMount(mounts, noMountID, ""))
 }
 
 func TestWithoutProcOrSysfs(t *testing.T) {
 	empty := sysfs(t.TempDir())
-	assert.Equal(t, Facts{}, empty.describe(findMount("", "21", "/f")))
-	facts := empty.describe(findMount(mountinfo, "22", ""))
+	assert.Equal(t, Facts{}, empty.describe(findMount(nil, 21, "/f")))
+	facts := empty.describe(findMount(fakeMounts(t), 22, ""))
 	assert.Equal(t, "xfs", *facts.FileSystem)
 	assert.Nil(t, facts.Device)
 }

@@ -1,11 +1,14 @@
 package storage
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
 )
 
 // sysfs is the directory where that file system is mounted.
@@ -24,11 +27,11 @@ var (
 )
 
 // describe returns what m, which may be nil, and its device tell.
-func (s sysfs) describe(m *mount) Facts {
+func (s sysfs) describe(m *mountinfo.Info) Facts {
 	var facts Facts
 	var disks []string
 	if m != nil {
-		facts = Facts{FileSystem: &m.kind, MountPoint: &m.point, MountOptions: m.options}
+		facts = Facts{FileSystem: &m.FSType, MountPoint: &m.Mountpoint, MountOptions: mountOptions(m)}
 		if dir := s.findDevice(m); dir != "" {
 			disks = disksUnder(dir, maxStack)
 			facts.Device = s.describeDevice(dir, disks)
@@ -45,20 +48,20 @@ func (s sysfs) glob(pattern string) []string {
 }
 
 // findDevice returns the directory of a mount's block device, or "".
-func (s sysfs) findDevice(m *mount) string {
-	if dir := resolve(string(s), "dev/block", m.number); dir != "" {
+func (s sysfs) findDevice(m *mountinfo.Info) string {
+	if dir := resolve(string(s), "dev/block", fmt.Sprintf("%d:%d", m.Major, m.Minor)); dir != "" {
 		return dir
 	}
 	// Btrfs has a number of its own, and only its source names a device.
-	if name, ok := strings.CutPrefix(m.source, "/dev/mapper/"); ok {
+	if name, ok := strings.CutPrefix(m.Source, "/dev/mapper/"); ok {
 		for _, dir := range s.glob("class/block/dm-*") {
 			if attribute(dir, "dm/name") == name {
 				return resolve(dir)
 			}
 		}
 	}
-	if filepath.Dir(m.source) == "/dev" && m.source != "/dev/" {
-		return resolve(string(s), "class/block", filepath.Base(m.source))
+	if filepath.Dir(m.Source) == "/dev" && m.Source != "/dev/" {
+		return resolve(string(s), "class/block", filepath.Base(m.Source))
 	}
 	return ""
 }
