@@ -29,7 +29,7 @@ type Suite struct {
 type Config struct {
 	// Quick asks for the least work that still runs all the code.
 	Quick bool
-	// TargetsOnly asks for only the cells and contenders that targets need.
+	// TargetsOnly asks for only the cells and contenders of the main comparisons.
 	TargetsOnly bool
 	Rounds      int
 	// RoundTime is how long a timed round lasts; 0 leaves it to the suite.
@@ -54,7 +54,7 @@ func command(suites []Suite) error {
 	}
 	var config Config
 	flag.BoolVar(&config.Quick, "quick", false, "only check that everything runs; the figures mean nothing")
-	flag.BoolVar(&config.TargetsOnly, "targets", false, "run only what the targets need")
+	flag.BoolVar(&config.TargetsOnly, "targets", false, "run only the main comparisons")
 	flag.IntVar(&config.Rounds, "rounds", 0, "rounds for each cell (default 5, or 1 with -quick)")
 	flag.DurationVar(&config.RoundTime, "time", 0, "length of a timed round (default: the suite's)")
 	flag.StringVar(&config.Disk, "disk", "/var/tmp", "`directory` on the disk to measure")
