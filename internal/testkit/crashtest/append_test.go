@@ -116,7 +116,7 @@ func (h *logRun) appends(operation string, calls []*call, send func() error) {
 	var err error
 	moments := h.do(func() {
 		err = send()
-		h.followSpill()
+		h.followFlush()
 	})
 	h.excuse(err)
 	m, failed := h.model(), errors.Is(err, wal.ErrFailed)

@@ -101,12 +101,12 @@ func newBufferedRun(r *run) *logRun {
 
 func playBuffered(r *run) {
 	h := newBufferedRun(r)
-	h.wander(24, h.appendLarge, h.appendLarge, h.appendPastRing, h.overfill, h.overfill, h.linger, h.loseRing)
+	h.wander(24, h.appendLarge, h.appendLarge, h.appendPastRing, h.overfill, h.overfill, h.awaitFlushInterval, h.loseRing)
 }
 
-// appendLarge is enough to start a spill.
+// appendLarge is enough to start a flush.
 func (h *logRun) appendLarge() {
-	h.appendCall("Append, spilling", &call{records: [][]byte{h.bytes(8000 + h.IntN(4000)), h.bytes(8000 + h.IntN(9000))}})
+	h.appendCall("Append, flushing", &call{records: [][]byte{h.bytes(8000 + h.IntN(4000)), h.bytes(8000 + h.IntN(9000))}})
 }
 
 // appendPastRing is about half the ring, the size at which a call goes straight to the segment.
@@ -114,7 +114,7 @@ func (h *logRun) appendPastRing() {
 	h.appendCall("Append, past the ring", &call{records: [][]byte{h.bytes(100), h.bytes(30_000 + h.IntN(16_000))}})
 }
 
-// overfill appends more than the ring holds, faster than it can be spilled.
+// overfill appends more than the ring holds, faster than it can be flushed.
 func (h *logRun) overfill() {
 	var calls []*call
 	for range 4 {
@@ -128,26 +128,26 @@ func (h *logRun) overfill() {
 	})
 }
 
-// awaitFill waits until the ring holds less than limit, unless a fault may have stopped the spiller.
+// awaitFill waits until the ring holds less than limit, unless a fault may have stopped the flusher.
 func (h *logRun) awaitFill(limit int64) {
 	for deadline := time.Now().Add(time.Minute); !h.injected.Load() && h.log.Stats().Buffer.Fill >= limit; {
-		h.require(time.Now().Before(deadline), "the ring was not spilled")
+		h.require(time.Now().Before(deadline), "the ring was not flushed")
 		time.Sleep(50 * time.Microsecond)
 	}
 }
 
-// followSpill often keeps an operation going to the end of the spill that it started, which would
+// followFlush often keeps an operation going to the end of the flush that it started, which would
 // otherwise run partly between operations, where nothing is watched.
-func (h *logRun) followSpill() {
+func (h *logRun) followFlush() {
 	if h.ring != "" && !h.oneIn(3) {
 		h.awaitFill(h.log.Stats().Buffer.Capacity / 4)
 	}
 }
 
-// linger leaves the spill to the timer.
-func (h *logRun) linger() {
-	h.note("wait for the spill")
-	h.conclude("Spill, by the timer", h.do(func() { h.awaitFill(1) }), h.expect, h.expect)
+// awaitFlushInterval leaves the flush to the timer.
+func (h *logRun) awaitFlushInterval() {
+	h.note("wait for the flush")
+	h.conclude("Flush, by the timer", h.do(func() { h.awaitFill(1) }), h.expect, h.expect)
 }
 
 // emptyRing moves all of a log that holds c to the segments, and returns what it holds then.
@@ -159,7 +159,7 @@ func (h *logRun) emptyRing(c contents) contents {
 	return c
 }
 
-// loseRing crashes during some appends, and destroys the buffer. What had been spilled must survive.
+// loseRing crashes during some appends, and destroys the buffer. What had been flushed must survive.
 func (h *logRun) loseRing() {
 	if h.ring == "" || h.injected.Load() || h.full {
 		return
@@ -170,7 +170,7 @@ func (h *logRun) loseRing() {
 			m.Log = h.appendUnwatched(m.Log, h.bytes(h.IntN(20_000)))
 			m.CallEnds = append(m.CallEnds, m.Log.next())
 		}
-		h.followSpill()
+		h.followFlush()
 	})
 	at, powerLost := h.pickMoment(moments), h.oneIn(3)
 	h.note("killed before %q; power lost: %t; the buffer is lost", at.call, powerLost)
@@ -267,7 +267,7 @@ func TestReadsMeetBackgroundWrites(t *testing.T) {
 	reader, err := wal.Open(m.Path(crashsim.Disk, logDir), &wal.Options{ReadOnly: true, Logger: quiet})
 	require.NoError(t, err)
 	for n := range 200 {
-		want := bytes.Repeat([]byte{byte(n)}, ringSize/4+n) // each starts a spill
+		want := bytes.Repeat([]byte{byte(n)}, ringSize/4+n) // each starts a flush
 		index, err := log.Append(want)
 		require.NoError(t, err)
 		got, err := log.Read(index)
