@@ -257,11 +257,13 @@ func waitOnFullRing(t *testing.T, root string, appendFirst bool) {
 	require.EqualValues(t, smallRing-1024, b.Stats().Buffer.Fill)
 	late, want := pattern("late;", 2048), kilos(b.count)
 	giveUp := func() {
-		ctx, cancel := context.WithTimeout(t.Context(), glance/2)
+		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		var last uint64
-		err := receive(t, inBackground(func() (err error) { last, err = b.AppendContext(ctx, late); return err }))
-		require.ErrorIs(t, err, context.DeadlineExceeded)
+		result := inBackground(func() (err error) { last, err = b.AppendContext(ctx, late); return err })
+		awaitBlocked(t, "AppendContext", "select")
+		cancel()
+		require.ErrorIs(t, receive(t, result), context.Canceled)
 		if last != 0 {
 			want = append(want, late)
 		}
@@ -270,7 +272,8 @@ func waitOnFullRing(t *testing.T, root string, appendFirst bool) {
 		giveUp()
 	}
 	waiting := inBackground(func() error { _, err := b.Append(late); return err })
-	time.Sleep(glance / 2)
+	// It waits for room itself, or for the group or the lock of an append that does.
+	awaitBlocked(t, "Append", "sync.Cond.Wait", "chan receive", "sync.Mutex.Lock")
 	if appendFirst {
 		giveUp()
 	}

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
+	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -29,6 +32,16 @@ const (
 	// glance is how long it watches for what must not.
 	glance = 50 * time.Millisecond
 )
+
+// awaitBlocked returns once a goroutine that is in the given method of a Log is parked in one of the
+// states, as a stack trace names them. synctest.Wait cannot serve where any goroutine waits for a mutex.
+func awaitBlocked(t *testing.T, method string, states ...string) {
+	t.Helper()
+	blocked := regexp.MustCompile(`(?m)^goroutine \d+ \[(` + strings.Join(states, "|") + `).*\n(.+\n)*.*wal\.\(\*Log\)\.` + method + `\(`)
+	stacks := make([]byte, 1<<20)
+	require.Eventually(t, func() bool { return blocked.Match(stacks[:runtime.Stack(stacks, true)]) },
+		hangLimit, time.Millisecond, "%s does not block", method)
+}
 
 func inBackground(run func() error) <-chan error {
 	result := make(chan error, 1)
@@ -269,8 +282,8 @@ func TestAppendAsyncBlocksWhileTheDeviceIsHeld(t *testing.T) {
 		}
 		return err
 	})
-	require.Eventually(t, func() bool { return queued.Load() >= bound-1 }, hangLimit, time.Millisecond)
-	require.Never(t, func() bool { return queued.Load() > bound+1 }, glance, time.Millisecond)
+	awaitBlocked(t, "AppendAsync", "select")
+	require.EqualValues(t, bound, queued.Load())
 	gate.release()
 	require.NoError(t, receive(t, result))
 	require.NoError(t, log.WaitDurable(t.Context(), held+3*bound/2))

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -56,30 +57,33 @@ func TestStatsCountCallsRecordsAndBytes(t *testing.T) {
 }
 
 func TestStatsShowASlowCommitAndTheGroupBehindIt(t *testing.T) {
-	log, gate := openGated(t, testenv.MemDir(t), "fdatasync", wal.Options{})
-	appendNumbered(t, log, 1) // makes the first segment
-	last := holdCommit(t, log, gate)
-	for range 7 {
-		var err error
-		last, err = log.AppendAsync(nil)
-		require.NoError(t, err)
-	}
-	time.Sleep(glance)
-	require.EqualValues(t, 1, log.Stats().Appends)
-	gate.release()
-	require.NoError(t, log.Close())
+	const slow = time.Second
+	synctest.Test(t, func(t *testing.T) {
+		log, gate := openGated(t, testenv.MemDir(t), "fdatasync", wal.Options{})
+		appendNumbered(t, log, 1) // makes the first segment
+		last := holdCommit(t, log, gate)
+		time.Sleep(slow) // before the next group waits for a mutex, which stops the bubble's clock
+		for range 7 {
+			var err error
+			last, err = log.AppendAsync(nil)
+			require.NoError(t, err)
+		}
+		require.EqualValues(t, 1, log.Stats().Appends)
+		gate.release()
+		require.NoError(t, log.Close())
 
-	s := log.Stats()
-	assert.Equal(t, []uint64{last, 3}, []uint64{s.Appends, s.Commits})
-	groups, _ := filledBuckets(t, s.GroupSizes, math.MaxInt)
-	assert.Equal(t, map[int]uint64{1: 2, 8: 1}, groups)
-	latencies, _ := filledBuckets(t, s.CommitLatency, math.MaxInt64)
-	var ceiling float64
-	for bound, count := range latencies {
-		ceiling += bound.Seconds() * float64(count)
-	}
-	assert.GreaterOrEqual(t, s.CommitLatencySum, glance)
-	assert.LessOrEqual(t, s.CommitLatencySum.Seconds(), ceiling)
+		s := log.Stats()
+		assert.Equal(t, []uint64{last, 3}, []uint64{s.Appends, s.Commits})
+		groups, _ := filledBuckets(t, s.GroupSizes, math.MaxInt)
+		assert.Equal(t, map[int]uint64{1: 2, 8: 1}, groups)
+		latencies, _ := filledBuckets(t, s.CommitLatency, math.MaxInt64)
+		var ceiling float64
+		for bound, count := range latencies {
+			ceiling += bound.Seconds() * float64(count)
+		}
+		assert.Equal(t, slow, s.CommitLatencySum)
+		assert.LessOrEqual(t, s.CommitLatencySum.Seconds(), ceiling)
+	})
 }
 
 func TestStatsCountARecordAsSoonAsItIsDurable(t *testing.T) {
