@@ -23,6 +23,8 @@ jobs:
         group: [static, tests, crashes, users, benchmarks] # as in ci/all
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # ci/outside, ci/pins and ci/compat read earlier commits
       - uses: actions/setup-go@v5
         with:
           go-version: 1.26.x
