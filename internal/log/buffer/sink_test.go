@@ -50,13 +50,13 @@ func (x *fixture) assertAllFlushed() {
 func TestSmallCommitWaitsInTheRingForTheFlushInterval(t *testing.T) {
 	inBubble(t, func(t *testing.T, x *fixture) {
 		require.NoError(t, x.commit(2))
-		time.Sleep(flushInterval - 1)
+		time.Sleep(flushInterval - time.Nanosecond)
 		synctest.Wait()
 		assert.Empty(t, x.spy.Take("write"))
-		assert.Equal(t, Backlog{2 * testlog.RecordSize, 2, flushInterval - 1}, x.flusher.Backlog())
+		assert.Equal(t, Backlog{2 * testlog.RecordSize, 2, flushInterval - time.Nanosecond}, x.flusher.Backlog())
 		x.assertAllReadable()
 
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		synctest.Wait()
 		x.assertAllFlushed()
 	})

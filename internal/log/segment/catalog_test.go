@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -100,7 +101,9 @@ func TestNewEpochMakesOlderViewsStale(t *testing.T) {
 	assert.ErrorIs(t, err, ErrStale)
 }
 
-func TestDescriptorsAreBoundedAndAllClosed(t *testing.T) {
+func TestDescriptorsAreBoundedAndAllClosed(t *testing.T) { synctest.Test(t, testDescriptors) }
+
+func testDescriptors(t *testing.T) {
 	const segments, documented = 50, 32
 	l := filled(t, segments, 1)
 	var open atomic.Int64
@@ -119,6 +122,7 @@ func TestDescriptorsAreBoundedAndAllClosed(t *testing.T) {
 		})
 	}
 	readers.Wait()
+	synctest.Wait() // an evicted file need not be closed by the reader that evicts it
 	assert.EqualValues(t, documented, open.Load()-before)
 	c.Close()
 	assert.Equal(t, before, open.Load())
