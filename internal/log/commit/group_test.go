@@ -78,9 +78,8 @@ func TestVainWaitIsBounded(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, grouped, Limits{Delay: c.delay}, func(t *testing.T, l *stubLog) {
+				l.sink.latency = c.commit
 				l.crowd(2)
-				l.sink.before = func() error { time.Sleep(c.commit); return nil }
-				l.groups.took = c.commit
 				assert.Equal(t, c.want+c.commit, l.wait())
 			})
 		})

@@ -33,8 +33,9 @@ type stubSink struct {
 
 	t         *testing.T
 	ungrouped bool
-	before    func() error // runs at the start of each commit
-	commits   [][]string   // the records of each that succeeded
+	before    func() error  // runs at the start of each commit
+	latency   time.Duration // of each commit but the first, which a test may hold
+	commits   [][]string    // the records of each that succeeded
 	records   uint64
 }
 
@@ -44,6 +45,9 @@ func (s *stubSink) Ungrouped() bool { return s.ungrouped }
 func (s *stubSink) Commit(buf []byte, offset int64, end format.Position) error {
 	if err := s.before(); err != nil {
 		return err
+	}
+	if len(s.commits) > 0 {
+		time.Sleep(s.latency)
 	}
 	if !s.ungrouped {
 		buf = buf[fileio.BlockPrefix(offset):]
