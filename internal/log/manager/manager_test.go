@@ -161,7 +161,7 @@ func TestFullDiskIsRetryable(t *testing.T) {
 }
 
 func TestEmptyLogOnAFullDiskReusesItsOwnRoom(t *testing.T) {
-	onBothMedia(t, small, func(t *testing.T, f *fixture) {
+	onBothMedia(t, small, func(_ *testing.T, f *fixture) {
 		f.append(third)
 		f.machine.SetFree(f.volume, 0)
 		f.append(third)

@@ -171,6 +171,6 @@ func TestCommitsNeedNoFlushAndNoRoom(t *testing.T) {
 		assert.NoError(t, f.sink.Restart(format.End{Durable: durable}))
 		limit, err := f.sink.Reserve(format.MaxBatchSize)
 		assert.NoError(t, err)
-		assert.EqualValues(t, int64(math.MaxInt64), limit)
+		assert.Equal(t, int64(math.MaxInt64), limit)
 	})
 }
