@@ -42,3 +42,20 @@ jobs:
           go-version-file: go.mod
       # With nothing else installed, tests that need a tool skip.
       - run: CI=false go test ./...
+
+  native:
+    name: ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 25
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-24.04-arm, macos-15, windows-2025]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with:
+          go-version: 1.26.x
+      # Tests that need one of Linux's tools skip.
+      - run: CI=false go test ./...
+        shell: bash

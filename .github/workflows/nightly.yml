@@ -34,3 +34,18 @@ jobs:
         with:
           name: failing-inputs
           path: internal/log/format/testdata/fuzz
+
+  benchmarks:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with:
+          go-version: 1.26.x
+      - run: ci/install
+      - run: bench/run -targets -out "$RUNNER_TEMP/results"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: benchmarks
+          path: ${{ runner.temp }}/results
