@@ -70,6 +70,16 @@ func (r *Reader) ReadAt(f segment.File, p []byte, offset int64) (int, error) {
 	}
 }
 
+// InFile implements segment.Source.
+func (r *Reader) InFile(f segment.File, end int64) bool {
+	ring := r.ring.Load()
+	if ring == nil {
+		return true
+	}
+	head, err := ring.Head()
+	return err == nil && (head.Durable.Segment != f.Sequence() || end <= head.Durable.Offset)
+}
+
 // readThrough reports stable unless the head moved meanwhile, which frees what was read for reuse.
 func readThrough(r *Ring, f segment.File, p []byte, offset int64) (n int, stable bool, err error) {
 	head, err := r.Head()

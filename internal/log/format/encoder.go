@@ -31,16 +31,19 @@ func (e *Encoder) Pass(end Position) {
 // Append adds a batch to the commit in buf, whose first record has index first. buf has room for
 // the batch's size and a Line more. With Padded in flags, the batch ends on a line.
 func (e *Encoder) Append(buf []byte, first uint64, records [][]byte, flags Flags) []byte {
+	at := e.Next
 	for i, data := range records {
-		h := e.header(first, len(data), 0)
+		h := Header{Index: at.Index, Epoch: e.Epoch, Length: uint32(len(data)), Lag: uint32(at.Index - first)}
 		if i == len(records)-1 {
 			h.Flags = flags | EndOfBatch
 		}
-		offset, start := e.Next.Offset, len(buf)
-		e.Pass(e.Next.After(h))
-		buf = buf[:start+int(e.Next.Offset-offset)]
+		offset, start := at.Offset, len(buf)
+		e.Index.Note(at)
+		at = at.After(h)
+		buf = buf[:start+int(at.Offset-offset)]
 		e.Salt.PutRecord(buf[start:], offset, h, data)
 	}
+	e.Next = at
 	return buf
 }
 

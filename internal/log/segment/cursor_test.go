@@ -23,6 +23,8 @@ type stubSource struct {
 	answer func(p []byte, offset int64) (int, error)
 }
 
+func (*stubSource) InFile(File, int64) bool { return false }
+
 func (s *stubSource) ReadAt(f File, p []byte, offset int64) (int, error) {
 	s.reads = append(s.reads, read{f.Sequence(), offset, int64(len(p))})
 	if s.answer != nil {

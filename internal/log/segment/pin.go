@@ -66,6 +66,8 @@ func (s directSource) ReadAt(_ File, p []byte, offset int64) (int, error) {
 	return s.reader.Read(p, offset)
 }
 
+func (directSource) InFile(File, int64) bool { return true }
+
 // openDirect returns nil unless there is a block, and the segment's name still leads to it and takes direct I/O.
 func (p *Pin) openDirect(block []byte) *vfs.File {
 	if block == nil {

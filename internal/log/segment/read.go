@@ -22,7 +22,7 @@ func (c *Catalog) Read(v *View, record uint64, buf []byte) ([]byte, error) {
 		buf = make([]byte, h.Length)
 	}
 	buf = buf[:h.Length]
-	if h.Length > maxWindow-format.HeaderSize {
+	if h.Length > maxWindow-format.HeaderSize && c.source.InFile(File{c, cursor.segment}, cursor.at.Offset+format.HeaderSize+int64(h.Length)) {
 		return buf, cursor.readLarge(buf)
 	}
 	b, err := cursor.Verify(h)
@@ -33,28 +33,18 @@ func (c *Catalog) Read(v *View, record uint64, buf []byte) ([]byte, error) {
 	return buf, nil
 }
 
-// readLarge copies the data at the cursor a window at a time. Giving data to the Source would move
-// every caller's buffer to the heap.
+// readLarge reads the data at the cursor straight from the file into data, sparing the window.
+// Giving data to the Source would move every caller's buffer to the heap.
 func (c *Cursor) readLarge(data []byte) error {
-	b, err := c.bytes(format.HeaderSize)
+	header, err := c.bytes(format.HeaderSize)
 	if err != nil {
 		return err
 	}
-	header, start := [format.HeaderSize]byte(b), c.at.Offset+format.HeaderSize
-	window := slices.Grow(c.window[:0], maxWindow)[:maxWindow]
-	c.window = window[:0]
-	done := 0
-	for more := true; more && done < len(data); {
-		if h := c.segment.open.Load(); h != nil && done%(readAhead/2) == 0 {
-			_ = h.file.Prefetch(start+int64(done), int64(min(readAhead, len(data)-done))) // only a hint
-		}
-		n, err := c.read(window[:min(maxWindow, len(data)-done)], start+int64(done))
-		if err != nil {
-			return c.placed(err)
-		}
-		done, more = done+copy(data[done:], window[:n]), n > 0
+	n, err := File{c.catalog, c.segment}.ReadAt(data, c.at.Offset+format.HeaderSize)
+	if err != nil {
+		return c.placed(err)
 	}
-	if done < len(data) || !c.salt.IntactParts(header[:], data, c.at.Offset) {
+	if n < len(data) || !c.salt.IntactParts(header, data, c.at.Offset) {
 		return c.Damage("checksum mismatch")
 	}
 	return nil

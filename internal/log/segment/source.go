@@ -11,6 +11,8 @@ type Source interface {
 	// ReadAt fills p from the given offset of a segment. It may take from f what it does not hold
 	// itself. At the end of a file that has shrunk it returns what there is, and no error.
 	ReadAt(f File, p []byte, offset int64) (int, error)
+	// InFile reports whether f itself is known to hold the durable bytes before end.
+	InFile(f File, end int64) bool
 }
 
 // Files is the Source that only reads the segments' files.
@@ -19,6 +21,7 @@ var Files Source = files{}
 type files struct{}
 
 func (files) ReadAt(f File, p []byte, offset int64) (int, error) { return f.ReadAt(p, offset) }
+func (files) InFile(File, int64) bool                            { return true }
 
 // File is one segment's file, for a Source to read.
 type File struct {
