@@ -3,14 +3,9 @@ package wal
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/pmemkit/pmem/internal/log/commit"
-	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
-
-// fullDiskRetry is how often AppendContext looks for space that another program has freed.
-const fullDiskRetry = 100 * time.Millisecond
 
 // Append adds records, which get consecutive indexes, and returns the last one's. They are
 // durable on return, and a crash keeps all of them or none. Append does not keep the slices.
@@ -27,33 +22,18 @@ func (l *Log) AppendAsync(records ...[]byte) (last uint64, err error) {
 	return l.append(context.Background(), records, commit.Async)
 }
 
-// AppendContext is Append that waits for room where Append returns ErrFull. If ctx ends first it
+// AppendContext is Append that waits for room where Append returns ErrFull. Calls that wait are
+// admitted in the order in which they came, and Append is ErrFull meanwhile. If ctx ends first it
 // returns the context's error: with index 0 nothing was appended, and with another the records
 // may still commit.
 func (l *Log) AppendContext(ctx context.Context, records ...[]byte) (last uint64, err error) {
 	if err := l.writable(); err != nil {
 		return 0, l.wrap("append to", err)
 	}
-	mode := commit.Watch
-	if ctx.Done() == nil {
-		mode = commit.Lead
+	if err := ctx.Err(); err != nil {
+		return 0, err
 	}
-	for ctx.Err() == nil {
-		room := l.queue.Room.Next()
-		if last, err = l.append(ctx, records, mode); !errors.Is(err, ErrFull) {
-			return last, err
-		}
-		var retry <-chan time.Time
-		if vfs.IsFull(err) {
-			retry = time.After(fullDiskRetry)
-		}
-		select {
-		case <-room:
-		case <-retry:
-		case <-ctx.Done():
-		}
-	}
-	return 0, ctx.Err()
+	return l.append(ctx, records, commit.Watch)
 }
 
 func (l *Log) append(ctx context.Context, records [][]byte, mode commit.Mode) (uint64, error) {

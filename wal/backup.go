@@ -79,8 +79,8 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 		return err
 	}
 	defer file.Close() //nolint:errcheck // only read
-	if file.State().Log != l.control.State().Log {
-		return fmt.Errorf("the log has been moved, and another is now in %s: %w", l.dir, fs.ErrNotExist)
+	if err := l.control.CheckPath(); err != nil {
+		return fmt.Errorf("%w (%w)", err, fs.ErrNotExist)
 	}
 	files := recovery.Log{Dir: l.dir, Control: file, Source: l.newSource()}
 	defer files.Source.Close() //nolint:errcheck // only read

@@ -408,7 +408,7 @@ func TestBackupsMetaIsNeverAheadOfItsRecords(t *testing.T) {
 	var countdown atomic.Int32
 	var log *wal.Log
 	spyfs.Intercept(t, dir, func(call spyfs.Call) error {
-		if call.Op == "read" && countdown.Add(-1) == 0 {
+		if call.Op == "read" && call.Flag&os.O_RDWR == 0 && countdown.Add(-1) == 0 {
 			last, err := log.Append([]byte("counted"))
 			assert.NoError(t, errors.Join(err, log.SetMeta("last", fmt.Append(nil, last))))
 		}

@@ -52,7 +52,7 @@ func (l *Log) resolveBuffer() (err error) {
 	if l.options.BufferPath, err = resolve(l.options.BufferPath); err != nil {
 		return err
 	}
-	if max(len(l.options.BufferPath), len(l.dir)) > format.MaxPathSize {
+	if max(len(l.options.BufferPath), len(l.path)) > format.MaxPathSize {
 		return invalid("with a buffer, its path and the log's are at most %d bytes each", format.MaxPathSize)
 	}
 	return nil
@@ -60,7 +60,7 @@ func (l *Log) resolveBuffer() (err error) {
 
 // segmentMethod returns how the segments are made durable, and what they are on.
 func (l *Log) segmentMethod() (fileio.Method, mapping.Medium, error) {
-	options := l.options.file()
+	options := l.options.file(l.dir)
 	method, medium, err := fileio.Resolve(l.lock.Path(), options)
 	if err != nil || l.options.BufferPath == "" || options.Method != fileio.Auto || medium != mapping.Forced {
 		return method, medium, err
@@ -76,14 +76,14 @@ func (l *Log) segmentMethod() (fileio.Method, mapping.Medium, error) {
 func (l *Log) bufferRequest() buffer.Request {
 	o := &l.options
 	return buffer.Request{
-		Path: o.BufferPath, Size: o.BufferSize, Mode: o.Mode, RequirePmem: o.RequirePmem, Log: l.control.State().Log, Home: l.dir,
-		Epoch: l.control.State().Epoch,
+		Path: o.BufferPath, Size: o.BufferSize, Mode: o.Mode, RequirePmem: o.RequirePmem, Log: l.control.State().Log, Home: l.path,
+		Dir: l.dir, Epoch: l.control.State().Epoch,
 	}
 }
 
 // newSource returns a Source that only reads.
 func (l *Log) newSource() *buffer.Reader {
-	return &buffer.Reader{Dir: l.dir, Path: l.options.BufferPath}
+	return &buffer.Reader{Dir: l.path, Path: l.options.BufferPath}
 }
 
 // attachBuffer precedes recovery, and locks the buffer that the log crashed with. Failing that it
@@ -106,9 +106,11 @@ func (l *Log) claimBuffer() (err error) {
 
 // openSink follows recovery, which has flushed and undone any old binding. It returns where commits end.
 func (l *Log) openSink(method fileio.Method) (sink.Sink, sink.Flusher, error) {
-	if err := l.claimBuffer(); err != nil || l.buffer.claimed == nil {
-		commits, flusher := sink.New(method)
-		return commits, flusher, err
+	if err := l.claimBuffer(); err != nil {
+		return nil, nil, err
+	}
+	if l.buffer.claimed == nil {
+		return sink.New(method, l.lock)
 	}
 	if err := syncAncestors(l.options.BufferPath); err != nil {
 		return nil, nil, err
@@ -127,7 +129,7 @@ func (l *Log) openSink(method fileio.Method) (sink.Sink, sink.Flusher, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	commits, flusher := buffer.NewSink(ring, head)
+	commits, flusher := buffer.NewSink(ring, head, l.dir, l.lock)
 	l.buffer.flusher, l.buffer.capacity = flusher, ring.Capacity()
 	return commits, flusher, nil
 }

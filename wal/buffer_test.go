@@ -272,8 +272,8 @@ func waitOnFullRing(t *testing.T, root string, appendFirst bool) {
 		giveUp()
 	}
 	waiting := inBackground(func() error { _, err := b.Append(late); return err })
-	// It waits for room itself, or for the group or the lock of an append that does.
-	awaitBlocked(t, "Append", "sync.Cond.Wait", "chan receive", "sync.Mutex.Lock")
+	// It waits for room itself, or for the group of an append, or in line behind one that does.
+	awaitBlocked(t, "Append", "sync.Cond.Wait", "chan receive", "sync.Mutex.Lock", "select")
 	if appendFirst {
 		giveUp()
 	}

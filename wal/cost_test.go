@@ -68,8 +68,11 @@ func costOfAppends(t *testing.T, root string, opts wal.Options, n int) (calls, a
 		// The second of these records fits no segment but a new, full-sized one.
 		appendAll(t, log, [][]byte{make([]byte, 7<<19)})
 		appendAll(t, log, [][]byte{make([]byte, 1<<20)})
-		time.Sleep(time.Second)   // for a buffer to be flushed
-		appendNumbered(t, log, 1) // and to start its timer again
+		time.Sleep(time.Second) // for a buffer to be flushed
+		// These start its timer again, and pass the check of the log's files that is due by now.
+		for range 64 {
+			appendNumbered(t, log, 1)
+		}
 		synctest.Wait()
 		require.Positive(t, seen.Swap(0))
 

@@ -45,18 +45,18 @@ func resolve(dir string) (string, error) {
 }
 
 // holdsLog reports whether dir holds a log. It is an error if a new one must not be started there.
-func holdsLog(dir string) (bool, error) {
-	names, err := vfs.ReadDir(dir)
+func holdsLog(dir *vfs.Dir) (bool, error) {
+	names, err := dir.ReadDir(dir.Path())
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
 	if err != nil || slices.Contains(names, format.ControlName) {
 		return err == nil, err
 	}
-	controlPath := filepath.Join(dir, format.ControlName)
+	controlPath := dir.Join(format.ControlName)
 	if at := slices.IndexFunc(names, format.IsSegmentName); at >= 0 {
 		// A listing is no snapshot: it can miss a control file that another process has just made.
-		if _, err := vfs.Stat(controlPath); err == nil {
+		if _, err := dir.Stat(controlPath); err == nil {
 			return true, nil
 		}
 		return false, &format.Damage{Path: controlPath, Reason: "segment " + names[at] + " has no control file"}

@@ -32,6 +32,9 @@ var (
 	// ErrFailed means that a write or sync failed, and wraps the cause. The call may or may not
 	// have taken effect. The Log takes no more changes; Close it and Open it again.
 	ErrFailed = commit.ErrFailed
+	// ErrReplaced means that the log's path no longer names its files: someone has deleted, moved or
+	// replaced them. From a writer it matches ErrFailed too. The Log is of no more use; Close it.
+	ErrReplaced = control.ErrReplaced
 	// ErrVersion means that the log was written by a newer release, in a newer format.
 	ErrVersion = format.ErrVersion
 )

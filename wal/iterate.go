@@ -125,7 +125,7 @@ func (it *iterator) catchUp() error {
 			return ErrClosed
 		case v == it.view:
 			return nil
-		case v.State.Epoch == it.view.State.Epoch:
+		case v.State.Epoch == it.view.State.Epoch && (it.log.follower == nil || v.End().Index >= it.view.End().Index):
 			it.view = v
 			it.cursor.Renew(v)
 			return nil
@@ -190,7 +190,7 @@ func (it *iterator) read() (record Record, ok bool, err error) {
 		}
 	}
 	if err != nil {
-		return Record{}, false, err
+		return Record{}, false, it.log.explain(err, it.next)
 	}
 	record.Index = it.next
 	it.next, it.lastEpoch, it.placed, it.poll = it.next+1, h.Epoch, true, 0

@@ -20,12 +20,14 @@ import (
 	"github.com/pmemkit/pmem/internal/log/manager"
 	"github.com/pmemkit/pmem/internal/log/recovery"
 	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // Log is an open log.
 type Log struct {
 	name     string // the directory as the caller gave it
-	dir      string // absolute, so that it outlives a change of working directory
+	path     string // absolute, so that it outlives a change of working directory
+	dir      *vfs.Dir
 	options  Options
 	recovery Recovery
 	volatile bool
@@ -43,8 +45,10 @@ type Log struct {
 	// A read-only one has this.
 	follower *recovery.Follower
 
-	changeMu sync.Mutex // held by truncations, Reset, SetMeta and Close
-	closed   atomic.Bool
+	changeMu    sync.Mutex // held by truncations, Reset, SetMeta and Close
+	closed      atomic.Bool
+	idle        idleWatch
+	syncsAtOpen uint64
 }
 
 // Recovery says what Open found.
@@ -74,6 +78,7 @@ func (l *Log) Close() error {
 	}
 	var err error
 	if l.queue != nil {
+		l.idle.stop()
 		err = l.queue.Close(l.closeTail)
 	}
 	return l.wrap("close", errors.Join(err, l.release()))
@@ -82,6 +87,11 @@ func (l *Log) Close() error {
 func (l *Log) closeTail(failed bool) error {
 	if failed {
 		return l.tail.Abandon()
+	}
+	if l.holdsOnlySpace() {
+		if err := l.tail.DropSegments(); err != nil {
+			return errors.Join(err, l.tail.Abandon())
+		}
 	}
 	if err := l.tail.Close(buffer.Unbind); err != nil {
 		return err
@@ -109,7 +119,7 @@ func (l *Log) release() (err error) {
 	if l.lock != nil {
 		err = errors.Join(err, l.lock.Close())
 	}
-	return err
+	return errors.Join(err, l.dir.Close())
 }
 
 // writable returns why the log cannot be changed, or nil.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 
 	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/internal/log/commit"
@@ -25,6 +24,12 @@ import (
 // A log has one writer at a time: a second gets ErrLocked at once.
 func Open(dir string, opts *Options) (*Log, error) {
 	l, err := locate(dir, opts)
+	opened := false
+	defer func() {
+		if !opened { // also if the Logger panics
+			_ = l.abandon()
+		}
+	}()
 	switch {
 	case err != nil:
 	case l.options.ReadOnly:
@@ -32,10 +37,18 @@ func Open(dir string, opts *Options) (*Log, error) {
 	default:
 		err = l.start()
 	}
-	if err != nil {
-		return nil, l.wrap("open", errors.Join(err, l.release()))
+	if opened = err == nil; !opened {
+		return nil, l.wrap("open", err)
 	}
 	return l, nil
+}
+
+// abandon releases a Log that Open does not return.
+func (l *Log) abandon() (err error) {
+	if l.queue != nil {
+		err = l.queue.Close(l.closeTail)
+	}
+	return errors.Join(err, l.release())
 }
 
 // locate checks the arguments, and returns a Log with nothing open.
@@ -44,14 +57,19 @@ func locate(dir string, opts *Options) (l *Log, err error) {
 	if l.options, err = opts.withDefaults(); err != nil {
 		return l, err
 	}
-	if l.dir, err = resolve(dir); err != nil {
+	if l.path, err = resolve(dir); err != nil {
 		return l, err
 	}
 	if err := l.resolveBuffer(); err != nil {
 		return l, err
 	}
 	l.source = l.newSource()
-	exists, err := holdsLog(l.dir)
+	exists := false
+	if l.dir, err = vfs.OpenDir(l.path); err == nil {
+		exists, err = holdsLog(l.dir)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
 	if err == nil && !exists && (l.options.MustExist || l.options.ReadOnly) {
 		err = fmt.Errorf("there is no log here: %w", fs.ErrNotExist)
 	}
@@ -63,7 +81,7 @@ func locate(dir string, opts *Options) (l *Log, err error) {
 
 // refuseNewer comes before the writer's lock, since taking that can create or write its file.
 // Other faults are left for the reading of the control file under the lock.
-func refuseNewer(dir string) error {
+func refuseNewer(dir *vfs.Dir) error {
 	file, err := control.Open(dir, false)
 	if err == nil {
 		return file.Close()
@@ -85,7 +103,7 @@ func (l *Log) follow() (err error) {
 		return err
 	}
 	end, discarded := l.follower.Durable()
-	l.catalog, l.volatile = l.follower.Catalog, vfs.Volatile(l.dir)
+	l.catalog, l.volatile = l.follower.Catalog, vfs.Volatile(l.path)
 	l.recovery = Recovery{Clean: l.control.State().Clean, Next: end.Index, DiscardedBytes: discarded}
 	return nil
 }
@@ -94,7 +112,7 @@ func (l *Log) requirePmemToRead() error {
 	if !l.options.RequirePmem {
 		return nil
 	}
-	path := cmp.Or(l.options.BufferPath, l.control.State().Buffer.Path, filepath.Join(l.dir, format.ControlName))
+	path := cmp.Or(l.options.BufferPath, l.control.State().Buffer.Path, l.dir.Join(format.ControlName))
 	region, err := pmem.Map(path, &pmem.Options{ReadOnly: true, RequirePmem: true})
 	if err != nil {
 		return err
@@ -103,13 +121,18 @@ func (l *Log) requirePmemToRead() error {
 }
 
 func (l *Log) start() (err error) {
-	if err := vfs.MkdirAll(l.dir, l.options.dirMode()); err != nil {
-		return err
+	if l.dir == nil {
+		if err := vfs.MkdirAll(l.path, l.options.dirMode()); err != nil {
+			return err
+		}
+		if l.dir, err = vfs.OpenDir(l.path); err != nil {
+			return err
+		}
 	}
 	if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
 		return err
 	}
-	config := manager.Config{File: l.options.file(), Mode: l.options.Mode, Size: l.options.SegmentSize}
+	config := manager.Config{File: l.options.file(l.dir), Mode: l.options.Mode, Size: l.options.SegmentSize}
 	method, medium, err := l.segmentMethod()
 	if err != nil {
 		return err
@@ -125,13 +148,19 @@ func (l *Log) start() (err error) {
 	if err != nil {
 		return err
 	}
-	l.volatile = vfs.Volatile(l.dir)
+	l.volatile = vfs.Volatile(l.path)
 	l.manager = manager.New(l.catalog, l.control, flusher, config)
 	l.tail = manager.NewTail(l.manager, commits, l.lock)
 	l.queue = commit.New(
-		commit.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Publish: l.tail.Publisher.Publish, MakeRoom: l.tail.MakeRoom},
+		commit.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Publish: l.tail.Publisher.Publish, Check: l.tail.Check, MakeRoom: l.tail.MakeRoom},
 		commit.Limits{RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay})
-	l.report()
+	l.syncsAtOpen = l.dir.Syncs()
+	l.report() // before any timer, as the Logger may panic
+	if l.holdsOnlySpace() {
+		l.changeMu.Lock()
+		defer l.changeMu.Unlock()
+		l.watchIdle()
+	}
 	return nil
 }
 
@@ -142,7 +171,7 @@ func (l *Log) openControl() error {
 		return err
 	}
 	if l.recovery.Created = !exists; !exists {
-		if err := syncAncestors(l.dir); err != nil {
+		if err := syncAncestors(l.path); err != nil {
 			return err
 		}
 		var id format.LogID
@@ -161,7 +190,7 @@ func (l *Log) takeControl() (err error) {
 	// This keeps a second writer out even if the first one's lock file was deleted.
 	live, err := l.control.Announced()
 	if live {
-		err = fmt.Errorf("%w, which holds %s", ErrLocked, filepath.Join(l.dir, format.ControlName))
+		err = fmt.Errorf("%w, which holds %s", ErrLocked, l.dir.Join(format.ControlName))
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/walfile"
 )
 
@@ -26,7 +27,7 @@ type Options struct {
 	// whoever can read the files.
 	Mode fs.FileMode
 	// SegmentSize is from 64 KiB to 4 GiB, and is rounded down to a multiple of 4 KiB; the default
-	// is 64 MiB. A new log's segments start at 64 KiB and double up to it.
+	// is 64 MiB. A new log's segments start at 64 KiB and double up to it, as they are filled.
 	SegmentSize int64
 	// MaxRecordSize is the longest record that Append takes, whatever the segment size: up to
 	// 1 GiB, and by default 64 MiB. It does not limit reading.
@@ -106,6 +107,6 @@ func invalid(text string, args ...any) error {
 
 func (o *Options) dirMode() fs.FileMode { return o.Mode | o.Mode&0o444>>2 }
 
-func (o *Options) file() fileio.Options {
-	return fileio.Options{Method: fileio.Method(o.Method), RequirePmem: o.RequirePmem && o.BufferPath == "", KeepCache: o.KeepCache}
+func (o *Options) file(dir *vfs.Dir) fileio.Options {
+	return fileio.Options{Dir: dir, Method: fileio.Method(o.Method), RequirePmem: o.RequirePmem && o.BufferPath == "", KeepCache: o.KeepCache}
 }

@@ -1,6 +1,11 @@
 package wal
 
-import "github.com/pmemkit/pmem/internal/log/segment"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/pmemkit/pmem/internal/log/segment"
+)
 
 // Bounds returns the index of the first durable record, and the one after the last. They are
 // equal if the log is empty. After Close they are the last that were known.
@@ -24,12 +29,20 @@ func (l *Log) ReadInto(buf []byte, index uint64) ([]byte, error) {
 		old := v
 		if v, err = l.view(); err == nil && !overtaken(old, v, readErr) {
 			if readErr != nil {
-				return nil, l.wrap("read", readErr)
+				return nil, l.wrap("read", l.explain(readErr, index))
 			}
 			return data, nil
 		}
 	}
 	return nil, l.wrap("read", err)
+}
+
+// explain returns ErrTruncated in place of damage to a record that turns out never to have been durable.
+func (l *Log) explain(readErr error, index uint64) error {
+	if l.follower != nil && errors.Is(readErr, ErrCorrupt) && l.follower.Rescan() && index >= l.catalog.View().End().Index {
+		return fmt.Errorf("%w: record %d was in a commit that failed", ErrTruncated, index)
+	}
+	return readErr
 }
 
 // overtaken reports whether a truncation voids the result of a read that began in old. After a cut

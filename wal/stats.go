@@ -33,6 +33,10 @@ type Stats struct {
 	// Appends counts the batches that have been committed, Records their records, Bytes their size
 	// as in LiveBytes, and Commits the barriers that they shared.
 	Appends, Records, Bytes, Commits uint64
+	// Syncs counts every barrier: the commits', and those of the control file, of new segments and of the buffer's flushes.
+	Syncs uint64
+	// Failure is the text of the error that ended this Log's changes, or empty.
+	Failure string
 	// GroupSizes counts commits by how many batches they had.
 	GroupSizes []Bucket[int]
 	// CommitLatency counts commits by how long the write and its barrier took, and
@@ -48,7 +52,7 @@ type Bucket[T int | time.Duration] struct {
 	Count uint64
 }
 
-// Stats returns the current figures. It also works after Close.
+// Stats returns the current figures. It never waits for the writer's I/O, and also works after Close.
 func (l *Log) Stats() Stats {
 	state, v := l.state(), l.catalog.View()
 	s := Stats{
@@ -59,7 +63,10 @@ func (l *Log) Stats() Stats {
 	var counts commit.Counts
 	if l.queue != nil {
 		counts, s.LiveBytes = l.queue.Counts()
-		s.DiskBytes = l.manager.DiskBytes()
+		s.DiskBytes, s.Syncs = l.manager.DiskBytes(), l.dir.Syncs()-l.syncsAtOpen+counts.Ungrouped
+		if err := l.queue.Failure(); err != nil {
+			s.Failure = err.Error()
+		}
 	} else {
 		end, _ := l.follower.Durable()
 		s.LiveBytes, s.DiskBytes = int64(end.Logical-v.State.First.Logical), l.catalog.DiskBytes()
@@ -77,7 +84,8 @@ type Segment struct {
 	Size int64
 }
 
-// Segments lists the segments from that of the first record to the one being filled.
+// Segments lists the segments from that of the first record to the one being filled. Once
+// truncated, a file is recycled or emptied, unless it has another name: link one to keep it.
 func (l *Log) Segments() []Segment {
 	v, _ := l.view() // a read reports what went wrong
 	var segments []Segment

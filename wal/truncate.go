@@ -8,7 +8,7 @@ import (
 // recycled or deleted. It commits earlier appends first, and later ones go on meanwhile. A crash
 // leaves it done or not done. A first above Bounds' next is ErrNotFound.
 func (l *Log) TruncateFront(first uint64) error {
-	return l.change("truncate the front of", func() error {
+	return l.truncate("truncate the front of", func() error {
 		durable, err := l.queue.Flush()
 		if err != nil {
 			return err
@@ -29,7 +29,8 @@ func (l *Log) TruncateFront(first uint64) error {
 		if err := l.manager.TruncateFront(at, l.epochOf(v, first-1), durable); err != nil {
 			return l.queue.Fail(err)
 		}
-		l.queue.Room.Notify()
+		l.queue.Wake()
+		l.watchIdle()
 		return nil
 	})
 }
@@ -91,12 +92,33 @@ func (l *Log) change(op string, run func() error) error {
 	if err := l.writable(); err != nil {
 		return l.wrap(op, err)
 	}
+	if err := l.checkFiles(); err != nil {
+		return l.wrap(op, err)
+	}
 	return l.wrap(op, run())
 }
 
-// exclusive is change with every append committed or kept waiting.
+// checkFiles fails the Log if its files have been replaced, and puts back a lock file that was deleted.
+func (l *Log) checkFiles() error {
+	if !l.lock.Lost() {
+		return l.final(l.manager.Check())
+	}
+	return l.queue.Exclusive(func() error { return l.final(l.tail.Check()) })
+}
+
+// truncate is change for one that retires segments. They are deleted with no lock held, so only this call waits.
+func (l *Log) truncate(op string, run func() error) error {
+	err := l.change(op, run)
+	if err == nil {
+		l.manager.Sweep()
+	}
+	return err
+}
+
+// exclusive is truncate with every append committed or kept waiting.
 func (l *Log) exclusive(op string, run func(*segment.View) error) error {
-	return l.change(op, func() error {
+	return l.truncate(op, func() error {
+		l.watchIdle()
 		return l.queue.Exclusive(func() error { return run(l.catalog.View()) })
 	})
 }

@@ -3,6 +3,8 @@ package wal
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
@@ -28,12 +30,12 @@ type Report struct {
 
 // Verify checksums every record of the log in dir. It changes nothing, and works beside a live
 // writer. Damage is in the report; an error means that the check could not be made.
-func Verify(ctx context.Context, dir string, opts *Options) (Report, error) {
+func Verify(ctx context.Context, dir string, opts *Options) (report Report, err error) {
 	l, err := locate(dir, existing(opts))
+	defer l.finish("verify", &err)
 	if err == nil {
 		l.control, err = control.Open(l.dir, false)
 	}
-	var report Report
 	if err == nil {
 		err = l.files().Verify(ctx, l.options.Progress, func(s *recovery.Report) error {
 			report = reportOf(s)
@@ -44,38 +46,53 @@ func Verify(ctx context.Context, dir string, opts *Options) (Report, error) {
 	if errors.As(err, &damage) { // to the control file
 		report.Damage, err = []*CorruptionError{corruption(damage)}, nil
 	}
-	return report, l.wrap("verify", errors.Join(err, l.release()))
+	return report, err
 }
+
+// finish releases a Log that was opened for one call. Deferred, it does so even if a callback panics.
+func (l *Log) finish(op string, err *error) { *err = l.wrap(op, errors.Join(*err, l.release())) }
 
 // Repair cuts the log in dir at its first damaged record, so that it opens and reads again, and
 // keeps the bytes that it cuts. It changes nothing in a log without damage. It needs the writer's
 // lock. If it is interrupted, run it again. It lets go of a buffer that is lost, and so of any
 // records that were only there.
 //
-// A log whose control file is lost, or damaged in both its slots, cannot be repaired: nothing
+// A log whose control file is lost, out of date or damaged in both its slots cannot be repaired: nothing
 // else says which records are live. That is ErrCorrupt.
-func Repair(ctx context.Context, dir string, opts *Options) (Report, error) {
+func Repair(ctx context.Context, dir string, opts *Options) (_ Report, err error) {
 	l, err := locate(dir, existing(opts))
-	var report Report
-	if err == nil {
-		report, err = l.repair(ctx)
+	defer l.finish("repair", &err)
+	if err != nil {
+		return Report{}, err
 	}
-	return report, l.wrap("repair", errors.Join(err, l.release()))
+	return l.repair(ctx)
 }
 
 func (l *Log) repair(ctx context.Context) (report Report, err error) {
 	if l.options.ReadOnly {
 		return report, ErrReadOnly
 	}
-	if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
-		return report, err
+	// A log without a lock file, such as a backup, gets one only if there is work to do.
+	if _, err := l.dir.Stat(l.dir.Join(format.LockName)); !errors.Is(err, fs.ErrNotExist) {
+		if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
+			return report, err
+		}
 	}
 	if err := l.takeControl(); err != nil {
 		return report, err
 	}
 	err = l.files().Verify(ctx, l.options.Progress, func(s *recovery.Report) (err error) {
 		if report = reportOf(s); len(report.Damage) == 0 {
+			if l.lock == nil {
+				return nil
+			}
 			return s.Confirm()
+		}
+		if err := s.Stale(); err != nil {
+			return err
+		}
+		if err := l.lockLate(s.State); err != nil {
+			return err
 		}
 		modes := recovery.Modes{File: l.options.Mode, Dir: l.options.dirMode()}
 		if report.Kept, err = s.Repair(ctx, modes); err != nil {
@@ -85,6 +102,21 @@ func (l *Log) repair(ctx context.Context) (report Report, err error) {
 		return l.releaseBuffer(s.State)
 	})
 	return report, err
+}
+
+// lockLate takes the writer's lock unless it is held, and fails if a writer has come since the log was in the given state.
+func (l *Log) lockLate(verified *format.Control) (err error) {
+	if l.lock != nil {
+		return nil
+	}
+	if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
+		return err
+	}
+	now, err := l.control.Reload()
+	if err == nil && now != verified {
+		err = fmt.Errorf("%w, which came during the check", ErrLocked)
+	}
+	return err
 }
 
 func reportOf(s *recovery.Report) Report {

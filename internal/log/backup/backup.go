@@ -97,7 +97,12 @@ func (b *backup) keepValid(s segment.Snapshot) error {
 func (b *backup) finish(s segment.Snapshot) error {
 	state := *s.State
 	state.Checkpoint, state.LastSegment, state.Clean, state.Buffer = s.End, lastSegment(s), true, format.Binding{}
-	if err := control.Create(b.dir, &state, b.Mode); err != nil {
+	dir, err := vfs.OpenDir(b.dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close() //nolint:errcheck // only read
+	if err := control.Create(dir, &state, b.Mode); err != nil {
 		return err
 	}
 	if err := vfs.SyncDir(b.dir); err != nil {

@@ -28,7 +28,8 @@ type Request struct {
 	RequirePmem bool
 	Log         format.LogID
 	Home        string
-	Epoch       uint64 // the control file's
+	Dir         *vfs.Dir // the log's, whose owner gets a new file
+	Epoch       uint64   // the control file's
 }
 
 // Claim creates or opens a buffer, locks it, and checks that it may be formatted: it is all zeros,
@@ -38,6 +39,7 @@ func Claim(request Request) (*Ring, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		if r, err = open(request.Path, os.O_RDWR|os.O_CREATE|os.O_EXCL, request.Mode); err == nil {
 			r.created = true
+			request.Dir.Adopt(r.file)
 		}
 	}
 	if err != nil {
@@ -174,6 +176,7 @@ func (r *Ring) Bind(request Request, head format.End) (format.Binding, error) {
 	}
 	binding := format.Binding{Path: request.Path, Home: request.Home}
 	_, _ = rand.Read(binding.Nonce[:]) // cannot fail
+	r.endKey = format.EndKey(binding.Nonce)
 	header := format.RingHeader{Log: request.Log, Nonce: binding.Nonce, Capacity: r.capacity, Home: format.HomeOf(request.Home)}.Encode()
 
 	// The buffer is marked released while the rest changes, so a crash leaves one that can be claimed.

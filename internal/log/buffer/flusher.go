@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 )
@@ -20,6 +21,7 @@ const (
 // Flusher is the sink.Flusher that moves what a ring holds to the tail. It is safe for concurrent use.
 type Flusher struct {
 	ring   *Ring
+	lock   *control.Lock
 	worker sync.WaitGroup
 
 	mu      sync.Mutex
@@ -36,8 +38,8 @@ type Flusher struct {
 	stopped bool
 }
 
-func newFlusher(r *Ring, at format.End) *Flusher {
-	f := &Flusher{ring: r, epoch: at.Epoch, head: at.Durable, end: at.Durable}
+func newFlusher(r *Ring, at format.End, lock *control.Lock) *Flusher {
+	f := &Flusher{ring: r, lock: lock, epoch: at.Epoch, head: at.Durable, end: at.Durable}
 	f.changed.L = &f.mu
 	f.timer = time.AfterFunc(flushInterval, func() {
 		f.mu.Lock()
@@ -125,7 +127,7 @@ func (f *Flusher) move(tail *fileio.File, current, following *piece, epoch uint6
 	if err := tail.WriteTailIn(current.buf, current.from.Offset); err != nil {
 		return err
 	}
-	return f.ring.syncAndSetHead(tail, format.End{Durable: current.to, Epoch: epoch})
+	return f.syncAndSetHead(tail, format.End{Durable: current.to, Epoch: epoch})
 }
 
 func (f *Flusher) stage(p *piece) error {
@@ -138,6 +140,18 @@ func (f *Flusher) stage(p *piece) error {
 	err := f.ring.ReadAt(p.buf[prefix:], p.from.Offset)
 	p.staged = err == nil
 	return err
+}
+
+// syncAndSetHead moves the head past records that have been written to the tail, which frees their space.
+func (f *Flusher) syncAndSetHead(tail *fileio.File, head format.End) error {
+	if err := tail.Sync(); err != nil {
+		return err
+	}
+	if err := f.ring.SetHead(head); err != nil {
+		return err
+	}
+	// Readers of the first release look for the published end only in the lock file.
+	return f.lock.Publish(&head)
 }
 
 // awaitRoom waits until a commit of size bytes can be made, and returns the offset that commits may reach.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // locate opens the buffer that state, of the log in dir, is bound to: the one at given, if that
@@ -40,7 +41,12 @@ func stillHome(dir string, state *format.Control) bool {
 	if _, err := os.Stat(home); err != nil || sameFile(dir, home) {
 		return false
 	}
-	file, err := control.Open(home, false)
+	homeDir, err := vfs.OpenDir(home)
+	if err != nil {
+		return false
+	}
+	defer homeDir.Close() //nolint:errcheck // only read
+	file, err := control.Open(homeDir, false)
 	if err != nil {
 		return false
 	}
@@ -110,7 +116,7 @@ func (r *Ring) check(state *format.Control, writable bool) error {
 	case format.RingStart+h.Capacity > size:
 		return lost(r.Path(), "is cut short")
 	default:
-		r.capacity = h.Capacity
+		r.capacity, r.endKey = h.Capacity, format.EndKey(h.Nonce)
 		return nil
 	}
 }

@@ -106,6 +106,27 @@ func readThrough(r *Ring, f segment.File, p []byte, offset int64) (n int, stable
 	return len(p), true, nil
 }
 
+// PublishedEnd returns the later of end, from the lock file, and the one in the buffer.
+func (r *Reader) PublishedEnd(end format.End) (format.End, error) {
+	ring := r.ring.Load()
+	if ring == nil {
+		return end, nil
+	}
+	var lines [2 * format.Line]byte
+	for range 100 { // a reader can meet the writer in each line in turn
+		if err := ring.read(lines[:], format.RingEnds); err != nil {
+			return end, err
+		}
+		if own, ok := format.ParseKeyedEnds(&lines, ring.endKey); ok {
+			if end.Before(own) {
+				end = own
+			}
+			break
+		}
+	}
+	return end, nil
+}
+
 // Window returns the part of a crashed log in which its end must lie. The records before from are
 // durable in the segments. If from is to, there are no others.
 func (r *Reader) Window(state *format.Control) (from, to format.Position, err error) {

@@ -15,7 +15,6 @@ import (
 
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
@@ -26,7 +25,9 @@ type Ring struct {
 	file     *vfs.File
 	capacity int64
 	created  bool // by Claim, and not yet bound
-	oversize bool // the file is longer than Claim was asked for
+	endKey   uint64
+	counter  *vfs.Dir // of barriers; may be nil
+	oversize bool     // the file is longer than Claim was asked for
 
 	life    sync.RWMutex // held by readers, so that Close does not unmap under them
 	mapping *mapping.Mapping
@@ -135,19 +136,12 @@ func (r *Ring) SetHead(head format.End) error {
 	// One copy at a time, so that a crash leaves one whole; both, so that damage to one cannot
 	// bring back a head whose records have been overwritten.
 	for line := range int64(2) {
+		r.counter.CountSync()
 		if err := r.mapping.Write(b[:], format.RingHeads+line*format.Line); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// syncAndSetHead moves the head past records that have been written to the tail.
-func (r *Ring) syncAndSetHead(tail *fileio.File, head format.End) error {
-	if err := tail.Sync(); err != nil {
-		return err
-	}
-	return r.SetHead(head)
 }
 
 // bypassedBy reports whether a commit of size bytes goes straight to the segment.

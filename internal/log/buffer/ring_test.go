@@ -14,6 +14,7 @@ import (
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testlog"
 )
@@ -38,6 +39,12 @@ func newFixture(t *testing.T) *fixture {
 	l := testlog.New(t, 1<<20)
 	x := &fixture{Log: l, t: t, spy: spyfs.Mount(t, l.Dir), reader: &Reader{Dir: l.Dir}}
 	x.request = Request{Path: filepath.Join(t.TempDir(), "buffer"), Size: format.MinRingSize, Mode: 0o600, Log: l.State.Log, Home: l.Dir, Epoch: 1}
+	dir, err := vfs.OpenDir(l.Dir)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
+	lock, err := control.Acquire(dir, 0o600)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, lock.Close()) })
 	tail, err := fileio.Open(l.Path(1), fileio.Options{Method: fileio.Fdatasync})
 	require.NoError(t, err)
 	x.ring, err = Claim(x.request)
@@ -45,9 +52,10 @@ func newFixture(t *testing.T) *fixture {
 	l.State.Buffer, err = x.ring.Bind(x.request, x.end())
 	require.NoError(t, err)
 	require.NoError(t, x.reader.Use(x.ring, l.State.Buffer))
-	x.catalog = segment.NewCatalog(l.Dir, l.State, l.End(), x.reader)
-	x.sink, x.flusher = NewSink(x.ring, x.end())
+	x.catalog = segment.NewCatalog(dir, l.State, l.End(), x.reader)
+	x.sink, x.flusher = NewSink(x.ring, x.end(), dir, lock)
 	x.sink.Aim(tail)
+	x.spy.Take()
 	t.Cleanup(func() {
 		x.flusher.Stop()
 		x.catalog.Close()

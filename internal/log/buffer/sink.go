@@ -3,28 +3,37 @@ package buffer
 import (
 	"math"
 
+	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // Sink is the sink.Sink that commits to a ring. It is for one goroutine at a time.
 type Sink struct {
-	ring      *Ring
-	flusher   *Flusher
-	ungrouped bool
-	tail      *fileio.File
-	epoch     uint64
+	ring         *Ring
+	flusher      *Flusher
+	maxUngrouped int64
+	ends         control.EndSlots
+	tail         *fileio.File
+	epoch        uint64
 }
 
 // NewSink returns the Sink and the Flusher of a ring that is bound, and empty at the given end.
-func NewSink(r *Ring, at format.End) (*Sink, *Flusher) {
-	f := newFlusher(r, at)
-	return &Sink{ring: r, flusher: f, ungrouped: r.Medium() != mapping.File, epoch: at.Epoch}, f
+// The ring's barriers are counted in dir, but for those of ungrouped commits.
+func NewSink(r *Ring, at format.End, dir *vfs.Dir, lock *control.Lock) (*Sink, *Flusher) {
+	r.counter = dir
+	s := &Sink{ring: r, flusher: newFlusher(r, at, lock), epoch: at.Epoch}
+	s.ends = control.EndSlots{Mapping: r.mapping, Offset: format.RingEnds, Key: r.endKey}
+	if r.Medium() != mapping.File {
+		s.maxUngrouped = r.capacity/2 - format.Line
+	}
+	return s, s.flusher
 }
 
-// Ungrouped implements sink.Sink.
-func (s *Sink) Ungrouped() bool { return s.ungrouped }
+// MaxUngrouped implements sink.Sink.
+func (s *Sink) MaxUngrouped() int64 { return s.maxUngrouped }
 
 // Aim implements sink.Sink.
 func (s *Sink) Aim(tail *fileio.File) {
@@ -42,9 +51,9 @@ func (s *Sink) Restart(at format.End) error {
 	return err
 }
 
-// Reserve implements sink.Sink. A group's size is not known until it is committed.
+// Reserve implements sink.Sink. A group waits in Commit, as its size is not known before.
 func (s *Sink) Reserve(size int64) (limit int64, err error) {
-	if !s.ungrouped {
+	if s.maxUngrouped == 0 {
 		return math.MaxInt64, nil
 	}
 	return s.flusher.awaitRoom(size)
@@ -60,6 +69,9 @@ func (s *Sink) Commit(buf []byte, offset int64, end format.Position) error {
 	if s.ring.bypassedBy(size) {
 		return s.bypass(records, offset, format.End{Durable: end, Epoch: s.epoch})
 	}
+	if s.maxUngrouped == 0 {
+		s.ring.counter.CountSync()
+	}
 	if err := s.ring.Write(records, offset); err != nil {
 		return err
 	}
@@ -73,9 +85,23 @@ func (s *Sink) bypass(records []byte, offset int64, end format.End) error {
 	if err := s.tail.WriteTail(records, offset); err != nil {
 		return err
 	}
-	if err := s.ring.syncAndSetHead(s.tail, end); err != nil {
+	if err := s.flusher.syncAndSetHead(s.tail, end); err != nil {
 		return err
 	}
 	s.flusher.moveTo(end)
 	return nil
 }
+
+// Publish implements sink.Sink. It leaves the disk alone, so that commits go on while that is stalled.
+func (s *Sink) Publish(end *format.End) error { return s.ends.Publish(end) }
+
+// Check implements sink.Sink.
+func (s *Sink) Check() error {
+	if info, err := s.ring.file.Stat(); err == nil && vfs.Replaced(s.ring.Path(), info) {
+		return control.Replaced(s.ring.Path())
+	}
+	return nil
+}
+
+// Close implements sink.Sink. The ring stays open for readers.
+func (*Sink) Close() error { return nil }

@@ -20,6 +20,7 @@ const (
 // Counts describes the commits made so far.
 type Counts struct {
 	Appends, Records, Bytes, Commits uint64
+	Ungrouped                        uint64               // of the Commits
 	Groups                           [groupBuckets]uint64 // commits by their batches: up to 1, 2, 4 and so on
 	Latency                          Latency
 }
@@ -43,28 +44,12 @@ func (c *Counts) add(batches, records int, bytes int64) {
 	c.Groups[min(bits.Len(uint(batches-1)), groupBuckets-1)]++
 }
 
-// snapshot holds the counters that q.order protects.
-type snapshot struct {
-	ungrouped Counts
-	logical   uint64 // the logical offset of the next record
-}
-
-// snapshot does not wait behind an append that waits for room, which is when figures are wanted most.
-func (q *Queue) snapshot() snapshot {
-	if t := q.stalled.Load(); t != nil {
-		return *t
-	}
-	if !q.order.TryLock() {
-		q.contend()
-	}
-	defer q.order.Unlock()
-	return snapshot{q.counts, q.env.Encoder.Next.Logical}
-}
-
-// Counts returns the counts, and the bytes of the live and queued records.
+// Counts returns the counts, and the bytes of the live and queued records. It never waits for I/O.
 func (q *Queue) Counts() (counts Counts, liveBytes int64) {
-	t := q.snapshot()
-	counts, liveBytes = t.ungrouped, max(0, int64(t.logical-q.floor()))
+	q.lock()
+	counts, liveBytes = q.counts, max(0, int64(q.next().Logical-q.floor()))
+	q.mu.Unlock()
+	counts.Ungrouped = counts.Commits
 
 	q.groups.mu.Lock()
 	defer q.groups.mu.Unlock()

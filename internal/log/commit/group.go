@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 )
 
@@ -52,7 +51,7 @@ type groups struct {
 	latest  *group   // the last one made, until it is done
 	buffers [][]byte // of finished groups
 	counts  Counts
-	taken   segment.Signal // notified when the forming group goes to be written
+	full    atomic.Bool // the forming group takes no more batches
 
 	// turn is held by the leader that gathers or writes. It guards the rest.
 	turn     sync.Mutex
@@ -60,24 +59,23 @@ type groups struct {
 	took     time.Duration // by the last commit
 	skip     int           // commits to go without gathering
 	backoff  int
+	checked  time.Time // when the log's files last were
 }
 
+func (s *groups) isFull() bool { return s.full.Load() }
+
 // join adds a batch to the forming group, and says whether the caller must see to its commit.
-// If that group is full, it returns only a channel to wait on. The caller holds order.
-func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads bool, taken <-chan struct{}) {
+// The caller holds q.mu.
+func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads bool) {
 	s := &q.groups
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch g = s.forming; {
-	case g == nil:
+	if g = s.forming; g == nil {
 		g, leads = &group{start: q.env.Encoder.Next, done: make(chan struct{})}, true
 		if n := len(s.buffers); n > 0 {
 			g.buf, s.buffers = s.buffers[n-1], s.buffers[:n-1]
 		}
 		s.forming, s.latest = g, g
-	case len(g.buf) >= maxQueued:
-		g.ready.Store(true)
-		return nil, false, s.taken.Next()
 	}
 	g.buf = q.env.Encoder.AppendForDevice(g.roomFor(size), g.start.Index, records, size)
 	g.end = q.env.Encoder.Next
@@ -89,12 +87,16 @@ func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads b
 		}
 	}
 	q.given.Store(g.end.Index)
-	return g, leads, nil
+	if len(g.buf) >= maxQueued {
+		s.full.Store(true)
+		g.ready.Store(true)
+	}
+	return g, leads
 }
 
 func (q *Queue) await(ctx context.Context, g *group, leads bool, mode Mode, last uint64) (uint64, error) {
 	switch {
-	case leads && mode == Lead:
+	case leads && mode != Async && ctx.Done() == nil:
 		q.lead(g)
 	case leads:
 		go q.lead(g)
@@ -124,8 +126,11 @@ func (q *Queue) lead(g *group) {
 	s.gather(g, q.limits.Delay)
 	s.mu.Lock()
 	s.forming = nil
+	wasFull := s.full.Swap(false)
 	s.mu.Unlock()
-	s.taken.Notify()
+	if wasFull {
+		q.Wake()
+	}
 
 	start := time.Now()
 	if g.err = q.Err(); g.err == nil {
@@ -144,7 +149,14 @@ func (q *Queue) commit(g *group, start time.Time) error {
 	if err := q.env.Sink.Commit(g.buf, g.start.Offset, g.end); err != nil {
 		return err
 	}
-	q.groups.count(g, time.Since(start))
+	now := time.Now()
+	if now.Sub(q.groups.checked) >= CheckInterval {
+		if err := q.env.Check(); err != nil {
+			return err
+		}
+		q.groups.checked = now
+	}
+	q.groups.count(g, now.Sub(start))
 	return q.env.Publish(g.end)
 }
 

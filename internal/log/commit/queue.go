@@ -6,16 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/manager"
 	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/log/sink"
-	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // The errors of an append. Package wal documents them.
@@ -44,7 +41,7 @@ type Mode int
 const (
 	// Lead waits, and does the commit's I/O itself if it comes first.
 	Lead Mode = iota
-	// Watch waits until the context ends, and so leaves the I/O to another goroutine.
+	// Watch waits, for room too, until the context ends. If it can end, the I/O is left to another goroutine.
 	Watch
 	// Async does not wait.
 	Async
@@ -57,30 +54,34 @@ type Env struct {
 	Catalog *segment.Catalog
 	// Publish makes committed records visible.
 	Publish func(durable format.Position) error
-	// MakeRoom makes a batch of size bytes fit the Encoder. All that was encoded has been published.
+	// Check fails if the log's files have been replaced.
+	Check func() error
+	// MakeRoom makes a batch of size bytes fit the Encoder, after a Check. All that was encoded has been published.
 	MakeRoom func(size int64) error
 }
 
 // Queue is the way to a log's tail. It is safe for concurrent use.
 type Queue struct {
-	// Room is notified when a truncation frees space, and when the Queue ends.
-	Room segment.Signal
+	env          Env
+	limits       Limits
+	maxUngrouped int64
+	mapped       *sink.Mapped // env.Sink, if it is one
 
-	env       Env
-	limits    Limits
-	ungrouped bool
-	mapped    *sink.Mapped // env.Sink, if it is one
+	ended   atomic.Pointer[error] // ErrClosed, or the first failure
+	failure atomic.Pointer[error]
+	given   atomic.Uint64 // the index after the last one queued for a group
 
-	ended atomic.Pointer[error] // ErrClosed, or the first failure
-	given atomic.Uint64         // the index after the last one queued for a group
-
-	// order is held while indexes are given out, and by whatever must keep appends out. On pmem it
-	// is held for the commit too: a few hundred nanoseconds are cheaper than a hand-over.
-	order   sync.Mutex
-	counts  Counts // of ungrouped commits
+	// mu is held while indexes are given out, and never across a system call. On pmem it is held
+	// for the commit too: a few hundred nanoseconds are cheaper than a hand-over.
+	mu      sync.Mutex
+	busy    bool            // a slow step has the Env
+	before  format.Position // the Encoder's next position when it began
+	pending int             // calls of Exclusive that wait for it to end
+	idle    sync.Cond
+	line    line
+	checked time.Time // when MakeRoom last succeeded
+	counts  Counts    // of ungrouped commits
 	scratch []byte
-	// stalled stands in for what order guards while its holder waits for room.
-	stalled atomic.Pointer[snapshot]
 
 	contenders contenders
 
@@ -89,8 +90,9 @@ type Queue struct {
 
 // New returns a Queue that goes on from the Encoder's next position.
 func New(env Env, limits Limits) *Queue {
-	q := &Queue{env: env, limits: limits, ungrouped: env.Sink.Ungrouped()}
+	q := &Queue{env: env, limits: limits, maxUngrouped: env.Sink.MaxUngrouped(), checked: time.Now()}
 	q.mapped, _ = env.Sink.(*sink.Mapped)
+	q.idle.L, q.groups.checked = &q.mu, q.checked
 	return q
 }
 
@@ -107,9 +109,16 @@ func (q *Queue) Err() error {
 
 // Fail ends the Queue because of a failed write or sync, and returns the error for callers.
 func (q *Queue) Fail(cause error) error {
+	err := q.fail(cause)
+	q.Wake()
+	return err
+}
+
+// fail is Fail for a caller that holds q.mu, and will wake the line.
+func (q *Queue) fail(cause error) error {
 	err := fmt.Errorf("%w: %w", ErrFailed, cause)
+	q.failure.CompareAndSwap(nil, &err)
 	q.ended.CompareAndSwap(nil, &err)
-	q.Room.Notify()
 	q.env.Catalog.Changed.Notify()
 	return err
 }
@@ -121,34 +130,34 @@ func (q *Queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 	if err != nil {
 		return 0, err
 	}
-	for {
-		if mode != Watch {
-			if q.contenders.due.Load() || !q.order.TryLock() {
-				q.contend()
-			}
-		} else if err := q.lockWithRoom(ctx, len(records), size); err != nil {
+	q.lock()
+	ungrouped := size <= q.maxUngrouped
+	if ungrouped && q.counts.Commits%SampleEvery == 0 {
+		q.requireCheck()
+	}
+	if !q.admissible(len(records), size) {
+		if err := q.admit(ctx, len(records), size, mode); err != nil {
+			q.mu.Unlock()
 			return 0, err
 		}
-		if err := q.admit(len(records), size); err != nil {
-			q.order.Unlock()
-			return 0, err
-		}
-		if q.ungrouped {
-			last, err = q.commitAlone(records, size)
-			q.order.Unlock()
-			return last, err
-		}
-		g, leads, taken := q.join(records, size, mode)
-		last = q.env.Encoder.Next.Index - 1
-		q.order.Unlock()
-		if g != nil {
-			return q.await(ctx, g, leads, mode, last)
-		}
-		select {
-		case <-taken:
-		case <-ctx.Done():
-			return 0, ctx.Err()
-		}
+	}
+	if ungrouped {
+		last, err = q.commitAlone(records, size)
+		q.mu.Unlock()
+		return last, err
+	}
+	g, leads := q.join(records, size, mode)
+	if last = q.env.Encoder.Next.Index - 1; q.maxUngrouped > 0 {
+		q.env.Encoder.Limit = 0 // so that the next batch waits for this one
+	}
+	q.mu.Unlock()
+	return q.await(ctx, g, leads, mode, last)
+}
+
+// requireCheck sends an ungrouped batch to MakeRoom if it is time to.
+func (q *Queue) requireCheck() {
+	if !q.busy && time.Since(q.checked) >= CheckInterval {
+		q.env.Encoder.Limit = 0
 	}
 }
 
@@ -175,57 +184,27 @@ func (q *Queue) tooLarge(what string, size int64, name string, limit int64) erro
 	return fmt.Errorf("%s of %d bytes is %w: %s is %d", what, size, ErrTooLarge, name, limit)
 }
 
-// admit reserves space for a batch, so that it is refused before it has indexes, or not at all.
-func (q *Queue) admit(records int, size int64) error {
-	if err := q.Err(); err != nil {
-		return err
-	}
-	next := q.env.Encoder.Next
-	if limit := q.limits.LiveBytes; limit > 0 {
-		if live := int64(next.Logical - q.floor()); live+size > limit {
-			return fmt.Errorf("%w: it holds %d bytes, the batch needs %d and MaxSize is %d; truncate it", ErrFull, live, size, limit)
-		}
-	}
-	if uint64(records) > math.MaxUint64-next.Index {
-		return fmt.Errorf("the next index, %d, is %w: no more can be given out until Reset", next.Index, ErrTooLarge)
-	}
-	if q.env.Encoder.Fits(size) {
-		return nil
-	}
-	return q.makeRoom(size)
-}
-
-func (q *Queue) makeRoom(size int64) error {
-	q.stalled.Store(&snapshot{q.counts, q.env.Encoder.Next.Logical})
-	defer q.stalled.Store(nil)
-	if err := q.drain(); err != nil {
-		return err
-	}
-	switch err := q.env.MakeRoom(size); {
-	case err == nil:
-		return nil
-	case !manager.IsRetryable(err):
-		return q.Fail(err)
-	case vfs.IsFull(err):
-		return fmt.Errorf("%w: %w; truncate it or free some space", ErrFull, err)
-	default:
-		return err
-	}
-}
-
 // Given reports whether index has been queued since the last cut. Durable ones may not be counted.
 func (q *Queue) Given(index uint64) bool { return index < q.given.Load() }
+
+// next returns the position after the last batch that was admitted. The caller holds q.mu.
+func (q *Queue) next() format.Position {
+	if q.busy {
+		return q.before
+	}
+	return q.env.Encoder.Next
+}
 
 // Flush commits all that is queued, and returns a position that is durable and follows it.
 // Later appends go on meanwhile.
 func (q *Queue) Flush() (format.Position, error) {
-	q.order.Lock()
-	next, g := q.env.Encoder.Next, q.groups.hurry()
-	q.order.Unlock()
+	q.lock()
+	next, g := q.next(), q.groups.hurry()
+	q.mu.Unlock()
 	return next, q.wait(g)
 }
 
-// drain is Flush for a caller that holds order.
+// drain is Flush for a slow step.
 func (q *Queue) drain() error { return q.wait(q.groups.hurry()) }
 
 func (q *Queue) wait(g *group) error {
@@ -235,29 +214,55 @@ func (q *Queue) wait(g *group) error {
 	return q.Err()
 }
 
-// Exclusive commits all that is queued, and runs change with the Env to itself.
+// Exclusive commits all that is queued, and runs change with the Env to itself. It goes ahead of
+// the appends in the line, as they may be waiting for the room that it makes.
 func (q *Queue) Exclusive(change func() error) error {
-	q.order.Lock()
-	defer q.order.Unlock()
-	if err := q.drain(); err != nil {
-		return err
+	return q.exclusive(func(failure error) error {
+		if failure != nil {
+			return failure
+		}
+		q.given.Store(0) // before a cut shows, or WaitDurable would wait for a record that is gone
+		return change()
+	})
+}
+
+func (q *Queue) exclusive(run func(failure error) error) error {
+	q.lock()
+	for q.pending++; q.busy; {
+		q.idle.Wait()
 	}
-	q.given.Store(0) // before a cut shows, or WaitDurable would wait for a record that is gone
-	err := change()
-	q.Room.Notify()
-	return err
+	q.pending--
+	q.occupy()
+	q.mu.Unlock()
+	defer func() {
+		q.lock()
+		defer q.mu.Unlock()
+		q.line.full = nil
+		q.vacate()
+	}()
+	return run(q.drain())
 }
 
 // Close commits all that is queued, and runs last with the Env to itself. It reports an earlier
 // failure too, as queued records may have been lost to it.
 func (q *Queue) Close(last func(failed bool) error) error {
-	q.order.Lock()
-	defer q.order.Unlock()
-	failure := q.drain()
-	q.ended.Store(&ErrClosed)
-	q.Room.Notify()
-	if err := last(failure != nil); err != nil && failure == nil {
-		return fmt.Errorf("%w: %w", ErrFailed, err)
+	return q.exclusive(func(failure error) error {
+		q.ended.Store(&ErrClosed)
+		q.Wake()
+		if err := last(failure != nil); err != nil && failure == nil {
+			failure = fmt.Errorf("%w: %w", ErrFailed, err)
+		}
+		if failure != nil {
+			q.failure.Store(&failure)
+		}
+		return failure
+	})
+}
+
+// Failure returns the failure that ended the Queue, also after Close, or nil.
+func (q *Queue) Failure() error {
+	if err := q.failure.Load(); err != nil {
+		return *err
 	}
-	return failure
+	return nil
 }

@@ -39,7 +39,12 @@ type stubSink struct {
 	records   uint64
 }
 
-func (s *stubSink) Ungrouped() bool { return s.ungrouped }
+func (s *stubSink) MaxUngrouped() int64 {
+	if s.ungrouped {
+		return math.MaxInt64
+	}
+	return 0
+}
 
 // Commit decodes buf, and so checks that each record is valid at its offset and has the next index.
 func (s *stubSink) Commit(buf []byte, offset int64, end format.Position) error {
@@ -68,7 +73,7 @@ func (s *stubSink) Commit(buf []byte, offset int64, end format.Position) error {
 func newStubLog(t *testing.T, ungrouped bool, limits Limits) *stubLog {
 	l := &stubLog{t: t, sink: stubSink{t: t, ungrouped: ungrouped, before: func() error { return nil }}}
 	state := format.NewControl(format.LogID{})
-	catalog := segment.NewCatalog("", state, state.First, segment.Files)
+	catalog := segment.NewCatalog(nil, state, state.First, segment.Files)
 	encoder := &format.Encoder{Next: state.First, Epoch: state.Epoch, Index: format.NewIndex(64 << 20)}
 	limits.RecordSize = cmp.Or(limits.RecordSize, format.MaxRecordSize)
 	l.Queue = New(Env{
@@ -80,7 +85,7 @@ func newStubLog(t *testing.T, ungrouped bool, limits Limits) *stubLog {
 			}
 			return l.publishErr
 		},
-		MakeRoom: func(int64) error {
+		Check: func() error { return nil }, MakeRoom: func(int64) error {
 			assert.Equal(t, encoder.Next.Index-1, l.published(), "MakeRoom comes after all is published")
 			if l.roomErr == nil {
 				encoder.Limit = math.MaxInt32

@@ -1,7 +1,6 @@
 package commit
 
 import (
-	"context"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -11,25 +10,32 @@ import (
 const (
 	// quantum is how long a writer in a crowd keeps pmem to itself.
 	quantum = 20 * time.Microsecond
-	// grabs is how often a contender tries for order before it parks.
+	// grabs is how often a contender tries for q.mu before it parks.
 	grabs = 2000
 )
 
-// contenders are the appends that found order taken.
+// contenders are the appends that found q.mu taken.
 type contenders struct {
 	due   atomic.Bool // the running writer's turn is over
 	_     [64]byte    // the running writer reads only that
 	count atomic.Int32
-	gate  sync.Mutex // lets one at a time try for order
+	gate  sync.Mutex // lets one at a time try for q.mu
 	_     [64]byte
 }
 
-// contend takes order. On pmem, waking a goroutine and moving the tail's state to its core costs
+// lock takes q.mu.
+func (q *Queue) lock() {
+	if q.contenders.due.Load() || !q.mu.TryLock() {
+		q.contend()
+	}
+}
+
+// contend takes q.mu. On pmem, waking a goroutine and moving the tail's state to its core costs
 // many appends, so a crowd takes turns of a quantum each instead of an append each.
 func (q *Queue) contend() {
 	c := &q.contenders
-	if !q.ungrouped {
-		q.order.Lock()
+	if q.maxUngrouped == 0 {
+		q.mu.Lock()
 		return
 	}
 	c.count.Add(1)
@@ -42,11 +48,11 @@ func (q *Queue) contend() {
 	c.due.Store(true)
 	defer c.due.Store(false)
 	for range grabs {
-		if q.order.TryLock() {
+		if q.mu.TryLock() {
 			return
 		}
 	}
-	q.order.Lock()
+	q.mu.Lock()
 }
 
 // yield is one step of a wait too short to sleep for. Tests replace it, as their clock stands still while a goroutine spins.
@@ -65,39 +71,5 @@ func (q *Queue) letRun() {
 			return
 		}
 		seen = end
-	}
-}
-
-// lockWithRoom takes order once a batch fits. Both can mean waiting for the device, which another
-// goroutine does, so that the caller can leave when ctx ends.
-func (q *Queue) lockWithRoom(ctx context.Context, records int, size int64) error {
-	for range 4 {
-		if q.order.TryLock() {
-			if q.env.Encoder.Fits(size) {
-				return nil
-			}
-			q.order.Unlock()
-			break
-		}
-		runtime.Gosched()
-	}
-	admitted := make(chan error)
-	go func() {
-		q.order.Lock()
-		err := q.admit(records, size)
-		select {
-		case admitted <- err:
-		case <-ctx.Done():
-			q.order.Unlock()
-		}
-	}()
-	select {
-	case err := <-admitted:
-		if err != nil {
-			q.order.Unlock()
-		}
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

@@ -11,7 +11,7 @@ import (
 // maxScratch is the largest encoding buffer that is kept for the next batch.
 const maxScratch = 1 << 20
 
-// commitAlone commits one batch by itself, and returns its last index. The caller holds order.
+// commitAlone commits one batch by itself, and returns its last index. The caller holds q.mu.
 func (q *Queue) commitAlone(records [][]byte, size int64) (last uint64, err error) {
 	var start time.Time
 	timed := q.counts.Commits%SampleEvery == 0
@@ -24,7 +24,8 @@ func (q *Queue) commitAlone(records [][]byte, size int64) (last uint64, err erro
 		err = q.commitCopy(records, size)
 	}
 	if err != nil {
-		return 0, q.Fail(err)
+		q.line.head.signal()
+		return 0, q.fail(err)
 	}
 	if timed {
 		q.counts.Latency.observe(time.Since(start))

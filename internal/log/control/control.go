@@ -9,7 +9,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,28 +18,41 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
-// File is an open control file.
+// ErrReplaced reports that a log's path no longer names its files.
+var ErrReplaced = errors.New("log's files were deleted, moved or replaced")
+
+// Replaced returns the ErrReplaced that names a path.
+func Replaced(path string) error {
+	return fmt.Errorf("%w: %s is no longer the one that was opened", ErrReplaced, path)
+}
+
+// File is an open control file. It is safe for concurrent use.
 type File struct {
+	dir   *vfs.Dir
+	name  vfs.Name
 	file  *vfs.File
 	state atomic.Pointer[format.Control]
+	// written is how both slots begin, from the end of one Update to the start of the next.
+	written atomic.Pointer[[format.SlotHeadSize]byte]
 
-	mu     sync.Mutex
-	chosen int // the slot that state came from
-	heads  [2][format.SlotHeadSize]byte
-	damage *format.Damage // of the slot that was not chosen
-	failed error
-	mapped *mapping.Mapping // for Moved
+	mu       sync.Mutex
+	chosen   int // the slot that state came from
+	heads    [2][format.SlotHeadSize]byte
+	damage   *format.Damage // of the slot that was not chosen
+	failed   error
+	replaced bool             // another file's contents were copied over it
+	mapped   *mapping.Mapping // for Moved
 }
 
 // Create makes the control file of dir. It appears whole or not at all; its name is durable
 // once the caller has synced dir.
-func Create(dir string, state *format.Control, mode fs.FileMode) error {
-	temporary := filepath.Join(dir, format.NewControlName)
+func Create(dir *vfs.Dir, state *format.Control, mode fs.FileMode) error {
+	temporary := dir.Join(format.NewControlName)
 	// A file left by a crash may have pages that a failed sync marked clean, so it is not reused.
-	if err := vfs.Remove(temporary); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := dir.Remove(temporary); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	file, err := vfs.Open(temporary, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
+	file, err := dir.Open(temporary, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
@@ -51,26 +63,31 @@ func Create(dir string, state *format.Control, mode fs.FileMode) error {
 		err = file.Sync()
 	}
 	if err = errors.Join(err, file.Close()); err == nil {
-		err = vfs.RenameNoReplace(temporary, filepath.Join(dir, format.ControlName))
+		err = dir.RenameNoReplace(temporary, dir.Join(format.ControlName))
 	}
 	if err != nil {
-		_ = vfs.Remove(temporary) // the next Create tries again
+		_ = dir.Remove(temporary) // the next Create tries again
 	}
 	return err
 }
 
 // Open loads the control file of dir, changing nothing.
-func Open(dir string, writable bool) (*File, error) {
+func Open(dir *vfs.Dir, writable bool) (*File, error) {
 	flag := os.O_RDONLY
 	if writable {
 		flag = os.O_RDWR
 	}
-	file, err := vfs.Open(filepath.Join(dir, format.ControlName), flag, 0)
+	file, err := dir.Open(dir.Join(format.ControlName), flag, 0)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{file: file}
-	if err := f.load(); err != nil {
+	f := &File{dir: dir, file: file}
+	info, err := file.Stat()
+	if err == nil {
+		f.name = vfs.NameOf(file.Name(), info)
+		err = f.load()
+	}
+	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	if !writable {
@@ -81,6 +98,35 @@ func Open(dir string, writable bool) (*File, error) {
 
 // State returns the latest state. The caller must not change it.
 func (f *File) State() *format.Control { return f.state.Load() }
+
+// CheckPath returns ErrReplaced unless the log's path still leads to its directory, and to this file there.
+func (f *File) CheckPath() error {
+	switch {
+	case f.dir.Moved():
+		return Replaced(f.dir.Path())
+	case f.name.Lost():
+		return Replaced(f.file.Name())
+	}
+	return nil
+}
+
+// CheckOwn is CheckPath for the writer, which also notices a copy that was written over the file.
+// It neither waits for an update nor delays one.
+func (f *File) CheckOwn() error {
+	if err := f.CheckPath(); err != nil {
+		return err
+	}
+	want := f.written.Load()
+	if want == nil {
+		return nil
+	}
+	var head [format.SlotHeadSize]byte
+	_, err := f.file.ReadAt(head[:], 0)
+	if (err == nil || errors.Is(err, io.EOF)) && head != *want && f.written.Load() == want {
+		return Replaced(f.file.Name())
+	}
+	return nil
+}
 
 // SlotDamage describes the slot that failed to load, if one did. The other stands in for it.
 func (f *File) SlotDamage() *format.Damage {
@@ -93,11 +139,13 @@ func (f *File) SlotDamage() *format.Damage {
 func (f *File) Reload() (*format.Control, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.damage == nil && f.unchanged(0) && f.unchanged(1) {
-		return f.State(), nil
+	if !f.replaced && (f.damage != nil || !f.unchanged(0) || !f.unchanged(1)) {
+		if err := f.load(); err != nil {
+			return nil, err
+		}
 	}
-	if err := f.load(); err != nil {
-		return nil, err
+	if f.replaced {
+		return nil, Replaced(f.file.Name())
 	}
 	return f.State(), nil
 }
@@ -108,7 +156,7 @@ func (f *File) Moved() bool {
 	defer f.mu.Unlock()
 	// An update that has returned has changed both slots, so one is enough to watch.
 	var head [format.SlotHeadSize]byte
-	return f.mapped == nil || f.mapped.ReadOptimistic(head[:], 0) != nil || head != f.heads[0]
+	return f.replaced || f.mapped == nil || f.mapped.ReadOptimistic(head[:], 0) != nil || head != f.heads[0]
 }
 
 func (f *File) unchanged(slot int) bool {
@@ -152,8 +200,13 @@ func (f *File) loadOnce() error {
 	if latest == nil {
 		return f.damage
 	}
-	if old := f.State(); old == nil || !bytes.Equal(old.Encode(), latest.Encode()) {
+	old := f.State()
+	switch {
+	case old != nil && bytes.Equal(old.Encode(), latest.Encode()):
+	case old == nil || latest.Log == old.Log && latest.Generation > old.Generation:
 		f.state.Store(latest)
+	case f.damage == nil: // else a writer is in the slot that is ahead
+		f.replaced = true
 	}
 	return nil
 }
@@ -175,6 +228,7 @@ func (f *File) Update(change func(*format.Control)) error {
 	change(&state)
 	state.Generation++
 	slot := state.Encode()
+	f.written.Store(nil)
 	// One slot is durable before the other is touched, so a crash leaves one whole. Both end up
 	// equal, so that later damage to either cannot bring an older state back.
 	if err := f.store(1-f.chosen, slot); err != nil {
@@ -184,6 +238,7 @@ func (f *File) Update(change func(*format.Control)) error {
 		return err
 	}
 	f.state.Store(&state)
+	f.written.Store((*[format.SlotHeadSize]byte)(bytes.Clone(slot[:format.SlotHeadSize])))
 	return nil
 }
 

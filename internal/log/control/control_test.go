@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 )
 
@@ -19,13 +20,17 @@ import (
 type fixture struct {
 	t    *testing.T
 	spy  *spyfs.FS
-	dir  string
+	dir  *vfs.Dir
 	path string // of the control file
 }
 
 func newFixture(t *testing.T) *fixture {
-	dir := t.TempDir()
-	x := &fixture{t: t, spy: spyfs.Mount(t, dir), dir: dir, path: filepath.Join(dir, format.ControlName)}
+	path := t.TempDir()
+	spy := spyfs.Mount(t, path)
+	dir, err := vfs.OpenDir(path)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
+	x := &fixture{t: t, spy: spy, dir: dir, path: dir.Join(format.ControlName)}
 	require.NoError(t, Create(x.dir, format.NewControl(format.LogID{1}), 0o600))
 	return x
 }

@@ -32,6 +32,7 @@ type Damage struct {
 	Index  uint64 // of the first record affected; 0 if unknown
 	Reason string
 	Buffer bool // it is the whole buffer that is lost
+	Stale  bool // the control file is older than the segments
 }
 
 func (d *Damage) Error() string {

@@ -182,7 +182,7 @@ func checkRecord(t *testing.T, salt Salt, b []byte, offset int64, bit uint32) {
 	require.Less(t, uint64(h.Lag), h.Index)
 	require.NotZero(t, h.Epoch)
 	require.Zero(t, h.Flags&^(EndOfBatch|Padded|Seal))
-	require.Zero(t, FindEpoch(b, h.Epoch), "recovery's scan would miss it")
+	require.Zero(t, Epochs{h.Epoch, h.Epoch}.Find(b), "recovery's scan would miss it")
 
 	start := Position{Segment: 1, Offset: offset, Index: h.Index}
 	next := start.After(h)

@@ -13,6 +13,7 @@ const (
 	ControlName    = "control"
 	NewControlName = "control.new"
 	LockName       = "lock"
+	NewLockName    = "lock.new"
 
 	segmentSuffix = ".wal"
 	freeSuffix    = ".free"
@@ -33,6 +34,16 @@ func (id LogID) name(n uint64, suffix string) string { return fmt.Sprintf("%s-%0
 
 // Sequence returns the sequence number of name, if it is one of this log's segments.
 func (id LogID) Sequence(name string) (uint64, bool) { return id.number(name, segmentSuffix) }
+
+// Sequences returns the sequence numbers of this log's segments among sorted names, in order.
+func (id LogID) Sequences(names []string) (sequences []uint64) {
+	for _, name := range names {
+		if sequence, ours := id.Sequence(name); ours {
+			sequences = append(sequences, sequence)
+		}
+	}
+	return sequences
+}
 
 // IsFree reports whether name is a FreeName of this log.
 func (id LogID) IsFree(name string) bool {

@@ -119,10 +119,13 @@ func (s Salt) IntactParts(header, data []byte, offset int64) bool {
 	return le.Uint32(header) == cacheline.Checksum(crc, data)
 }
 
-// FindEpoch returns the first multiple of Align at which b could hold a header of epoch, or -1.
-func FindEpoch(b []byte, epoch uint64) int {
+// Epochs is the epochs from Min to Max, inclusive.
+type Epochs struct{ Min, Max uint64 }
+
+// Find returns the first multiple of Align at which b could hold a header of one of the epochs, or -1.
+func (e Epochs) Find(b []byte) int {
 	for at := 0; at+HeaderSize <= len(b); at += Align {
-		if le.Uint64(b[at+24:])>>8 == epoch {
+		if epoch := le.Uint64(b[at+24:]) >> 8; epoch >= e.Min && epoch <= e.Max {
 			return at
 		}
 	}

@@ -8,17 +8,19 @@ import (
 
 // A buffer:
 //
-//	0       8     12        16       32      48         56     128    192    4096
-//	+-------+-----+---------+--------+-------+----------+------+------+------+------+
-//	| state | CRC | version | log id | nonce | capacity | home | head | head | ring |
-//	+-------+-----+---------+--------+-------+----------+------+------+------+------+
+//	0       8     12        16       32      48         56     128    192    256   320   4096
+//	+-------+-----+---------+--------+-------+----------+------+------+------+-----+-----+------+
+//	| state | CRC | version | log id | nonce | capacity | home | head | head | end | end | ring |
+//	+-------+-----+---------+--------+-------+----------+------+------+------+-----+-----+------+
 //
-// The state is one word, so it changes atomically. The heads are two copies of a End. From the
+// The state is one word, so it changes atomically. The heads are two copies of an End, and the
+// ends are the published end, keyed by the nonce. From the
 // head on, the byte at offset n of its segment lies at n modulo the capacity in the ring.
 const (
 	RingStateSize  = 8
 	RingHeaderSize = 64
 	RingHeads      = 128
+	RingEnds       = 256
 	RingStart      = 4096
 	MinRingSize    = 64 << 10
 	MaxRingSize    = MaxSegmentSize
@@ -37,6 +39,9 @@ type RingHeader struct {
 	Capacity int64
 	Home     uint64 // HomeOf the log's directory, which tells it from its copies
 }
+
+// EndKey returns the key of the published end in a buffer that was bound with this nonce.
+func EndKey(nonce [16]byte) uint64 { return le.Uint64(nonce[:]) }
 
 // HomeOf returns the hash of a log's directory.
 func HomeOf(dir string) uint64 {

@@ -38,7 +38,9 @@ type fixture struct {
 func newFixture(t *testing.T, volume string, method fileio.Method, size int64) *fixture {
 	f := &fixture{t: t, machine: crashsim.Boot(crashsim.Empty(), 1), volume: volume, records: map[uint64][]byte{}}
 	t.Cleanup(f.machine.Unmount)
-	dir, state := f.machine.Path(volume), format.NewControl(format.LogID{1})
+	dir, err := vfs.OpenDir(f.machine.Path(volume))
+	require.NoError(t, err)
+	state := format.NewControl(format.LogID{1})
 	state.Clean = false
 	lock, err := control.Acquire(dir, 0o600)
 	require.NoError(t, err)
@@ -47,7 +49,8 @@ func newFixture(t *testing.T, volume string, method fileio.Method, size int64) *
 	controlFile, err := control.Open(dir, true)
 	require.NoError(t, err)
 	catalog := segment.NewCatalog(dir, state, state.Checkpoint, segment.Files)
-	commits, flusher := sink.New(method)
+	commits, flusher, err := sink.New(method, lock)
+	require.NoError(t, err)
 	f.Manager = New(catalog, controlFile, flusher, Config{File: fileio.Options{Method: method}, Mode: 0o600, Size: size})
 	f.tail = NewTail(f.Manager, commits, lock)
 	t.Cleanup(func() {
@@ -60,7 +63,10 @@ func newFixture(t *testing.T, volume string, method fileio.Method, size int64) *
 }
 
 // settle waits for the work in the background.
-func (f *fixture) settle() { synctest.Wait() }
+func (f *fixture) settle() {
+	synctest.Wait()
+	f.Sweep()
+}
 
 // onBothMedia runs test on logs whose segments grow to the given size.
 func onBothMedia(t *testing.T, size int64, test func(*testing.T, *fixture)) {

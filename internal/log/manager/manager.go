@@ -43,9 +43,16 @@ type Manager struct {
 	flusher sink.Flusher
 	pool    *pool
 
-	rangeMu  sync.Mutex // held while segments leave the range
-	spare    atomic.Pointer[preparation]
-	lastSize atomic.Int64 // of the latest tail
+	rangeMu sync.Mutex // held while segments leave the range
+	spare   atomic.Pointer[preparation]
+	written atomic.Int64          // how much of the latest tail was filled, or is about to be
+	tail    atomic.Pointer[named] // the segment in which the log ends, if it exists
+}
+
+// named is a file, and the name that it should have.
+type named struct {
+	path string
+	info fs.FileInfo
 }
 
 // preparation is the making of the segment after the tail. On success it is in the range.
@@ -58,8 +65,40 @@ type preparation struct {
 
 // New returns the Manager of a log whose Catalog ends at its checkpoint.
 func New(catalog *segment.Catalog, controlFile *control.File, flusher sink.Flusher, config Config) *Manager {
-	return &Manager{catalog: catalog, control: controlFile, flusher: flusher, pool: newPool(catalog, config)}
+	m := &Manager{catalog: catalog, control: controlFile, flusher: flusher, pool: newPool(catalog, config, controlFile.CheckOwn)}
+	m.watchCheckpoint()
+	return m
 }
+
+// Check returns control.ErrReplaced if the log's path no longer leads to its directory, its control file or its tail.
+func (m *Manager) Check() error {
+	if err := m.control.CheckOwn(); err != nil {
+		return err
+	}
+	// A tail is forgotten before it is disposed of.
+	if t := m.tail.Load(); t != nil && m.pool.dir.Replaced(t.path, t.info) && m.tail.Load() == t {
+		return control.Replaced(t.path)
+	}
+	return nil
+}
+
+// watchCheckpoint has Check watch the checkpoint's segment, until a file is open in its place.
+func (m *Manager) watchCheckpoint() {
+	m.tail.Store(nil)
+	if state := m.control.State(); !state.Empty() {
+		path := m.catalog.Path(state.Checkpoint.Segment)
+		if info, err := m.pool.dir.Stat(path); err == nil {
+			m.tail.Store(&named{path, info})
+			m.catalog.SetSize(state.Checkpoint.Segment, info.Size())
+		}
+	}
+}
+
+// Sweep disposes of the segments that truncations have retired. Nothing else waits for it, so call it with no lock held.
+func (m *Manager) Sweep() { m.pool.sweep() }
+
+// DropFree deletes the files that wait for recycling.
+func (m *Manager) DropFree() { m.pool.dropFree() }
 
 // DiskBytes returns the size of the log's segments, with those prepared or waiting for recycling.
 func (m *Manager) DiskBytes() int64 {
@@ -78,6 +117,9 @@ func (m *Manager) DiskBytes() int64 {
 
 // Update durably changes the control file, and moves its checkpoint towards durable.
 func (m *Manager) Update(durable format.Position, change func(*format.Control)) error {
+	if err := m.Check(); err != nil {
+		return err
+	}
 	flushed := m.flusher.Flushed(durable)
 	return m.control.Update(func(state *format.Control) {
 		change(state)
@@ -94,12 +136,13 @@ func (m *Manager) classify(err error) error {
 	return err
 }
 
-// nextSize doubles, so that a small log stays small.
+// nextSize is twice what the last segment was given, so that a small log stays small.
 func (m *Manager) nextSize() int64 {
-	if m.pool.freeBytes() > 0 {
+	written := m.written.Load()
+	if m.pool.freeBytes() > 0 && written > format.MinSegmentSize/2 {
 		return m.pool.config.Size
 	}
-	return max(format.MinSegmentSize, min(2*m.lastSize.Load(), m.pool.config.Size))
+	return max(format.MinSegmentSize, min(2*written&^(format.DataStart-1), m.pool.config.Size))
 }
 
 // prepare starts on the segment after the tail, in the background.
@@ -174,14 +217,15 @@ func (m *Manager) nextSegment(need int64, durable format.Position) (*file, error
 		if err := m.control.Update(func(state *format.Control) { state.LastSegment = sequence - 1 }); err != nil {
 			return nil, err
 		}
-		m.pool.release(sequence, sequence)
+		m.pool.retire(sequence, sequence)
 	}
 	// On a disk that is nearly full, a smaller segment is better than none.
 	for size := max(need, m.nextSize()); ; size = max(need, size/2&^(format.DataStart-1)) {
 		f, err := m.extend(context.Background(), size, durable)
-		if !vfs.IsFull(err) || m.control.Err() != nil || size == need && m.pool.freeBytes() == 0 {
+		if !vfs.IsFull(err) || m.control.Err() != nil || size == need && m.pool.isEmpty() {
 			return f, m.classify(err)
 		}
+		m.pool.sweep()
 		m.pool.dropFree()
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 
@@ -40,33 +39,43 @@ type freeFile struct {
 // pool makes segment files, and takes them back for recycling. It is safe for concurrent use.
 type pool struct {
 	catalog *segment.Catalog
+	dir     *vfs.Dir
 	log     format.LogID
 	config  Config
-	starved atomic.Bool // the disk is full, and appends need room more than a backup needs its pins
+	// owned fails if the directory may hold another copy of the log, whose segments have the same names.
+	owned   func() error
+	starved atomic.Bool   // the disk is full, and appends need room more than a backup needs its pins
+	freed   atomic.Uint64 // names free files
 
-	mu      sync.Mutex
-	mapped  map[uint64]*fileio.File
-	free    []freeFile
-	freed   uint64        // names free files
-	closing chan struct{} // closed once the latest file that was set aside is
+	mu       sync.Mutex // never held across I/O
+	changed  sync.Cond  // of closing and disposed
+	mapped   map[uint64]*fileio.File
+	free     []freeFile
+	closing  bool   // a file that was set aside is being closed
+	retired  []span // segments that have left the range, and are still in the directory
+	disposed uint64 // the one that is being disposed of, or 0
 }
 
-func newPool(catalog *segment.Catalog, config Config) *pool {
-	p := &pool{catalog: catalog, log: catalog.View().State.Log, config: config, mapped: map[uint64]*fileio.File{}, closing: make(chan struct{})}
-	close(p.closing)
+func newPool(catalog *segment.Catalog, config Config, owned func() error) *pool {
+	p := &pool{catalog: catalog, dir: catalog.Dir(), log: catalog.View().State.Log, config: config, owned: owned, mapped: map[uint64]*fileio.File{}}
+	p.changed.L = &p.mu
 	return p
 }
 
 // make returns a segment of the given size whose header and name are durable. It is not yet in
 // the log's range, so a crash leaves it as garbage.
 func (p *pool) make(ctx context.Context, sequence uint64, size int64) (*file, error) {
+	if err := p.owned(); err != nil {
+		return nil, err
+	}
+	p.vacate(sequence)
 	path := p.catalog.Path(sequence)
 	open, err := p.recycle(path, size)
 	if open == nil && err == nil {
 		open, err = p.create(ctx, path, size)
 	}
 	if p.starved.Store(vfs.IsFull(err)); err != nil {
-		_ = vfs.Remove(path) // the next attempt, or Open, tries again
+		p.discard(path, nil) // the next attempt, or Open, tries again
 		return nil, err
 	}
 	var salt [8]byte
@@ -78,20 +87,20 @@ func (p *pool) make(ctx context.Context, sequence uint64, size int64) (*file, er
 		err = f.Sync()
 	}
 	if err == nil {
-		err = vfs.SyncDir(p.catalog.Dir())
+		err = p.dir.SyncDir(p.dir.Path())
 	}
 	if err != nil {
-		discard(path, open)
+		p.discard(path, open)
 		return nil, err
 	}
 	return f, nil
 }
 
 func (p *pool) create(ctx context.Context, path string, size int64) (*fileio.File, error) {
-	if err := vfs.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := p.dir.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	raw, err := vfs.Open(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, p.config.Mode)
+	raw, err := p.dir.Open(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, p.config.Mode)
 	if err != nil {
 		return nil, err
 	}
@@ -115,8 +124,8 @@ func (p *pool) recycle(path string, size int64) (*fileio.File, error) {
 	f := p.free[len(p.free)-1]
 	p.free = p.free[:len(p.free)-1]
 	p.mu.Unlock()
-	if err := vfs.Rename(f.path, path); err != nil {
-		discard(f.path, f.open)
+	if !p.recyclable(f.path) || f.open != nil && p.lostName(f.path, f.open) || p.dir.Rename(f.path, path) != nil {
+		p.discard(f.path, f.open)
 		return nil, nil
 	}
 	if f.open == nil {
@@ -124,6 +133,18 @@ func (p *pool) recycle(path string, size int64) (*fileio.File, error) {
 	}
 	f.open.SetName(path)
 	return f.open, nil
+}
+
+// recyclable reports whether the file has the full size and no other name, under which it would be expected to stay as it is.
+func (p *pool) recyclable(path string) bool {
+	info, err := p.dir.Stat(path)
+	return err == nil && info.Size() == p.config.Size && vfs.Identify(info).Links <= 1
+}
+
+// lostName reports whether path is known not to name the open file.
+func (p *pool) lostName(path string, open *fileio.File) bool {
+	info, err := open.Handle().Stat()
+	return err == nil && p.dir.Replaced(path, info)
 }
 
 // open opens a segment so that writing it from the given offset on needs no more space and
@@ -134,9 +155,7 @@ func (p *pool) open(path string, from int64) (*fileio.File, error) {
 		return nil, err
 	}
 	from &^= format.DataStart - 1
-	if err = f.Handle().Allocate(from, f.Size()-from); errors.Is(err, errors.ErrUnsupported) {
-		err = nil
-	}
+	err = vfs.IfSupported(f.Handle().Allocate(from, f.Size()-from))
 	if m := f.Mapping(); m != nil && err == nil {
 		err = m.Prefault(from, f.Size()-from)
 	}
@@ -151,27 +170,24 @@ func (p *pool) setAside(f *file) {
 	if f == nil {
 		return
 	}
-	p.awaitClosing() // one at a time
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if f.Mapping() != nil && len(p.mapped) < maxMapped {
 		p.mapped[f.header.Sequence] = f.File
 		return
 	}
+	for p.closing {
+		p.changed.Wait()
+	}
 	// Unmapping takes milliseconds. All that was written is durable, so Close has no news.
-	done := make(chan struct{})
-	p.closing = done
+	p.closing = true
 	go func() {
-		defer close(done)
 		_ = f.Close()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.closing = false
+		p.changed.Broadcast()
 	}()
-}
-
-func (p *pool) awaitClosing() {
-	p.mu.Lock()
-	closing := p.closing
-	p.mu.Unlock()
-	<-closing
 }
 
 func (p *pool) takeMapped(sequence uint64) *fileio.File {
@@ -182,44 +198,17 @@ func (p *pool) takeMapped(sequence uint64) *fileio.File {
 	return f
 }
 
-// release disposes of segments that have left the range, first to last inclusive. A file that
-// cannot be removed is garbage for the next Open.
-func (p *pool) release(first, last uint64) {
-	p.awaitClosing() // a file that is still mapped can be neither renamed nor removed everywhere
-	for sequence := first; sequence <= last; sequence++ {
-		open := p.takeMapped(sequence)
-		switch path := p.catalog.Path(sequence); {
-		case !p.starved.Load() && segment.Pinned(path):
-			unlink(path, open)
-		case !p.keep(path, open):
-			discard(path, open)
-		}
-	}
-}
-
-func (p *pool) keep(path string, open *fileio.File) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.free) == maxFree {
-		return false
-	}
-	if info, err := vfs.Stat(path); err != nil || info.Size() != p.config.Size {
-		return false
-	}
-	// TruncateBack gives out sequence numbers again, so a free file cannot keep its name.
-	p.freed++
-	freePath := filepath.Join(p.catalog.Dir(), p.log.FreeName(p.freed))
-	if vfs.Rename(path, freePath) != nil {
-		return false
-	}
-	p.free = append(p.free, freeFile{freePath, open})
-	return true
-}
-
 func (p *pool) freeBytes() int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return int64(len(p.free)) * p.config.Size
+}
+
+// isEmpty reports whether the pool has no file to give up.
+func (p *pool) isEmpty() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.free) == 0 && len(p.retired) == 0 && p.disposed == 0
 }
 
 // dropFree deletes the free files.
@@ -229,33 +218,19 @@ func (p *pool) dropFree() {
 	p.free = nil
 	p.mu.Unlock()
 	for _, f := range free {
-		discard(f.path, f.open)
+		p.discard(f.path, f.open)
 	}
 }
 
 func (p *pool) close() (err error) {
-	p.awaitClosing()
+	p.sweep()
 	p.dropFree()
-	for _, f := range p.mapped {
+	p.mu.Lock()
+	mapped := p.mapped
+	p.mapped = nil
+	p.mu.Unlock()
+	for _, f := range mapped {
 		err = errors.Join(err, f.Close())
 	}
-	clear(p.mapped)
 	return err
-}
-
-func discard(path string, open *fileio.File) {
-	if open != nil {
-		_ = open.Close() // its contents no longer matter
-	}
-	// A reader's descriptor would keep the blocks of a file that was only unlinked.
-	segment.WithFile(path, os.O_WRONLY, func(f *vfs.File) { _ = f.Truncate(0) })
-	_ = vfs.Remove(path)
-}
-
-// unlink is discard that leaves the contents to whoever has the file open.
-func unlink(path string, open *fileio.File) {
-	if open != nil {
-		_ = open.Close() // all that was written is durable
-	}
-	_ = vfs.Remove(path)
 }

@@ -3,14 +3,14 @@ package manager
 import (
 	"math"
 
-	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/sink"
 )
 
 // Publisher makes durable records visible. It is for one goroutine at a time.
 type Publisher struct {
 	manager   *Manager
-	lock      *control.Lock
+	sink      sink.Sink
 	end       format.End
 	prepareAt int64 // the durable offset at which work on the next segment starts
 }
@@ -19,7 +19,7 @@ type Publisher struct {
 // can count on every reader finding it.
 func (p *Publisher) Publish(durable format.Position) error {
 	p.end.Durable = durable
-	if err := p.lock.Publish(&p.end); err != nil {
+	if err := p.sink.Publish(&p.end); err != nil {
 		return err
 	}
 	p.manager.catalog.Advance(durable)

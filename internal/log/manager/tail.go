@@ -19,13 +19,14 @@ type Tail struct {
 	Publisher Publisher
 
 	sink    sink.Sink
+	lock    *control.Lock
 	manager *Manager
 	file    *file // nil until the first append after Open or a cut
 }
 
 // NewTail returns a Tail that goes on from the checkpoint.
 func NewTail(m *Manager, s sink.Sink, lock *control.Lock) *Tail {
-	t := &Tail{sink: s, manager: m, Publisher: Publisher{manager: m, lock: lock}}
+	t := &Tail{sink: s, lock: lock, manager: m, Publisher: Publisher{manager: m, sink: s}}
 	t.restart(m.control.State())
 	return t
 }
@@ -37,13 +38,28 @@ func (t *Tail) restart(state *format.Control) {
 
 func (t *Tail) end() format.End { return format.End{Durable: t.Encoder.Next, Epoch: t.Encoder.Epoch} }
 
-// MakeRoom makes a batch of size bytes fit.
+// Check is the Manager's, for the Sink's files too. It puts back a lock file that was deleted.
+func (t *Tail) Check() error {
+	if err := t.manager.Check(); err != nil {
+		return err
+	}
+	if t.lock.Lost() {
+		_ = t.lock.Restore(&t.Publisher.end) // only readers need it, and the next Check tries again
+	}
+	return t.sink.Check()
+}
+
+// MakeRoom makes a batch of size bytes fit, after a Check.
 func (t *Tail) MakeRoom(size int64) error {
+	if err := t.Check(); err != nil {
+		return err
+	}
 	err := t.findSegment(size)
 	if state := t.manager.control.State(); vfs.IsFull(err) && IsRetryable(err) &&
 		state.First.Index == t.Encoder.Next.Index && state.First.Segment <= state.LastSegment {
 		// The disk is full and the log is empty: its own segments are the room that there is.
-		if err = t.restartRange(func(*format.Control) {}); err == nil {
+		if err = t.DropSegments(); err == nil {
+			t.manager.Sweep()
 			err = t.findSegment(size)
 		}
 	}
@@ -63,7 +79,9 @@ func (t *Tail) findSegment(size int64) error {
 		if err != nil {
 			return err
 		}
-		t.adopt(f)
+		if err := t.adopt(f); err != nil {
+			return err
+		}
 	}
 	if t.file != nil && next.Offset+size <= format.Limit(t.file.header.Size) {
 		return nil
@@ -81,8 +99,7 @@ func (t *Tail) findSegment(size int64) error {
 			return errors.Join(err, f.Close())
 		}
 	}
-	t.adopt(f)
-	return nil
+	return t.adopt(f)
 }
 
 // rotate ends the tail, and publishes the start of the next segment as the end of the log.
@@ -124,12 +141,21 @@ func (t *Tail) seal() error {
 }
 
 // adopt makes f the tail. The Catalog's View must reach it.
-func (t *Tail) adopt(f *file) {
+func (t *Tail) adopt(f *file) error {
 	t.file, t.Encoder.Salt, t.Encoder.Index = f, f.header.Salt, f.index
 	t.Publisher.prepareAt = f.header.Size / 2
 	t.sink.Aim(f.File)
-	t.manager.lastSize.Store(f.header.Size)
-	t.manager.catalog.SetIndex(f.header.Sequence, f.index)
+	m := t.manager
+	m.written.Store(f.header.Size)
+	m.catalog.SetIndex(f.header.Sequence, f.index)
+	m.catalog.SetSize(f.header.Sequence, f.header.Size)
+	info, err := f.Handle().Stat()
+	if err != nil {
+		return err
+	}
+	// A spare segment may have been waiting for long.
+	m.tail.Store(&named{m.catalog.Path(f.header.Sequence), info})
+	return m.Check()
 }
 
 // leave stops writing the tail.
@@ -143,6 +169,9 @@ func (t *Tail) leave() {
 func (t *Tail) Close(also func(*format.Control)) error {
 	m, next := t.manager, t.Encoder.Next
 	err := errors.Join(m.stopPreparing(), m.flusher.Flush(next))
+	if err == nil {
+		err = t.Check()
+	}
 	last := m.control.State().LastSegment
 	if err == nil {
 		err = m.control.Update(func(state *format.Control) {
@@ -151,7 +180,7 @@ func (t *Tail) Close(also func(*format.Control)) error {
 		})
 	}
 	if err == nil {
-		m.pool.release(next.Segment+1, last)
+		m.pool.retire(next.Segment+1, last)
 	}
 	return errors.Join(err, t.Abandon())
 }
@@ -161,5 +190,5 @@ func (t *Tail) Abandon() error {
 	err := t.manager.stopPreparing()
 	t.manager.flusher.Stop()
 	t.leave()
-	return errors.Join(err, t.manager.pool.close())
+	return errors.Join(err, t.manager.pool.close(), t.sink.Close())
 }

@@ -7,7 +7,8 @@ import (
 )
 
 // TruncateFront makes first the log's first position. priorEpoch is that of the record before it,
-// and durable a position at or after it.
+// and durable a position at or after it. Sweep must follow, as it must the
+// truncations of a Tail.
 func (m *Manager) TruncateFront(first format.Position, priorEpoch uint64, durable format.Position) error {
 	m.rangeMu.Lock()
 	defer m.rangeMu.Unlock()
@@ -21,7 +22,7 @@ func (m *Manager) TruncateFront(first format.Position, priorEpoch uint64, durabl
 		return err
 	}
 	m.catalog.Trim(m.control.State())
-	m.pool.release(old, first.Segment-1)
+	m.pool.retire(old, first.Segment-1)
 	return nil
 }
 
@@ -39,6 +40,9 @@ func (t *Tail) Reset(next uint64) error {
 	})
 }
 
+// DropSegments gives up every segment of a log that holds no record.
+func (t *Tail) DropSegments() error { return t.restartRange(func(*format.Control) {}) }
+
 // restartRange gives up every segment. It needs no space, as the next one is made on demand.
 func (t *Tail) restartRange(also func(*format.Control)) error {
 	return t.newEpoch(func(state *format.Control) {
@@ -49,13 +53,19 @@ func (t *Tail) restartRange(also func(*format.Control)) error {
 	})
 }
 
-// newEpoch records a new epoch and range, and frees the segments that are no longer in it.
+// newEpoch records a new epoch and range, and retires the segments that are no longer in it.
 func (t *Tail) newEpoch(change func(*format.Control)) error {
 	m := t.manager
 	m.rangeMu.Lock()
 	defer m.rangeMu.Unlock()
 	if err := errors.Join(m.stopPreparing(), m.flusher.Flush(t.Encoder.Next)); err != nil {
 		return err
+	}
+	if err := t.Check(); err != nil {
+		return err
+	}
+	if t.file != nil {
+		m.written.Store(t.Encoder.Next.Offset)
 	}
 	t.leave()
 	old := m.control.State()
@@ -70,7 +80,8 @@ func (t *Tail) newEpoch(change func(*format.Control)) error {
 	state := m.control.State()
 	t.restart(state)
 	m.catalog.Restart(state)
-	m.pool.release(old.First.Segment, state.First.Segment-1)
-	m.pool.release(state.LastSegment+1, old.LastSegment)
+	m.watchCheckpoint()
+	m.pool.retire(old.First.Segment, state.First.Segment-1)
+	m.pool.retire(state.LastSegment+1, old.LastSegment)
 	return t.sink.Restart(t.end())
 }

@@ -36,11 +36,11 @@ func (l Log) Recover(lock *control.Lock, also func(*format.Control)) (*segment.C
 		return nil, plan, err
 	}
 	// What cannot be removed is left for the next time.
-	for _, path := range plan.garbage {
-		_ = vfs.Remove(path)
+	for _, name := range plan.garbage {
+		_ = l.Dir.Remove(l.Dir.Join(name))
 	}
 	for sequence := plan.End.Segment + 1; sequence <= old.LastSegment; sequence++ {
-		_ = vfs.Remove(catalog.Path(sequence))
+		_ = l.Dir.Remove(catalog.Path(sequence))
 	}
 	return catalog, plan, l.Source.Release()
 }
@@ -55,7 +55,7 @@ func (l Log) apply(plan Plan, next *format.Control, lock *control.Lock) error {
 	if err := l.rewriteTail(old, plan.unsynced, plan.End); err != nil {
 		return err
 	}
-	if err := vfs.SyncDir(l.Dir); err != nil {
+	if err := l.Dir.SyncDir(l.Dir.Path()); err != nil {
 		return err
 	}
 	if err := l.Control.Announce(lock, &format.End{Durable: plan.End, Epoch: old.Epoch}); err != nil {
@@ -73,7 +73,7 @@ func (l Log) rewriteTail(state *format.Control, from, to format.Position) error 
 	}
 	catalog := whole(l.Dir, state, l.Source)
 	defer catalog.Close()
-	file, err := vfs.Open(catalog.Path(to.Segment), os.O_RDWR, 0)
+	file, err := l.Dir.Open(catalog.Path(to.Segment), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}

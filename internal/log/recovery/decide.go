@@ -10,6 +10,8 @@ const (
 	closed finding = 1 << iota
 	// unreadable: a read failed.
 	unreadable
+	// staleControl: a segment holds a valid record that was written after the control file.
+	staleControl
 	// badFile: a segment from the checkpoint on is missing or cut short, or has a bad header.
 	badFile
 	// staleBuffer: the buffer's head is damaged, or the segments are ahead of it.
@@ -43,10 +45,11 @@ type decision struct {
 // decisions has exactly one row for every set of findings. The error of has, if any, is reported.
 var decisions = []decision{
 	{has: unreadable, verdict: unknown},
-	{has: badFile, lacks: unreadable, verdict: damaged},
-	{has: staleBuffer, lacks: unreadable | badFile, verdict: damaged},
-	{has: vouched, lacks: unreadable | badFile | staleBuffer, verdict: damaged},
-	{has: closed, lacks: unreadable | badFile | staleBuffer | vouched, verdict: endsAtCheckpoint},
+	{has: staleControl, lacks: unreadable, verdict: damaged},
+	{has: badFile, lacks: unreadable | staleControl, verdict: damaged},
+	{has: staleBuffer, lacks: unreadable | staleControl | badFile, verdict: damaged},
+	{has: vouched, lacks: unreadable | staleControl | badFile | staleBuffer, verdict: damaged},
+	{has: closed, lacks: allFindings &^ closed, verdict: endsAtCheckpoint},
 	{lacks: allFindings, verdict: tornTail},
 }
 

@@ -18,6 +18,7 @@ var byPrecedence = []struct {
 	err     error
 }{
 	{unreadable, unknown, errors.New("a read failed")},
+	{staleControl, damaged, errors.New("the control file is stale")},
 	{badFile, damaged, errors.New("a segment is missing")},
 	{staleBuffer, damaged, errors.New("the buffer is stale")},
 	{vouched, damaged, errors.New("a durable record is invalid")},

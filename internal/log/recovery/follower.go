@@ -1,8 +1,10 @@
 package recovery
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
+	"os"
 	"sync"
 
 	"github.com/pmemkit/pmem/internal/log/control"
@@ -16,12 +18,15 @@ type Follower struct {
 	Catalog *segment.Catalog
 	log     Log
 
-	mu      sync.Mutex
-	ends    control.EndReader
-	durable format.Position
-	scanned *format.Control // the state that plan is for
-	plan    Plan
-	closed  bool
+	mu       sync.Mutex
+	ends     control.EndReader
+	durable  format.Position
+	scanned  *format.Control // the state that plan is for
+	plan     Plan
+	closed   bool
+	walked   format.Position // what walkToEnd last found
+	walkedIn uint64          // and in which epoch
+	replaced error           // final
 }
 
 // Follow returns a Follower of the log, to be closed before the log's files.
@@ -46,7 +51,10 @@ func (f *Follower) Refresh() error {
 		return fs.ErrClosed
 	}
 	state, durable, err := f.findEnd()
-	if err != nil {
+	if f.replaced == nil {
+		f.replaced = f.log.Control.CheckPath()
+	}
+	if err = cmp.Or(f.replaced, err); err != nil {
 		return err
 	}
 	old := f.Catalog.View().State
@@ -61,6 +69,24 @@ func (f *Follower) Refresh() error {
 	}
 	f.durable = durable
 	return nil
+}
+
+// Rescan follows a read that met damage. Without a writer, the last commit may have been in the
+// page cache alone, after a failed sync, and be gone now. Rescan then ends the log before it, and reports true.
+func (f *Follower) Rescan() (shrunk bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed || f.scanned == nil || f.scanned.Clean {
+		return false
+	}
+	f.scanned = nil
+	state, end, err := f.findEnd()
+	if err != nil || state != f.Catalog.View().State || !end.Before(f.durable) {
+		return false
+	}
+	f.durable = end
+	f.Catalog.Replace(state, end)
+	return true
 }
 
 // Poll is Refresh if the log has been truncated or reopened, and otherwise costs next to nothing.
@@ -115,10 +141,46 @@ func (f *Follower) findEnd() (*format.Control, format.Position, error) {
 // publishedEnd takes a live writer's word for where the log ends.
 func (f *Follower) publishedEnd(state *format.Control) (format.Position, error) {
 	end, err := f.ends.Latest()
+	if errors.Is(err, control.ErrNoEnd) {
+		end.Epoch = state.Epoch
+		end.Durable, err = f.walkToEnd(state)
+	}
+	if err == nil {
+		end, err = f.log.Source.PublishedEnd(end)
+	}
 	if end.Epoch == state.Epoch && state.Checkpoint.Before(end.Durable) && end.Durable.Segment <= state.LastSegment {
 		return end.Durable, err
 	}
 	return state.Checkpoint, err
+}
+
+// walkToEnd stands in for the published end while the lock file is gone. It syncs what it finds, as
+// the last commit may be in progress.
+func (f *Follower) walkToEnd(state *format.Control) (format.Position, error) {
+	if state.Empty() || state.Buffer.Path != "" { // a buffer has a published end of its own
+		return state.Checkpoint, nil
+	}
+	from, search := *state, (*Plan).findProof
+	if f.walkedIn == state.Epoch {
+		from.Advance(f.walked)
+		search = func(*Plan, *segment.Cursor) (bool, error) { return false, nil }
+	}
+	for stuck := (format.Position{}); ; {
+		found := findings{}
+		plan := f.log.scanTail(&from, found, search)
+		_, err := found.decide()
+		if errors.Is(err, format.ErrCorrupt) && plan.good != stuck {
+			stuck = plan.good
+			continue // the writer may have filled the place since
+		}
+		if err == nil && plan.End != f.walked {
+			err = f.log.syncSegment(state, plan.End.Segment, os.O_RDONLY)
+		}
+		if err == nil {
+			f.walked, f.walkedIn = plan.End, state.Epoch
+		}
+		return plan.End, err
+	}
 }
 
 // Durable returns the end of the log as of the last Refresh, and what a scan discarded there.

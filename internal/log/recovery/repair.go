@@ -30,7 +30,7 @@ func (r *Report) Repair(ctx context.Context, modes Modes) (kept string, err erro
 		cut = format.Position{Segment: last, Index: cut.Index, Logical: cut.Logical}.NextSegment()
 	}
 	// The epoch in the name makes a second attempt add to what the first one kept.
-	kept = filepath.Join(dir, fmt.Sprintf("cut-%d", old.Epoch))
+	kept = dir.Join(fmt.Sprintf("cut-%d", old.Epoch))
 	if err := file.Sync(); err != nil {
 		return "", err
 	}
@@ -67,20 +67,24 @@ func (r *Report) Confirm() error {
 	if err := r.log.Control.Sync(); err != nil || r.State.Checkpoint.Segment > r.State.LastSegment {
 		return err
 	}
-	tail, err := vfs.Open(filepath.Join(r.log.Dir, r.State.Log.SegmentName(r.State.Checkpoint.Segment)), os.O_RDWR, 0)
+	return r.log.syncSegment(r.State, r.State.Checkpoint.Segment, os.O_RDWR)
+}
+
+func (l Log) syncSegment(state *format.Control, sequence uint64, flag int) error {
+	file, err := l.Dir.Open(l.Dir.Join(state.Log.SegmentName(sequence)), flag, 0)
 	if err != nil {
 		return err
 	}
-	return errors.Join(tail.Sync(), tail.Close())
+	return errors.Join(file.Sync(), file.Close())
 }
 
 // keep copies the files that will be written again, and moves the segments from firstMoved on.
-func (r *Report) keep(ctx context.Context, dir, kept string, firstMoved uint64, modes Modes) error {
-	if err := vfs.MkdirAll(kept, modes.Dir); err != nil {
+func (r *Report) keep(ctx context.Context, dir *vfs.Dir, kept string, firstMoved uint64, modes Modes) error {
+	if err := dir.MkdirAll(kept, modes.Dir); err != nil {
 		return err
 	}
 	// An earlier attempt may have made the directory and died. Nothing moves into one that can vanish.
-	if err := vfs.SyncDir(dir); err != nil {
+	if err := dir.SyncDir(dir.Path()); err != nil {
 		return err
 	}
 	copied := []string{format.ControlName}
@@ -88,12 +92,12 @@ func (r *Report) keep(ctx context.Context, dir, kept string, firstMoved uint64, 
 		copied = append(copied, r.State.Log.SegmentName(firstMoved-1))
 	}
 	for _, name := range copied {
-		if err := saveOnce(filepath.Join(kept, name), modes.File, copyOf(ctx, filepath.Join(dir, name))); err != nil {
+		if err := saveOnce(dir, filepath.Join(kept, name), modes.File, copyOf(ctx, dir, dir.Join(name))); err != nil {
 			return err
 		}
 	}
 	save := func(name string, fill func(io.WriterAt) error) error {
-		return saveOnce(filepath.Join(kept, name), modes.File, fill)
+		return saveOnce(dir, filepath.Join(kept, name), modes.File, fill)
 	}
 	if err := r.log.Source.Save(save); err != nil {
 		return err
@@ -101,20 +105,20 @@ func (r *Report) keep(ctx context.Context, dir, kept string, firstMoved uint64, 
 	// The last goes first: should the proof of damage go with it, its absence is damage too.
 	for sequence := r.State.LastSegment; sequence >= firstMoved; sequence-- {
 		name := r.State.Log.SegmentName(sequence)
-		if err := vfs.Rename(filepath.Join(dir, name), filepath.Join(kept, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := dir.Rename(dir.Join(name), filepath.Join(kept, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
 	// The moves are durable before the range shrinks, or Open would delete the files as garbage.
-	if err := vfs.SyncDir(kept); err != nil {
+	if err := dir.SyncDir(kept); err != nil {
 		return err
 	}
-	return vfs.SyncDir(dir)
+	return dir.SyncDir(dir.Path())
 }
 
-func copyOf(ctx context.Context, from string) func(io.WriterAt) error {
+func copyOf(ctx context.Context, dir *vfs.Dir, from string) func(io.WriterAt) error {
 	return func(dst io.WriterAt) error {
-		src, err := vfs.Open(from, os.O_RDONLY, 0)
+		src, err := dir.Open(from, os.O_RDONLY, 0)
 		if err != nil {
 			return err
 		}
@@ -123,12 +127,13 @@ func copyOf(ctx context.Context, from string) func(io.WriterAt) error {
 }
 
 // saveOnce makes to a whole file by fill, unless an earlier attempt did.
-func saveOnce(to string, mode fs.FileMode, fill func(io.WriterAt) error) error {
-	if _, err := vfs.Stat(to); !errors.Is(err, fs.ErrNotExist) {
+func saveOnce(dir *vfs.Dir, to string, mode fs.FileMode, fill func(io.WriterAt) error) error {
+	if _, err := dir.Stat(to); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	temporary := to + ".new"
-	dst, err := vfs.Open(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	_ = dir.Remove(temporary) // if it stays, Open fails
+	dst, err := dir.Open(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
@@ -137,10 +142,10 @@ func saveOnce(to string, mode fs.FileMode, fill func(io.WriterAt) error) error {
 	}
 	_ = dst.DropCache(0, 0) // only a hint
 	if err = errors.Join(err, dst.Close()); err != nil {
-		_ = vfs.Remove(temporary) // the next attempt overwrites it
+		_ = dir.Remove(temporary) // the next attempt overwrites it
 		return err
 	}
-	return vfs.Rename(temporary, to)
+	return dir.Rename(temporary, to)
 }
 
 func copyAll(ctx context.Context, dst io.WriterAt, src *vfs.File) error {
@@ -158,14 +163,14 @@ func copyAll(ctx context.Context, dst io.WriterAt, src *vfs.File) error {
 }
 
 // restoreLength gives the segment of the cut its size back, if it has lost its end.
-func (r *Report) restoreLength(dir string) error {
+func (r *Report) restoreLength(dir *vfs.Dir) error {
 	catalog := whole(dir, r.State, segment.Files)
 	defer catalog.Close()
 	size, err := catalog.DeclaredSize(catalog.View(), r.Cut.Segment)
 	if err != nil {
 		return err
 	}
-	file, err := vfs.Open(catalog.Path(r.Cut.Segment), os.O_RDWR, 0)
+	file, err := dir.Open(catalog.Path(r.Cut.Segment), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}

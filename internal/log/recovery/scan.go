@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
+	"slices"
 
 	"github.com/pmemkit/pmem/internal/log/buffer"
 	"github.com/pmemkit/pmem/internal/log/control"
@@ -19,7 +19,7 @@ import (
 
 // Log is a log's files. Whoever opened them closes them.
 type Log struct {
-	Dir       string
+	Dir       *vfs.Dir
 	Control   *control.File
 	Source    *buffer.Reader
 	KeepCache bool // what is read stays in the page cache
@@ -51,17 +51,22 @@ func (l Log) scan(state *format.Control) (Plan, error) {
 	}
 	files := whole(l.Dir, state, segment.Files)
 	defer files.Close()
-	garbage, err := checkFiles(files, l.Dir, state)
+	names, err := l.Dir.ReadDir(l.Dir.Path())
+	if err != nil {
+		return plan, err
+	}
 	// With the files themselves known to be sound, any failure after that is a record's.
-	if found.note(badFile, err) && !state.Empty() {
+	sequences := state.Log.Sequences(names)
+	if found.note(badFile, checkFiles(files, sequences)) {
 		plan = l.scanTail(state, found, (*Plan).findProof)
 	}
+	found.note(staleControl, l.checkCurrent(state, sequences, plan.End))
 	if _, err := found.decide(); err == nil && !state.Empty() {
 		found.note(staleBuffer, l.Source.CheckFresh(func() (bool, error) {
 			return new(Plan).findProof(files.Cursor(files.View(), plan.End, segment.CursorOptions{}))
 		}))
 	}
-	plan.garbage = garbage
+	plan.garbage = garbage(state, names)
 	_, err = found.decide()
 	return plan, err
 }
@@ -137,7 +142,7 @@ func (p *Plan) follow(cursor *segment.Cursor, state *format.Control, last uint64
 // was durable. If there is none, an invalid record there is a torn write.
 func (p *Plan) findProof(cursor *segment.Cursor) (proven bool, err error) {
 	failed := cursor.Position()
-	err = cursor.Search(func(h format.Header) (bool, error) {
+	err = searchRest(cursor, func(h format.Header) (bool, error) {
 		if !proves(h, cursor.Position(), failed) {
 			if h.Flags&format.Seal == 0 {
 				p.Discarded += format.RecordSize(int(h.Length))
@@ -154,7 +159,7 @@ func (p *Plan) findProof(cursor *segment.Cursor) (proven bool, err error) {
 // measure is findProof that goes on to see how far the records went.
 func (p *Plan) measure(cursor *segment.Cursor) (proven bool, err error) {
 	failed := cursor.Position()
-	err = cursor.Search(func(h format.Header) (bool, error) {
+	err = searchRest(cursor, func(h format.Header) (bool, error) {
 		_, err := cursor.Verify(h)
 		if err == nil {
 			proven = proven || proves(h, cursor.Position(), failed)
@@ -166,6 +171,12 @@ func (p *Plan) measure(cursor *segment.Cursor) (proven bool, err error) {
 		p.End, p.unsynced = p.good, p.goodUnsynced
 	}
 	return proven, err
+}
+
+// searchRest searches the rest of the range for headers of the current epoch.
+func searchRest(cursor *segment.Cursor, found func(format.Header) (more bool, err error)) error {
+	state := cursor.View().State
+	return cursor.Search(format.Epochs{Min: state.Epoch, Max: state.Epoch}, state.FarEnd(), found)
 }
 
 // proves reports whether the record h, found at at, was written after failed was durable.
@@ -181,34 +192,30 @@ func exceptDamage(err error) error {
 }
 
 // whole returns a catalog that takes every byte of the range for durable.
-func whole(dir string, state *format.Control, source segment.Source) *segment.Catalog {
+func whole(dir *vfs.Dir, state *format.Control, source segment.Source) *segment.Catalog {
 	return segment.NewCatalog(dir, state, state.FarEnd(), source)
 }
 
-// checkFiles checks that the range is all there, and sound from the checkpoint on. It returns the log's other files.
-func checkFiles(files *segment.Catalog, dir string, state *format.Control) (garbage []string, err error) {
-	names, err := vfs.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	expected := state.First.Segment
-	for _, name := range names { // sorted, and so in sequence
-		switch sequence, ours := state.Log.Sequence(name); {
-		case ours && sequence >= state.First.Segment && sequence <= state.LastSegment:
-			if sequence == expected {
-				expected++
-			}
-		case ours || state.Log.IsFree(name):
-			garbage = append(garbage, filepath.Join(dir, name))
+// checkFiles checks that the range is all among the given segments, and sound from the checkpoint on.
+func checkFiles(files *segment.Catalog, sequences []uint64) (err error) {
+	state := files.View().State
+	for sequence := state.First.Segment; sequence <= state.LastSegment; sequence++ {
+		if _, ok := slices.BinarySearch(sequences, sequence); !ok {
+			return segment.Missing(files.Path(sequence))
 		}
-	}
-	if expected <= state.LastSegment {
-		return garbage, segment.Missing(files.Path(expected))
 	}
 	for sequence := state.Checkpoint.Segment; sequence <= state.LastSegment && err == nil; sequence++ {
 		err = files.Check(files.View(), sequence)
 	}
-	return garbage, err
+	return err
+}
+
+// garbage returns the names of the log's files that are outside its range.
+func garbage(state *format.Control, names []string) []string {
+	return slices.DeleteFunc(names, func(name string) bool {
+		sequence, ours := state.Log.Sequence(name)
+		return !state.Log.IsFree(name) && (!ours || sequence >= state.First.Segment && sequence <= state.LastSegment)
+	})
 }
 
 // dropBehind returns a function that drops whatever has entered the page cache meanwhile from the
@@ -217,16 +224,16 @@ func (l Log) dropBehind() (drop func()) {
 	const most = 4 // the checkpoint is never further behind than this
 	state, tracked := l.Control.State(), map[string]*pagecache.DropBehind{}
 	for sequence := state.Checkpoint.Segment; !l.KeepCache && sequence <= state.LastSegment && len(tracked) < most; sequence++ {
-		path, pages := filepath.Join(l.Dir, state.Log.SegmentName(sequence)), new(pagecache.DropBehind)
+		path, pages := l.Dir.Join(state.Log.SegmentName(sequence)), new(pagecache.DropBehind)
 		tracked[path] = pages
-		segment.WithFile(path, os.O_RDONLY, func(f *vfs.File) {
+		l.Dir.WithFile(path, os.O_RDONLY, func(f *vfs.File) {
 			size, _ := f.Size()
 			pages.Track(f, 0, min(size, format.MaxSegmentSize))
 		})
 	}
 	return func() {
 		for path, pages := range tracked {
-			segment.WithFile(path, os.O_RDONLY, func(f *vfs.File) { pages.Drop(f, math.MaxInt64) })
+			l.Dir.WithFile(path, os.O_RDONLY, func(f *vfs.File) { pages.Drop(f, math.MaxInt64) })
 		}
 	}
 }

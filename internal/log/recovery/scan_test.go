@@ -12,13 +12,16 @@ import (
 	"github.com/pmemkit/pmem/internal/log/buffer"
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testlog"
 )
 
 // open gives the segments a control file, and opens the log as a writer does.
 func open(t *testing.T, files *testlog.Log) (Log, *control.Lock) {
-	dir := files.Dir
+	dir, err := vfs.OpenDir(files.Dir)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
 	require.NoError(t, control.Create(dir, files.State, 0o600))
 	lock, err := control.Acquire(dir, 0o600)
 	require.NoError(t, err)
@@ -46,7 +49,7 @@ func TestScanEndsTheLogWithItsLastWholeBatch(t *testing.T) {
 		discarded int64 // records
 	}{
 		{"whole", func(*testlog.Log) {}, 7, 0},
-		{"closed", func(l *testlog.Log) { l.State.Clean, l.State.Checkpoint = true, l.Start(3) }, 3, 0},
+		{"closed", func(l *testlog.Log) { l.State.Clean, l.State.Checkpoint = true, l.End() }, 7, 0},
 		{"torn data", func(l *testlog.Log) { l.DamageData(6) }, 5, 2},
 		{"torn header", func(l *testlog.Log) { l.DamageHeader(6) }, 5, 1},
 		{"hole in the last commit", func(l *testlog.Log) { l.DamageHeader(3) }, 3, 3},

@@ -46,9 +46,14 @@ func (l Log) Verify(ctx context.Context, progress func(done, total int64), use f
 		if err != nil {
 			return err
 		}
-		if len(r.Damage) == 0 || now.Epoch == r.State.Epoch && !r.Cut.Before(now.First) {
-			return use(r)
+		if len(r.Damage) > 0 && (now.Epoch != r.State.Epoch || r.Cut.Before(now.First)) {
+			continue
 		}
+		// So does a directory that is being deleted.
+		if err := l.Control.CheckPath(); err != nil {
+			return err
+		}
+		return use(r)
 	}
 }
 
@@ -67,6 +72,14 @@ func (f *Follower) verify(ctx context.Context, progress func(done, total int64))
 			return nil, err
 		}
 		end, r.Next = r.plan.End, max(r.plan.End.Index, r.plan.reach)
+		// A missing file or buffer may have kept the first scan from getting this far.
+		names, err := f.log.Dir.ReadDir(f.log.Dir.Path())
+		if err == nil {
+			err = f.log.checkCurrent(state, state.Log.Sequences(names), end)
+		}
+		if err != nil && !errors.As(err, &tail) {
+			return nil, err
+		}
 	}
 	if damage := f.log.Control.SlotDamage(); damage != nil {
 		r.Warnings = append(r.Warnings, damage.Error()+"; the other slot stands in for it")
@@ -99,6 +112,9 @@ func (r *Report) walk(ctx context.Context, end format.Position) error {
 		}
 		h, err := cursor.Header()
 		passable := err == nil
+		if h.Epoch > r.State.Epoch {
+			err = r.log.staleControl(h, at)
+		}
 		if passable {
 			_, err = cursor.Verify(h)
 			cursor.Pass(h)
@@ -119,6 +135,14 @@ func (r *Report) walk(ctx context.Context, end format.Position) error {
 		}
 	}
 	r.tellProgress(end, end)
+	return nil
+}
+
+// Stale returns the damage of a control file that is out of date, or nil.
+func (r *Report) Stale() error {
+	if at := slices.IndexFunc(r.Damage, func(d *format.Damage) bool { return d.Stale }); at >= 0 {
+		return r.Damage[at]
+	}
 	return nil
 }
 

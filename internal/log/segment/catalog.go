@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,22 +24,23 @@ type Catalog struct {
 	// Changed is notified when the View is replaced or its end moves.
 	Changed Signal
 
-	dir    string
+	dir    *vfs.Dir
 	id     format.LogID
 	view   atomic.Pointer[View]
 	source Source
 
-	mu     sync.Mutex
-	opened []*segment
-	hand   int // the next of opened to consider for eviction
-	closed bool
+	mu      sync.Mutex
+	opened  []*segment
+	hand    int // the next of opened to consider for eviction
+	closed  bool
+	evicted []*vfs.File // for unlock to close
 
 	cursors sync.Pool
 	drops   dropQueue
 }
 
 // NewCatalog returns a Catalog of the log in dir, whose records end at durable.
-func NewCatalog(dir string, state *format.Control, durable format.Position, source Source) *Catalog {
+func NewCatalog(dir *vfs.Dir, state *format.Control, durable format.Position, source Source) *Catalog {
 	c := &Catalog{dir: dir, id: state.Log, source: source}
 	c.Replace(state, durable)
 	return c
@@ -50,26 +50,28 @@ func NewCatalog(dir string, state *format.Control, durable format.Position, sour
 func (c *Catalog) View() *View { return c.view.Load() }
 
 // Dir returns the log's directory.
-func (c *Catalog) Dir() string { return c.dir }
+func (c *Catalog) Dir() *vfs.Dir { return c.dir }
 
 // Path returns the file name of a segment.
 func (c *Catalog) Path(sequence uint64) string {
-	return filepath.Join(c.dir, c.id.SegmentName(sequence))
+	return c.dir.Join(c.id.SegmentName(sequence))
 }
 
 // Replace publishes a View of state that ends at durable.
 func (c *Catalog) Replace(state *format.Control, durable format.Position) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.unlock()
 	// A new epoch may have cut the log anywhere, which voids all that is known of its segments.
 	old := c.View()
-	c.publish(state, newEnd(durable), old != nil && old.State.Epoch == state.Epoch)
+	c.publish(state, newEnd(durable), old != nil && old.State.Epoch == state.Epoch, false)
 }
 
 // Restart is Replace for a writer that has cut the log at its checkpoint.
 func (c *Catalog) Restart(state *format.Control) {
 	kept := c.indexBefore(state.Checkpoint)
-	c.Replace(state, state.Checkpoint)
+	c.mu.Lock()
+	defer c.unlock()
+	c.publish(state, newEnd(state.Checkpoint), false, true)
 	c.View().segment(state.Checkpoint.Segment).growing.Store(kept)
 }
 
@@ -81,18 +83,19 @@ func (c *Catalog) Advance(durable format.Position) {
 		return
 	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.publish(c.View().State, newEnd(durable), true)
+	defer c.unlock()
+	c.publish(c.View().State, newEnd(durable), true, true)
 }
 
 // Trim publishes a later First, and may overlap Advance.
 func (c *Catalog) Trim(state *format.Control) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.publish(state, c.View().end, true)
+	defer c.unlock()
+	c.publish(state, c.View().end, true, true)
 }
 
-func (c *Catalog) publish(state *format.Control, e *end, reuse bool) {
+// publish replaces the View. With reuse all that is known of its segments stays, and with sameFiles their sizes.
+func (c *Catalog) publish(state *format.Control, e *end, reuse, sameFiles bool) {
 	var kept, dropped []*segment
 	if old := c.View(); old != nil {
 		dropped = old.segments
@@ -105,7 +108,11 @@ func (c *Catalog) publish(state *format.Control, e *end, reuse bool) {
 	}
 	// Appending in place is safe: older Views stop short of the new elements.
 	for sequence := state.First.Segment + uint64(len(kept)); sequence <= e.segment; sequence++ {
-		kept = append(kept, &segment{sequence: sequence})
+		s := &segment{sequence: sequence}
+		if old := c.View(); old != nil && sameFiles && old.segment(sequence) != nil {
+			s.size.Store(old.segment(sequence).size.Load())
+		}
+		kept = append(kept, s)
 	}
 	c.view.Store(&View{State: state, segments: kept, end: e})
 	for _, s := range dropped {
@@ -144,7 +151,7 @@ func (c *Catalog) sizeOf(s *segment) int64 {
 	if size := s.size.Load(); size > 0 {
 		return size
 	}
-	info, err := vfs.Stat(c.Path(s.sequence))
+	info, err := c.dir.Stat(c.Path(s.sequence))
 	if err != nil {
 		return 0
 	}
@@ -155,7 +162,7 @@ func (c *Catalog) sizeOf(s *segment) int64 {
 // Close closes every descriptor. Reads in progress fail with fs.ErrClosed.
 func (c *Catalog) Close() {
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.unlock()
 	c.closed = true
 	for len(c.opened) > 0 {
 		c.evict(c.opened[0])

@@ -11,12 +11,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testlog"
 )
 
 func newCatalog(t *testing.T, l *testlog.Log, end format.Position, source Source) *Catalog {
-	c := NewCatalog(l.Dir, l.State, end, source)
+	dir, err := vfs.OpenDir(l.Dir)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
+	c := NewCatalog(dir, l.State, end, source)
 	t.Cleanup(c.Close)
 	return c
 }

@@ -68,6 +68,9 @@ func (c *Cursor) Renew(v *View) {
 	}
 }
 
+// View returns the View that the cursor is in.
+func (c *Cursor) View() *View { return c.view }
+
 // Position returns the position of the next record or seal.
 func (c *Cursor) Position() format.Position { return c.at }
 
@@ -75,7 +78,7 @@ func (c *Cursor) Position() format.Position { return c.at }
 func (c *Cursor) Reads() uint64 { return c.reads }
 
 // Header returns the header at the cursor, which may be a seal's. It is valid, though its data
-// may not be.
+// may not be. One that is valid and does not belong there is returned with the error.
 func (c *Cursor) Header() (format.Header, error) {
 	b, err := c.bytes(format.HeaderSize)
 	if err != nil {
@@ -84,7 +87,7 @@ func (c *Cursor) Header() (format.Header, error) {
 	h, ok := c.salt.ParseHeader(b, c.at.Offset)
 	switch {
 	case !ok:
-		return h, c.Damage("bad record header")
+		return format.Header{}, c.Damage("bad record header")
 	case h.Index != c.at.Index:
 		return h, c.Damage(fmt.Sprintf("record %d is out of place", h.Index))
 	case h.Epoch < c.epoch || h.Epoch > c.view.State.Epoch:

@@ -110,7 +110,7 @@ func TestSearchFindsTheCurrentEpochsHeadersPastDamage(t *testing.T) {
 	l.DamageHeader(22)
 	c := newCatalog(t, l, l.State.FarEnd(), Files)
 	var found []uint64
-	require.NoError(t, c.Cursor(c.View(), l.State.First, CursorOptions{}).Search(func(h format.Header) (bool, error) {
+	require.NoError(t, c.Cursor(c.View(), l.State.First, CursorOptions{}).Search(format.Epochs{Min: l.State.Epoch, Max: l.State.Epoch}, l.State.FarEnd(), func(h format.Header) (bool, error) {
 		found = append(found, h.Index)
 		return true, nil
 	}))

@@ -41,14 +41,16 @@ func (c *Catalog) handle(s *segment) (*handle, error) {
 		return nil, err
 	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch other := s.open.Load(); {
+	defer c.unlock()
+	switch {
 	case c.closed:
-		return nil, errors.Join(fs.ErrClosed, h.file.Close())
+		err = fs.ErrClosed
 	case s.retired:
-		return nil, errors.Join(ErrStale, h.file.Close())
-	case other != nil:
-		return other, h.file.Close()
+		err = ErrStale
+	}
+	if other := s.open.Load(); other != nil || err != nil {
+		c.evicted = append(c.evicted, h.file)
+		return other, err
 	}
 	for len(c.opened) == maxHandles {
 		c.hand = (c.hand + 1) % maxHandles
@@ -62,16 +64,26 @@ func (c *Catalog) handle(s *segment) (*handle, error) {
 	return h, nil
 }
 
+// unlock releases c.mu, and then closes what was evicted. Nobody waits for a read in progress.
+func (c *Catalog) unlock() {
+	evicted := c.evicted
+	c.evicted = nil
+	c.mu.Unlock()
+	for _, file := range evicted {
+		file.Discard()
+	}
+}
+
 func (c *Catalog) evict(s *segment) {
 	if h := s.open.Swap(nil); h != nil {
-		_ = h.file.Close() // read-only: nothing can be lost
+		c.evicted = append(c.evicted, h.file)
 		c.opened = slices.DeleteFunc(c.opened, func(other *segment) bool { return other == s })
 	}
 }
 
 func (c *Catalog) openHandle(sequence uint64) (*handle, error) {
 	path := c.Path(sequence)
-	file, err := vfs.Open(path, os.O_RDONLY, 0)
+	file, err := c.dir.Open(path, os.O_RDONLY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, Missing(path)
 	}
@@ -109,12 +121,4 @@ func (c *Catalog) readHeader(file *vfs.File, sequence uint64) (format.SegmentHea
 		return header, &format.Damage{Path: file.Name(), Reason: reason}
 	}
 	return header, nil
-}
-
-// WithFile calls use if the file opens, for work that may be left undone.
-func WithFile(path string, flag int, use func(*vfs.File)) {
-	if f, err := vfs.Open(path, flag, 0); err == nil {
-		use(f)
-		_ = f.Close()
-	}
 }

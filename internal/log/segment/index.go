@@ -21,6 +21,9 @@ func (x *index) learn(p format.Position) {
 	}
 }
 
+// SetSize spares DiskBytes asking for the size of a segment of the current View.
+func (c *Catalog) SetSize(sequence uint64, size int64) { c.View().segment(sequence).size.Store(size) }
+
 // SetIndex gives readers the writer's index of a segment, or with nil sends them to the segment's own.
 func (c *Catalog) SetIndex(sequence uint64, x *format.Index) {
 	switch s := c.View().segment(sequence); {

@@ -11,7 +11,7 @@ import (
 
 // Snapshot is a log at one time.
 type Snapshot struct {
-	Dir    string
+	Dir    *vfs.Dir
 	State  *format.Control
 	End    format.Position
 	Source Source
@@ -73,7 +73,7 @@ func (p *Pin) openDirect(block []byte) *vfs.File {
 	if block == nil {
 		return nil
 	}
-	direct, err := vfs.Open(p.file.Name(), os.O_RDONLY|vfs.Direct, 0)
+	direct, err := p.catalog.dir.Open(p.file.Name(), os.O_RDONLY|vfs.Direct, 0)
 	if err != nil {
 		return nil
 	}
@@ -85,8 +85,8 @@ func (p *Pin) openDirect(block []byte) *vfs.File {
 }
 
 // Pinned reports whether the segment at path has a Pin.
-func Pinned(path string) (held bool) {
-	WithFile(path, os.O_WRONLY, func(f *vfs.File) {
+func (c *Catalog) Pinned(path string) (held bool) {
+	c.dir.WithFile(path, os.O_WRONLY, func(f *vfs.File) {
 		free, err := f.TryLock(true)
 		held = !free && err == nil
 	})

@@ -19,7 +19,7 @@ func pin(t *testing.T, c *Catalog, end format.Position, sequence uint64) *Pin {
 	return p
 }
 
-func pinned(c *Catalog, sequence uint64) bool { return Pinned(c.Path(sequence)) }
+func pinned(c *Catalog, sequence uint64) bool { return c.Pinned(c.Path(sequence)) }
 
 func TestSegmentIsPinnedUntilItsLastPinCloses(t *testing.T) {
 	l := filled(t, 2, 4)

@@ -2,7 +2,6 @@ package segment
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/pmemkit/pmem/internal/log/format"
 )
@@ -67,35 +66,4 @@ func (c *Catalog) Find(v *View, record uint64) (format.Position, format.Header, 
 	cursor := Cursor{catalog: c}
 	h, err := cursor.Find(v, record)
 	return cursor.at, h, err
-}
-
-// Search calls found with each valid header of the current epoch from the cursor to the end of
-// its View, wherever it lies, until found returns false. The cursor is at the header, and the
-// Index of its position means nothing.
-func (c *Cursor) Search(found func(format.Header) (more bool, err error)) error {
-	for ; c.at.Segment <= c.view.end.segment; c.at, c.segment = c.at.NextSegment(), nil {
-		if err := c.enter(); err != nil {
-			return err
-		}
-		for c.at.Offset+format.HeaderSize <= c.limit() {
-			if _, err := c.bytes(format.HeaderSize); err != nil {
-				return err
-			}
-			rest := slices.Clip(c.window[c.at.Offset-c.windowAt:])
-			skip := format.FindEpoch(rest, c.view.State.Epoch)
-			if skip < 0 {
-				c.at.Offset += int64(len(rest)-format.HeaderSize)&^(format.Align-1) + format.Align
-				continue
-			}
-			c.at.Offset += int64(skip)
-			h, ok := c.salt.ParseHeader(rest[skip:], c.at.Offset)
-			if ok && int64(h.Length) <= c.limit()-c.at.Offset-format.HeaderSize {
-				if more, err := found(h); !more || err != nil {
-					return err
-				}
-			}
-			c.at.Offset += format.Align
-		}
-	}
-	return nil
 }

@@ -2,8 +2,10 @@
 package sink
 
 import (
+	"io/fs"
 	"math"
 
+	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
@@ -11,17 +13,24 @@ import (
 
 // A Sink is where commits end. It is for one goroutine at a time, and any error is final.
 type Sink interface {
-	// Ungrouped reports whether a commit is so cheap that each batch should make its own.
-	Ungrouped() bool
+	// MaxUngrouped returns the size up to which a batch is so cheap to commit that it should not
+	// wait for others. Such a commit makes no system call. It is 0 if there is none.
+	MaxUngrouped() int64
 	// Aim sends later commits to tail.
 	Aim(tail *fileio.File)
 	// Restart says that the next record has moved to another segment or epoch. All earlier ones are flushed.
 	Restart(at format.End) error
 	// Reserve waits until a commit of size bytes would not have to, and returns the offset that commits may reach.
 	Reserve(size int64) (limit int64, err error)
-	// Commit makes the records from offset up to end durable. They are the last bytes of buf. Unless
-	// the Sink is Ungrouped, buf is a fileio.NewBuffer that starts with the block prefix.
+	// Commit makes the records from offset up to end durable. They are the last bytes of buf. For
+	// a group, buf is a fileio.NewBuffer that starts with the block prefix.
 	Commit(buf []byte, offset int64, end format.Position) error
+	// Publish tells readers in other processes how far the log is durable.
+	Publish(end *format.End) error
+	// Check returns control.ErrReplaced if a file of the Sink's own has lost its name. It follows a restored lock file.
+	Check() error
+	// Close releases what the Sink has mapped.
+	Close() error
 }
 
 // A Flusher moves what a Sink has committed on to the segments. It is safe for concurrent use.
@@ -35,11 +44,12 @@ type Flusher interface {
 }
 
 // New returns the Sink that commits to the tail itself by the given method, and its Flusher.
-func New(method fileio.Method) (Sink, Flusher) {
-	if method == fileio.PmemDrain {
-		return new(Mapped), writeThrough{}
+func New(method fileio.Method, lock *control.Lock) (Sink, Flusher, error) {
+	if method != fileio.PmemDrain {
+		return &File{lock: lock}, writeThrough{}, nil
 	}
-	return new(File), writeThrough{}
+	s := &Mapped{lock: lock}
+	return s, writeThrough{}, s.Check()
 }
 
 // writeThrough is what File and Mapped share: the segment has a record once it is committed.
@@ -54,11 +64,21 @@ func (writeThrough) Stop()                                           {}
 // File is the Sink that writes and syncs the tail.
 type File struct {
 	writeThrough
+	lock *control.Lock
 	tail *fileio.File
 }
 
-// Ungrouped implements Sink.
-func (*File) Ungrouped() bool { return false }
+// MaxUngrouped implements Sink.
+func (*File) MaxUngrouped() int64 { return 0 }
+
+// Publish implements Sink.
+func (s *File) Publish(end *format.End) error { return s.lock.Publish(end) }
+
+// Check implements Sink.
+func (*File) Check() error { return nil }
+
+// Close implements Sink.
+func (*File) Close() error { return nil }
 
 // Aim implements Sink.
 func (s *File) Aim(tail *fileio.File) { s.tail = tail }
@@ -76,10 +96,39 @@ type Mapped struct {
 	writeThrough
 	tail   *mapping.Mapping
 	frames *mapping.Mapping
+
+	lock   *control.Lock
+	ends   control.EndSlots
+	mapped fs.FileInfo // the lock file that ends is in
 }
 
-// Ungrouped implements Sink.
-func (*Mapped) Ungrouped() bool { return true }
+// MaxUngrouped implements Sink.
+func (*Mapped) MaxUngrouped() int64 { return math.MaxInt64 }
+
+// Publish implements Sink.
+func (s *Mapped) Publish(end *format.End) error { return s.ends.Publish(end) }
+
+// Check implements Sink.
+func (s *Mapped) Check() error {
+	if s.mapped == s.lock.Info() {
+		return nil
+	}
+	m, err := s.lock.Map()
+	if err != nil {
+		return err
+	}
+	err = s.Close()
+	s.ends.Mapping, s.mapped = m, s.lock.Info()
+	return err
+}
+
+// Close implements Sink.
+func (s *Mapped) Close() error {
+	if s.ends.Mapping == nil {
+		return nil
+	}
+	return s.ends.Mapping.Close()
+}
 
 // Aim implements Sink.
 func (s *Mapped) Aim(tail *fileio.File) {

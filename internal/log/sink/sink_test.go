@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
@@ -36,8 +37,13 @@ func newFixture(t *testing.T, method fileio.Method) *fixture {
 	if method == fileio.PmemDrain {
 		f.volume = crashsim.Pmem
 	}
-	f.sink, f.flusher = New(method)
-	f.ungrouped = f.sink.Ungrouped()
+	dir, err := vfs.OpenDir(f.machine.Path(f.volume))
+	require.NoError(t, err)
+	lock, err := control.Acquire(dir, 0o600)
+	require.NoError(t, err)
+	f.sink, f.flusher, err = New(method, lock)
+	require.NoError(t, err)
+	f.ungrouped = f.sink.MaxUngrouped() > 0
 	return f
 }
 

@@ -23,6 +23,7 @@ var (
 // direct I/O it must be the file's only writer, as it remembers blocks.
 type File struct {
 	name     atomic.Pointer[string]
+	dir      *vfs.Dir
 	method   Method
 	medium   mapping.Medium
 	size     int64

@@ -18,6 +18,7 @@ var (
 
 // Options say how to open a file.
 type Options struct {
+	Dir         *vfs.Dir // through which to open it; may be nil
 	Method      Method
 	ReadOnly    bool
 	RequirePmem bool // refuse any medium but real pmem
@@ -37,7 +38,7 @@ func Resolve(path string, opts Options) (Method, mapping.Medium, error) {
 // Open opens an existing file that is not empty. The File holds one descriptor,
 // or two under direct I/O if the size is not a whole number of blocks.
 func Open(path string, opts Options) (*File, error) {
-	f := &File{method: opts.Method, readOnly: opts.ReadOnly}
+	f := &File{dir: opts.Dir, method: opts.Method, readOnly: opts.ReadOnly}
 	f.SetName(path)
 	if err := f.open(opts); err != nil {
 		_ = f.release() // nothing was written
@@ -52,7 +53,7 @@ func (f *File) open(opts Options) (err error) {
 		return fmt.Errorf("unknown sync method %d: %w", int(f.method), fs.ErrInvalid)
 	}
 	// Opening without direct I/O first tells a lack of it from every other error.
-	if f.handle, err = vfs.Open(f.Name(), f.flags(f.method)&^vfs.Direct, 0); err != nil {
+	if f.handle, err = f.dir.Open(f.Name(), f.flags(f.method)&^vfs.Direct, 0); err != nil {
 		return err
 	}
 	if err := f.inspect(); err != nil {
@@ -159,13 +160,13 @@ func (f *File) startMapped() (err error) {
 }
 
 func (f *File) startDirect() error {
-	direct, err := vfs.Open(f.Name(), f.flags(f.method), 0)
+	direct, err := f.dir.Open(f.Name(), f.flags(f.method), 0)
 	if err != nil {
 		return err
 	}
 	blocks, err := newBlockIO(direct, f.size)
 	if err == nil && blocks.whole < f.size {
-		blocks.ragged, err = vfs.Open(f.Name(), f.flags(f.method)&^vfs.Direct, 0)
+		blocks.ragged, err = f.dir.Open(f.Name(), f.flags(f.method)&^vfs.Direct, 0)
 	}
 	if err != nil {
 		_ = direct.Close() // nothing was written

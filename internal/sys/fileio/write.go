@@ -42,6 +42,7 @@ func (f *File) write(p []byte, off int64, keepRest bool) error {
 	}
 	switch f.method {
 	case PmemDrain:
+		f.dir.CountSync()
 		return f.fail("write", f.mapping.Write(p, off))
 	case Msync:
 		return f.wrote(off, end, f.mapping.Copy(p, off))
@@ -169,6 +170,7 @@ func (f *File) takeDirty() extent {
 func (f *File) flush(dirty extent) error {
 	switch f.method {
 	case Msync:
+		f.dir.CountSync()
 		return f.mapping.Msync(dirty.start, dirty.end-dirty.start)
 	case Fdatasync:
 		return f.handle.Datasync()

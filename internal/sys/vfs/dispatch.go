@@ -17,6 +17,7 @@ func (f *File) pread(p []byte, off int64) (int, error) {
 }
 
 func (f *File) pwrite(p []byte, off int64) (int, error) {
+	f.countWrite()
 	if h, ok := f.handle.(*osHandle); ok {
 		return h.Pwrite(p, off)
 	}
@@ -24,6 +25,7 @@ func (f *File) pwrite(p []byte, off int64) (int, error) {
 }
 
 func (f *File) pwritev(bufs [][]byte, off int64) (int, error) {
+	f.countWrite()
 	if h, ok := f.handle.(*osHandle); ok {
 		return h.Pwritev(bufs, off)
 	}
@@ -32,6 +34,12 @@ func (f *File) pwritev(bufs [][]byte, off int64) (int, error) {
 		copies[i] = f.standIn(buf)
 	}
 	return f.handle.Pwritev(copies, off)
+}
+
+func (f *File) countWrite() {
+	if f.syncsWrites {
+		f.dir.CountSync()
+	}
 }
 
 // standIn copies p. For direct I/O the copy is as well or as badly aligned as p.

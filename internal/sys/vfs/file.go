@@ -16,20 +16,27 @@ const defaultDirectAlign = 4096
 // File is an open file, safe for concurrent use. Its errors are *fs.PathError, and
 // match fs.ErrClosed after Close.
 type File struct {
-	name   string
-	direct bool
-	locked atomic.Bool // a lock was taken at some time
+	name        string
+	dir         *Dir // counts its barriers; may be nil
+	direct      bool
+	syncsWrites bool
+	locked      atomic.Bool // a lock was taken at some time
 
 	mu     sync.RWMutex // read-held across each call, so that Close cannot free a descriptor in use
 	handle Handle       // nil once closed
 }
 
+// Open is [Dir.Open] by path alone.
+func Open(path string, flag int, mode fs.FileMode) (*File, error) {
+	return byPath.Open(path, flag, mode)
+}
+
 // Open opens a regular file or a DAX device. flag combines os.O_* with [Direct],
 // [Dsync] and [Sync]. Direct matches errors.ErrUnsupported on systems other than Linux.
-func Open(path string, flag int, mode fs.FileMode) (*File, error) {
-	f := &File{name: path, direct: flag&Direct != 0}
+func (d *Dir) Open(path string, flag int, mode fs.FileMode) (*File, error) {
+	f := &File{name: path, dir: d, direct: flag&Direct != 0, syncsWrites: flag&(Dsync|Sync) != 0}
 	err := retry(func() (err error) {
-		f.handle, err = route(path).fsys.OpenFile(path, flag, mode)
+		f.handle, err = d.fsys(path).OpenFile(path, flag, mode)
 		return err
 	})
 	if err != nil {
@@ -67,10 +74,16 @@ func checkRange(off, n int64) error {
 }
 
 // Sync makes the file's data and metadata durable.
-func (f *File) Sync() error { return f.do("fsync", Handle.Fsync) }
+func (f *File) Sync() error {
+	f.dir.CountSync()
+	return f.do("fsync", Handle.Fsync)
+}
 
 // Datasync makes the file's data durable, with the metadata needed to read it.
-func (f *File) Datasync() error { return f.do("fdatasync", Handle.Fdatasync) }
+func (f *File) Datasync() error {
+	f.dir.CountSync()
+	return f.do("fdatasync", Handle.Fdatasync)
+}
 
 // Allocate reserves blocks for a range and extends the file to cover it. The error
 // matches errors.ErrUnsupported where the file system cannot.
@@ -196,6 +209,19 @@ func (f *File) Mmap(size int64, writable bool, native Mapper) (view *View, err e
 // Close waits for calls in progress, releases the lock and closes the file.
 func (f *File) Close() error {
 	f.mu.Lock()
+	return f.closeAndUnlock()
+}
+
+// Discard is Close for a file that was only read. If a call is in progress, it leaves the wait to another goroutine.
+func (f *File) Discard() {
+	if f.mu.TryLock() {
+		_ = f.closeAndUnlock()
+		return
+	}
+	go f.Close() //nolint:errcheck // nothing can be lost
+}
+
+func (f *File) closeAndUnlock() error {
 	defer f.mu.Unlock()
 	h := f.handle
 	if h == nil {

@@ -14,14 +14,11 @@ var OS FS = osFS{}
 // FromOS returns a File for an open file. Closing either closes both.
 func FromOS(file *os.File) *File { return &File{name: file.Name(), handle: newHandle(file)} }
 
-type osFS struct{}
+// osFS finds the paths under dir through it, if it is set.
+type osFS struct{ dir *os.File }
 
-func (osFS) Mkdir(path string, mode fs.FileMode) error { return os.Mkdir(path, mode) }
-func (osFS) Remove(path string) error                  { return os.Remove(path) }
-func (osFS) Stat(path string) (fs.FileInfo, error)     { return os.Stat(path) }
-
-func (osFS) OpenFile(path string, flag int, mode fs.FileMode) (Handle, error) {
-	h, err := openHandle(path, flag, mode)
+func (o osFS) OpenFile(path string, flag int, mode fs.FileMode) (Handle, error) {
+	h, err := o.openHandle(path, flag, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -56,8 +53,8 @@ func sizeOf(info fs.FileInfo) (int64, error) {
 	return size, err
 }
 
-func (osFS) ReadDir(path string) ([]string, error) {
-	dir, err := openDir(path)
+func (o osFS) ReadDir(path string) ([]string, error) {
+	dir, err := o.openDir(path)
 	if err != nil {
 		return nil, err
 	}

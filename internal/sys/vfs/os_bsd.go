@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (osFS) RenameNoReplace(oldpath, newpath string) error { return renameByLink(oldpath, newpath) }
+func (o osFS) RenameNoReplace(oldpath, newpath string) error { return o.renameByLink(oldpath, newpath) }
 
 func lockFile(file *os.File, exclusive bool) (bool, error) {
 	how := unix.LOCK_SH

@@ -15,7 +15,7 @@ type osHandle struct {
 	fd   int
 }
 
-func openHandle(path string, flag int, mode fs.FileMode) (*osHandle, error) {
+func (o osFS) openHandle(path string, flag int, mode fs.FileMode) (*osHandle, error) {
 	native := flag &^ (Direct | Dsync | Sync)
 	if flag&Direct != 0 {
 		native |= unix.O_DIRECT
@@ -26,11 +26,11 @@ func openHandle(path string, flag int, mode fs.FileMode) (*osHandle, error) {
 	if flag&Sync != 0 {
 		native |= unix.O_SYNC
 	}
-	file, err := openFile(path, native, mode)
+	file, err := o.openFile(path, native, mode)
 	if err != nil {
 		const newDirect = Direct | os.O_CREATE | os.O_EXCL
 		if flag&newDirect == newDirect && errors.Is(err, unix.EINVAL) {
-			_ = unix.Unlink(path) // Linux creates the file before it refuses O_DIRECT
+			_ = o.Remove(path) // Linux creates the file before it refuses O_DIRECT
 		}
 		return nil, err
 	}
@@ -39,10 +39,12 @@ func openHandle(path string, flag int, mode fs.FileMode) (*osHandle, error) {
 
 func newHandle(file *os.File) *osHandle { return &osHandle{file: file, fd: int(file.Fd())} }
 
-func (osFS) RenameNoReplace(oldpath, newpath string) error {
-	err := unix.Renameat2(unix.AT_FDCWD, oldpath, unix.AT_FDCWD, newpath, unix.RENAME_NOREPLACE)
+func (o osFS) RenameNoReplace(oldpath, newpath string) error {
+	err := o.at(func(dir int) error {
+		return unix.Renameat2(dir, o.name(oldpath), dir, o.name(newpath), unix.RENAME_NOREPLACE)
+	})
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
-		return renameByLink(oldpath, newpath)
+		return o.renameByLink(oldpath, newpath)
 	}
 	return err
 }
@@ -176,4 +178,12 @@ func (h *osHandle) Locked() (bool, error) {
 	lock := unix.Flock_t{Type: unix.F_RDLCK}
 	err := unix.FcntlFlock(uintptr(h.fd), unix.F_OFD_GETLK, &lock)
 	return err == nil && lock.Type != unix.F_UNLCK, err
+}
+
+// leadsTo reports whether a path that ends in a zero is known to name the file.
+func leadsTo(path []byte, id Identity) bool {
+	var stat unix.Statx_t
+	cwd := unix.AT_FDCWD
+	_, _, errno := unix.Syscall6(unix.SYS_STATX, uintptr(cwd), uintptr(unsafe.Pointer(&path[0])), 0, unix.STATX_INO, uintptr(unsafe.Pointer(&stat)), 0)
+	return errno == 0 && stat.Ino == id.Inode && unix.Mkdev(stat.Dev_major, stat.Dev_minor) == id.Device
 }

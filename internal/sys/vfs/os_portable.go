@@ -28,12 +28,12 @@ const (
 	exclusiveLock
 )
 
-func openHandle(path string, flag int, mode fs.FileMode) (*osHandle, error) {
+func (o osFS) openHandle(path string, flag int, mode fs.FileMode) (*osHandle, error) {
 	if flag&Direct != 0 {
 		return nil, fmt.Errorf("direct I/O needs Linux: %w", errors.ErrUnsupported)
 	}
 	const syncFlags = Dsync | Sync | os.O_SYNC
-	file, err := openFile(path, flag&^syncFlags, mode)
+	file, err := o.openFile(path, flag&^syncFlags, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -130,3 +130,5 @@ func (h *osHandle) release() error {
 	}
 	return err
 }
+
+func leadsTo([]byte, Identity) bool { return false }

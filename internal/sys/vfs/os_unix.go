@@ -6,33 +6,112 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 var fullErrors = []error{unix.ENOSPC, unix.EDQUOT, unix.EFBIG}
 
+// at runs call with the descriptor from which relative names start. The calls below use it, and not
+// os.Root, since a log's files may be links that lead out of its directory.
+func (o osFS) at(call func(dir int) error) (err error) {
+	if o.dir == nil {
+		return call(unix.AT_FDCWD)
+	}
+	conn, err := o.dir.SyscallConn()
+	if err == nil && conn.Control(func(fd uintptr) { err = call(int(fd)) }) != nil {
+		return fs.ErrClosed
+	}
+	return err
+}
+
+// name returns path as the calls inside at take it.
+func (o osFS) name(path string) string {
+	if o.dir == nil {
+		return path
+	}
+	return "./" + strings.TrimPrefix(path, o.dir.Name())
+}
+
 // openFile takes the system's own flags. O_NONBLOCK keeps a FIFO from hanging the open.
-func openFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
-	fd, err := unix.Open(path, flag|unix.O_CLOEXEC|unix.O_NOCTTY|unix.O_NONBLOCK, uint32(mode.Perm()))
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.SetNonblock(fd, false); err != nil {
-		_ = unix.Close(fd) // nothing was written
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), path), nil
+func (o osFS) openFile(path string, flag int, mode fs.FileMode) (file *os.File, err error) {
+	err = o.at(func(dir int) error {
+		fd, err := unix.Openat(dir, o.name(path), flag|unix.O_CLOEXEC|unix.O_NOCTTY|unix.O_NONBLOCK, uint32(mode.Perm()))
+		if err != nil {
+			return err
+		}
+		if flag&unix.O_EXCL != 0 {
+			o.giveToOwner(dir, fd)
+		}
+		if err := unix.SetNonblock(fd, false); err != nil {
+			_ = unix.Close(fd) // nothing was written
+			return err
+		}
+		file = os.NewFile(uintptr(fd), path)
+		return nil
+	})
+	return file, err
 }
 
-func openDir(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+// giveToOwner hands what root has just made in an open directory to that directory's owner, who
+// would otherwise be locked out.
+func (o osFS) giveToOwner(dir, fd int) {
+	var owner unix.Stat_t
+	if o.dir != nil && unix.Geteuid() == 0 && unix.Fstat(dir, &owner) == nil && owner.Uid != 0 {
+		_ = unix.Fchown(fd, int(owner.Uid), int(owner.Gid)) // some file systems have no owners
+	}
 }
 
-func (osFS) Rename(oldpath, newpath string) error { return unix.Rename(oldpath, newpath) }
+func (o osFS) adopt(file *os.File) {
+	_ = o.at(func(dir int) error {
+		o.giveToOwner(dir, int(file.Fd()))
+		return nil
+	})
+}
 
-func (osFS) SyncDir(path string) error {
-	dir, err := openDir(path)
+func (o osFS) openDir(path string) (file *os.File, err error) {
+	err = retry(func() error {
+		file, err = o.openFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+		return err
+	})
+	return file, err
+}
+
+func (o osFS) Mkdir(path string, mode fs.FileMode) error {
+	return o.at(func(dir int) error {
+		if err := unix.Mkdirat(dir, o.name(path), uint32(mode.Perm())); err != nil || o.dir == nil {
+			return err
+		}
+		if fd, err := unix.Openat(dir, o.name(path), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
+			o.giveToOwner(dir, fd)
+			_ = unix.Close(fd) // only read
+		}
+		return nil
+	})
+}
+
+func (o osFS) Remove(path string) error {
+	return o.at(func(dir int) error {
+		err := unix.Unlinkat(dir, o.name(path), 0)
+		if errors.Is(err, unix.EISDIR) || errors.Is(err, unix.EPERM) {
+			if dirErr := unix.Unlinkat(dir, o.name(path), unix.AT_REMOVEDIR); !errors.Is(dirErr, unix.ENOTDIR) {
+				return dirErr
+			}
+		}
+		return err
+	})
+}
+
+func (o osFS) Rename(oldpath, newpath string) error {
+	return o.at(func(dir int) error { return unix.Renameat(dir, o.name(oldpath), dir, o.name(newpath)) })
+}
+
+func (o osFS) SyncDir(path string) error {
+	dir, err := o.openDir(path)
 	if err != nil {
 		return err
 	}
@@ -41,17 +120,66 @@ func (osFS) SyncDir(path string) error {
 }
 
 // renameByLink is RenameNoReplace for file systems without an atomic one.
-func renameByLink(oldpath, newpath string) error {
-	if unix.Link(oldpath, newpath) == nil {
-		return retry(func() error { return unix.Unlink(oldpath) })
+func (o osFS) renameByLink(oldpath, newpath string) error {
+	from, to := o.name(oldpath), o.name(newpath)
+	return o.at(func(dir int) error {
+		if unix.Linkat(dir, from, dir, to, 0) == nil {
+			return retry(func() error { return unix.Unlinkat(dir, from, 0) })
+		}
+		// Directories, and some file systems, have no hard links: look first.
+		err := unix.Fstatat(dir, to, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW)
+		if err == nil {
+			return unix.EEXIST
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return unix.Renameat(dir, from, dir, to)
+	})
+}
+
+func (o osFS) Stat(path string) (fs.FileInfo, error) {
+	if o.dir == nil {
+		return os.Stat(path)
 	}
-	// Directories, and some file systems, have no hard links: look first.
-	_, err := os.Lstat(newpath)
-	if err == nil {
-		return unix.EEXIST
+	info := &statInfo{name: filepath.Base(path)}
+	if err := o.at(func(dir int) error { return unix.Fstatat(dir, o.name(path), &info.stat, 0) }); err != nil {
+		return nil, err
 	}
-	if !errors.Is(err, fs.ErrNotExist) {
-		return err
+	return info, nil
+}
+
+// statInfo is the result of fstatat, for which package os has no call.
+type statInfo struct {
+	name string
+	stat unix.Stat_t
+}
+
+func (i *statInfo) Name() string       { return i.name }
+func (i *statInfo) Size() int64        { return i.stat.Size }
+func (i *statInfo) ModTime() time.Time { return time.Unix(i.stat.Mtim.Unix()) }
+func (i *statInfo) IsDir() bool        { return i.Mode().IsDir() }
+
+//nolint:unconvert // the types vary by system
+func (i *statInfo) Sys() any {
+	return Identity{uint64(i.stat.Dev), uint64(i.stat.Ino), uint64(i.stat.Nlink)}
+}
+
+func (i *statInfo) Mode() fs.FileMode {
+	mode := fs.FileMode(i.stat.Mode).Perm()
+	switch i.stat.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return mode
+	case unix.S_IFDIR:
+		return mode | fs.ModeDir
 	}
-	return unix.Rename(oldpath, newpath)
+	return mode | fs.ModeIrregular
+}
+
+//nolint:unconvert // the types vary by system
+func nativeIdentity(info fs.FileInfo) Identity {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return Identity{uint64(stat.Dev), uint64(stat.Ino), uint64(stat.Nlink)}
+	}
+	return Identity{}
 }

@@ -17,7 +17,7 @@ var fullErrors = []error{
 }
 
 // openFile differs from os.OpenFile in letting an open file be renamed or removed.
-func openFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
+func (osFS) openFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
 	name, err := windows.UTF16PtrFromString(path)
 	if err != nil {
 		return nil, err
@@ -41,6 +41,9 @@ func openFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
 	return os.NewFile(uintptr(handle), path), nil
 }
 
+// adopt has nothing to do, as a new file inherits its access.
+func (osFS) adopt(*os.File) {}
+
 func disposition(flag int) uint32 {
 	create, truncate := flag&os.O_CREATE != 0, flag&os.O_TRUNC != 0
 	switch {
@@ -56,7 +59,21 @@ func disposition(flag int) uint32 {
 	return windows.OPEN_EXISTING
 }
 
-func openDir(path string) (*os.File, error) { return os.Open(path) }
+// The calls here go by path, as Windows does not move a directory that is open.
+
+func (osFS) openDir(path string) (*os.File, error)     { return os.Open(path) }
+func (osFS) Mkdir(path string, mode fs.FileMode) error { return os.Mkdir(path, mode) }
+func (osFS) Remove(path string) error                  { return os.Remove(path) }
+
+func (osFS) Stat(path string) (fs.FileInfo, error) {
+	info, err := os.Stat(path)
+	if err == nil {
+		os.SameFile(info, info) // this reads the file's id, which would otherwise be done later, by path
+	}
+	return info, err
+}
+
+func nativeIdentity(fs.FileInfo) Identity { return Identity{} }
 
 // SyncDir only checks the path: Windows cannot sync a directory, so renames write through.
 func (osFS) SyncDir(path string) error {

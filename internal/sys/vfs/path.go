@@ -9,25 +9,25 @@ import (
 	"syscall"
 )
 
-// Remove removes a file or an empty directory. It is durable after [SyncDir].
-func Remove(path string) error {
-	return pathError("remove", path, retry(func() error { return route(path).fsys.Remove(path) }))
+// Remove removes a file or an empty directory. It is durable after [Dir.SyncDir].
+func (d *Dir) Remove(path string) error {
+	return pathError("remove", path, retry(func() error { return d.fsys(path).Remove(path) }))
 }
 
-// Rename moves oldpath over newpath. It is durable after [SyncDir].
-func Rename(oldpath, newpath string) error {
-	return rename(FS.Rename, oldpath, newpath)
+// Rename moves oldpath over newpath. It is durable after [Dir.SyncDir].
+func (d *Dir) Rename(oldpath, newpath string) error {
+	return d.rename(FS.Rename, oldpath, newpath)
 }
 
-// RenameNoReplace is [Rename], but fails with fs.ErrExist if newpath exists.
-func RenameNoReplace(oldpath, newpath string) error {
-	return rename(FS.RenameNoReplace, oldpath, newpath)
+// RenameNoReplace is [Dir.Rename], but fails with fs.ErrExist if newpath exists.
+func (d *Dir) RenameNoReplace(oldpath, newpath string) error {
+	return d.rename(FS.RenameNoReplace, oldpath, newpath)
 }
 
-func rename(move func(FS, string, string) error, oldpath, newpath string) error {
+func (d *Dir) rename(move func(FS, string, string) error, oldpath, newpath string) error {
 	var err error = syscall.EXDEV
-	if m := route(oldpath); m == route(newpath) {
-		err = retry(func() error { return move(m.fsys, oldpath, newpath) })
+	if route(oldpath) == route(newpath) && (d == nil || d.holds(oldpath) == d.holds(newpath)) {
+		err = retry(func() error { return move(d.fsys(oldpath), oldpath, newpath) })
 	}
 	if err != nil {
 		return &os.LinkError{Op: "rename", Old: oldpath, New: newpath, Err: cause(err)}
@@ -36,9 +36,9 @@ func rename(move func(FS, string, string) error, oldpath, newpath string) error 
 }
 
 // ReadDir returns the sorted names in a directory.
-func ReadDir(path string) (names []string, err error) {
+func (d *Dir) ReadDir(path string) (names []string, err error) {
 	err = retry(func() error {
-		names, err = route(path).fsys.ReadDir(path)
+		names, err = d.fsys(path).ReadDir(path)
 		return err
 	})
 	slices.Sort(names)
@@ -46,44 +46,66 @@ func ReadDir(path string) (names []string, err error) {
 }
 
 // Stat describes a file, following symbolic links.
-func Stat(path string) (info fs.FileInfo, err error) {
+func (d *Dir) Stat(path string) (info fs.FileInfo, err error) {
 	err = retry(func() error {
-		info, err = route(path).fsys.Stat(path)
+		info, err = d.fsys(path).Stat(path)
 		return err
 	})
 	return info, pathError("stat", path, err)
 }
 
 // SyncDir makes the creations, renames and removals in a directory durable.
-func SyncDir(path string) error {
-	return pathError("sync", path, retry(func() error { return route(path).fsys.SyncDir(path) }))
+func (d *Dir) SyncDir(path string) error {
+	d.CountSync()
+	return pathError("sync", path, retry(func() error { return d.fsys(path).SyncDir(path) }))
 }
 
 // MkdirAll makes a directory and any missing parents, each of them durably.
-func MkdirAll(path string, mode fs.FileMode) error {
-	err := checkDir(path)
+func (d *Dir) MkdirAll(path string, mode fs.FileMode) error {
+	err := d.checkDir(path)
 	parent := Parent(path)
 	if !errors.Is(err, fs.ErrNotExist) || parent == path {
 		return err
 	}
-	if err := MkdirAll(parent, mode); err != nil {
+	if err := d.MkdirAll(parent, mode); err != nil {
 		return err
 	}
-	err = retry(func() error { return route(path).fsys.Mkdir(path, mode) })
+	err = retry(func() error { return d.fsys(path).Mkdir(path, mode) })
 	// Whoever won a race to make it may not have synced the parent yet.
-	if err != nil && checkDir(path) != nil {
+	if err != nil && d.checkDir(path) != nil {
 		return pathError("mkdir", path, err)
 	}
-	return SyncDir(parent)
+	return d.SyncDir(parent)
 }
 
-func checkDir(path string) error {
-	info, err := Stat(path)
+func (d *Dir) checkDir(path string) error {
+	info, err := d.Stat(path)
 	if err == nil && !info.IsDir() {
 		err = syscall.ENOTDIR
 	}
 	return pathError("mkdir", path, err)
 }
+
+// Remove is [Dir.Remove] by path alone.
+func Remove(path string) error { return byPath.Remove(path) }
+
+// Rename is [Dir.Rename] by path alone.
+func Rename(oldpath, newpath string) error { return byPath.Rename(oldpath, newpath) }
+
+// RenameNoReplace is [Dir.RenameNoReplace] by path alone.
+func RenameNoReplace(oldpath, newpath string) error { return byPath.RenameNoReplace(oldpath, newpath) }
+
+// ReadDir is [Dir.ReadDir] by path alone.
+func ReadDir(path string) ([]string, error) { return byPath.ReadDir(path) }
+
+// Stat is [Dir.Stat] by path alone.
+func Stat(path string) (fs.FileInfo, error) { return byPath.Stat(path) }
+
+// SyncDir is [Dir.SyncDir] by path alone.
+func SyncDir(path string) error { return byPath.SyncDir(path) }
+
+// MkdirAll is [Dir.MkdirAll] by path alone.
+func MkdirAll(path string, mode fs.FileMode) error { return byPath.MkdirAll(path, mode) }
 
 // Parent returns the directory that holds path's last element. Unlike filepath.Dir
 // it keeps "..", whose meaning depends on symbolic links, and ignores a trailing

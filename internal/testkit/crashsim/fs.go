@@ -185,20 +185,21 @@ func (m *Machine) Stat(path string) (fs.FileInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	return info{name, n.Size, n.Dir}, nil
+	return info{name, n.Size, n.Dir, n.ID}, nil
 }
 
 type info struct {
 	name string
 	size int64
 	dir  bool
+	id   int
 }
 
 func (i info) Name() string     { return i.name }
 func (i info) Size() int64      { return i.size }
 func (i info) IsDir() bool      { return i.dir }
 func (info) ModTime() time.Time { return time.Time{} }
-func (info) Sys() any           { return nil }
+func (i info) Sys() any         { return vfs.Identity{Inode: uint64(i.id), Links: 1} }
 
 func (i info) Mode() fs.FileMode {
 	if i.dir {

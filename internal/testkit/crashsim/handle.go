@@ -177,7 +177,7 @@ func (h *handle) setSize(size int64, shrink bool) error {
 func (h *handle) Stat() (fs.FileInfo, error) {
 	h.m.mu.Lock()
 	defer h.m.mu.Unlock()
-	return info{name: filepath.Base(h.path), size: h.n.Size}, nil
+	return info{name: filepath.Base(h.path), size: h.n.Size, id: h.n.ID}, nil
 }
 
 func (h *handle) Advise(off, n int64, advice vfs.Advice) error {

@@ -43,9 +43,10 @@ var uncaught = map[string]string{
 	"internal/log/manager/tail.go Close: m.flusher.Flush":             waits,
 	"internal/log/buffer/bind.go Bind: r.Write":                       "the zeros matter only to a ring that a copy of the log has used, which no history makes; TestRestoredLogInheritsNoRecordsFromTheRing covers them",
 
-	"internal/log/recovery/repair.go keep: vfs.SyncDir''": "without it a moved segment may keep its old name too, which the next " +
+	"internal/log/recovery/repair.go keep: dir.SyncDir''": "without it a moved segment may keep its old name too, which the next " +
 		"Open removes; it stays for file systems on which that would remove the file",
-	"internal/sys/vfs/path.go MkdirAll: SyncDir": "Open and Repair sync the parent again, since whoever made the directory may have " +
+	"internal/log/recovery/follower.go walkToEnd: f.log.syncSegment": "only a reader beside a writer whose lock file is gone gets here, which no history makes",
+	"internal/sys/vfs/path.go MkdirAll: d.SyncDir": "Open and Repair sync the parent again, since whoever made the directory may have " +
 		"died first; it stays as MkdirAll's own promise",
 }
 
@@ -57,7 +58,7 @@ const instruction = "a CPU instruction, which nothing can observe; a simulated m
 var barrierNames = []string{
 	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "PersistRanges", "Fence", "Drain", "rewriteTail",
 	"flush", "drain", "flushAndDrain", "streamAndDrain", "reportStream", "reportFlush", "reportFence", "syncAncestors",
-	"SetHead", "Bind", "syncAndSetHead",
+	"syncSegment", "SetHead", "Bind", "syncAndSetHead",
 }
 
 // barrierCalls are barriers whose names other functions share.
@@ -176,7 +177,7 @@ func TestDroppedBarriers(t *testing.T) {
 		"internal/log/sink/sink.go Commit: s.tail.Sync", "internal/sys/mapping/simulated.go reportFence: m.hooks.Fence",
 	}
 	if !testing.Short() {
-		names = append(names, "internal/log/buffer/ring.go syncAndSetHead: tail.Sync")
+		names = append(names, "internal/log/buffer/flusher.go syncAndSetHead: tail.Sync")
 	}
 	if *dropAll {
 		names = slices.Sorted(maps.Keys(sites))

@@ -1,9 +1,11 @@
 package crashtest
 
 import (
+	"bytes"
 	"errors"
 	"maps"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -85,19 +87,25 @@ func (h *logRun) readable(s *crashsim.State) uint64 {
 	return max(next, h.acked.Load(), h.published(s))
 }
 
-func (h *logRun) published(s *crashsim.State) uint64 {
+func (h *logRun) published(s *crashsim.State) (next uint64) {
 	peek := func(n int, name string) []byte {
 		return s.Peek(n, strings.Split(path.Join(h.volume, logDir, name), "/")...)
 	}
-	end, ok := format.ParseEnds((*[2 * format.Line]byte)(peek(2*format.Line, format.LockName)))
-	for slot := range slices.Chunk(peek(format.ControlSize, format.ControlName), format.SlotSize) {
-		state, err := format.ParseControl(slot)
-		ok = ok && err == nil && state.Epoch == end.Epoch
-	}
-	if !ok {
+	slots := peek(format.ControlSize, format.ControlName)
+	state, err := format.ParseControl(slots)
+	if err != nil || !bytes.HasPrefix(slots[format.SlotSize:], slots[:format.SlotHeadSize]) {
 		return 0
 	}
-	return end.Durable.Index
+	consider := func(lines []byte, key uint64) {
+		if end, ok := format.ParseKeyedEnds((*[2 * format.Line]byte)(lines), key); ok && end.Epoch == state.Epoch {
+			next = max(next, end.Durable.Index)
+		}
+	}
+	consider(peek(2*format.Line, format.LockName), 0)
+	if ring, ok := strings.CutPrefix(state.Buffer.Path, h.root+string(filepath.Separator)); ok {
+		consider(s.Peek(format.RingStart, strings.Split(ring, string(filepath.Separator))...)[format.RingEnds:], format.EndKey(state.Buffer.Nonce))
+	}
+	return next
 }
 
 func (h *logRun) abandon() {

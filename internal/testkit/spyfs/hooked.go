@@ -9,61 +9,68 @@ import (
 
 // hookedFS is the operating system's file system behind a hook. It and handle embed
 // nothing, so that a call added to the seam cannot pass unseen.
-type hookedFS func(Call) error
+type hookedFS struct {
+	hook callHook
+	base vfs.FS
+}
 
-func (hook hookedFS) run(c Call, call func() error) error {
+func (f hookedFS) Over(base vfs.FS) vfs.FS { return hookedFS{f.hook, base} }
+
+type callHook func(Call) error
+
+func (hook callHook) run(c Call, call func() error) error {
 	if err := hook(c); err != nil {
 		return err
 	}
 	return call()
 }
 
-func result[T any](hook hookedFS, c Call, call func() (T, error)) (none T, err error) {
+func result[T any](hook callHook, c Call, call func() (T, error)) (none T, err error) {
 	if err := hook(c); err != nil {
 		return none, err
 	}
 	return call()
 }
 
-func (hook hookedFS) OpenFile(path string, flag int, mode fs.FileMode) (vfs.Handle, error) {
-	file, err := result(hook, Call{Op: "open", Path: path, Flag: flag}, func() (vfs.Handle, error) { return vfs.OS.OpenFile(path, flag, mode) })
+func (f hookedFS) OpenFile(path string, flag int, mode fs.FileMode) (vfs.Handle, error) {
+	file, err := result(f.hook, Call{Op: "open", Path: path, Flag: flag}, func() (vfs.Handle, error) { return f.base.OpenFile(path, flag, mode) })
 	if err != nil {
 		return nil, err
 	}
-	return &handle{file, hook, path, flag}, nil
+	return &handle{file, f.hook, path, flag}, nil
 }
 
-func (hook hookedFS) Mkdir(path string, mode fs.FileMode) error {
-	return hook.run(Call{Op: "mkdir", Path: path}, func() error { return vfs.OS.Mkdir(path, mode) })
+func (f hookedFS) Mkdir(path string, mode fs.FileMode) error {
+	return f.hook.run(Call{Op: "mkdir", Path: path}, func() error { return f.base.Mkdir(path, mode) })
 }
 
-func (hook hookedFS) Remove(path string) error {
-	return hook.run(Call{Op: "remove", Path: path}, func() error { return vfs.OS.Remove(path) })
+func (f hookedFS) Remove(path string) error {
+	return f.hook.run(Call{Op: "remove", Path: path}, func() error { return f.base.Remove(path) })
 }
 
-func (hook hookedFS) Rename(old, path string) error {
-	return hook.run(Call{Op: "rename", Path: path}, func() error { return vfs.OS.Rename(old, path) })
+func (f hookedFS) Rename(old, path string) error {
+	return f.hook.run(Call{Op: "rename", Path: path}, func() error { return f.base.Rename(old, path) })
 }
 
-func (hook hookedFS) RenameNoReplace(old, path string) error {
-	return hook.run(Call{Op: "rename", Path: path}, func() error { return vfs.OS.RenameNoReplace(old, path) })
+func (f hookedFS) RenameNoReplace(old, path string) error {
+	return f.hook.run(Call{Op: "rename", Path: path}, func() error { return f.base.RenameNoReplace(old, path) })
 }
 
-func (hook hookedFS) ReadDir(path string) ([]string, error) {
-	return result(hook, Call{Op: "readdir", Path: path}, func() ([]string, error) { return vfs.OS.ReadDir(path) })
+func (f hookedFS) ReadDir(path string) ([]string, error) {
+	return result(f.hook, Call{Op: "readdir", Path: path}, func() ([]string, error) { return f.base.ReadDir(path) })
 }
 
-func (hook hookedFS) Stat(path string) (fs.FileInfo, error) {
-	return result(hook, Call{Op: "stat", Path: path}, func() (fs.FileInfo, error) { return vfs.OS.Stat(path) })
+func (f hookedFS) Stat(path string) (fs.FileInfo, error) {
+	return result(f.hook, Call{Op: "stat", Path: path}, func() (fs.FileInfo, error) { return f.base.Stat(path) })
 }
 
-func (hook hookedFS) SyncDir(path string) error {
-	return hook.run(Call{Op: "syncdir", Path: path}, func() error { return vfs.OS.SyncDir(path) })
+func (f hookedFS) SyncDir(path string) error {
+	return f.hook.run(Call{Op: "syncdir", Path: path}, func() error { return f.base.SyncDir(path) })
 }
 
 type handle struct {
 	file vfs.Handle
-	hook hookedFS
+	hook callHook
 	path string
 	flag int
 }

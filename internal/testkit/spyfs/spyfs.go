@@ -23,7 +23,7 @@ type Call struct {
 // Intercept runs hook before each call under dir, until stop is called or the test ends. If hook
 // returns an error, the call fails with that. Files that are open by then keep the hook.
 func Intercept(t testing.TB, dir string, hook func(Call) error) (stop func()) {
-	stop = vfs.Mount(dir, hookedFS(hook))
+	stop = vfs.Mount(dir, hookedFS{hook, vfs.OS})
 	t.Cleanup(stop)
 	return stop
 }

@@ -1,0 +1,217 @@
+package commit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/pmemkit/pmem/internal/log/manager"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+const (
+	// fullDiskRetry is how often a waiting append looks for space that another program has freed.
+	fullDiskRetry = 100 * time.Millisecond
+	// CheckInterval is how long appends may go on without a check of the log's files.
+	CheckInterval = 250 * time.Millisecond
+)
+
+// waiter is an append in the line. It is on its caller's goroutine, and nothing outlives the call.
+type waiter struct {
+	prev, next *waiter
+	wake       chan struct{}
+	owed       bool  // no later append may pass it
+	retryable  error // of the MakeRoom that it asked for
+}
+
+func (w *waiter) signal() {
+	if w != nil {
+		select {
+		case w.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// line is the appends that cannot be admitted yet, in the order in which they came. q.mu guards it.
+type line struct {
+	head, tail *waiter
+	owed       int // how many of them are
+
+	// full is why the head waits for room, as of the floor given.
+	full      error
+	fullFloor uint64
+}
+
+func (l *line) join() *waiter {
+	w := &waiter{prev: l.tail, wake: make(chan struct{}, 1)}
+	if l.tail = w; w.prev == nil {
+		l.head = w
+	} else {
+		w.prev.next = w
+	}
+	return w
+}
+
+func (l *line) leave(w *waiter) {
+	if w.owed {
+		l.owed--
+	}
+	if w.next == nil {
+		l.tail = w.prev
+	} else {
+		w.next.prev = w.prev
+	}
+	if w.prev != nil {
+		w.prev.next = w.next
+		return
+	}
+	l.head, l.full = w.next, nil
+	l.head.signal()
+}
+
+func (l *line) owe(w *waiter) {
+	if !w.owed {
+		w.owed = true
+		l.owed++
+	}
+}
+
+// admissible reports whether a batch may be encoded without joining the line. On pmem it may pass
+// appends that only waited for a slow step: a line that everyone had to join would never empty.
+func (q *Queue) admissible(records int, size int64) bool {
+	return !q.busy && q.env.Encoder.Fits(size) && (q.line.head == nil || q.line.owed == 0 && size <= q.maxUngrouped) &&
+		q.ended.Load() == nil && q.checkLimits(records, size) == nil && (size <= q.maxUngrouped || !q.groups.isFull())
+}
+
+// admit waits in line until a batch may be encoded. Space is reserved by then, so a batch is refused
+// before it has indexes, or not at all. The caller holds q.mu, which admit releases while it waits.
+func (q *Queue) admit(ctx context.Context, records int, size int64, mode Mode) error {
+	w := q.line.join()
+	defer q.line.leave(w)
+	for {
+		if err := q.Err(); err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		var retry <-chan time.Time
+		switch {
+		case w != q.line.head:
+			if q.line.full != nil && q.line.fullFloor == q.floor() {
+				if mode != Watch {
+					return fmt.Errorf("earlier appends are waiting for room: %w", q.line.full)
+				}
+				q.line.owe(w)
+			}
+		case q.busy || q.pending > 0:
+		default:
+			floor := q.floor()
+			err := errors.Join(q.checkLimits(records, size), w.retryable)
+			if q.line.full, w.retryable = nil, nil; err != nil {
+				if mode != Watch || !errors.Is(err, ErrFull) {
+					return err
+				}
+				q.announceFull(w, err, floor)
+				if vfs.IsFull(err) {
+					retry = time.After(fullDiskRetry)
+				}
+			} else if !q.env.Encoder.Fits(size) {
+				q.makeRoom(w, size, ctx.Done() != nil)
+				continue
+			} else if size <= q.maxUngrouped || !q.groups.isFull() {
+				return nil
+			}
+		}
+		q.mu.Unlock()
+		select {
+		case <-w.wake:
+		case <-retry:
+		case <-ctx.Done():
+		}
+		q.lock()
+	}
+}
+
+// announceFull has the appends behind the head keep their places, or give up if they do not wait for room.
+func (q *Queue) announceFull(head *waiter, err error, floor uint64) {
+	q.line.full, q.line.fullFloor = err, floor
+	q.line.owe(head)
+	// Only those at the end can have come since the last time.
+	for w := q.line.tail; w != head && !w.owed; w = w.prev {
+		w.signal()
+	}
+}
+
+func (q *Queue) checkLimits(records int, size int64) error {
+	next := &q.env.Encoder.Next
+	if limit := q.limits.LiveBytes; limit > 0 {
+		if live := int64(next.Logical - q.floor()); live+size > limit {
+			return fmt.Errorf("%w: it holds %d bytes, the batch needs %d and MaxSize is %d; truncate it", ErrFull, live, size, limit)
+		}
+	}
+	if uint64(records) > math.MaxUint64-next.Index {
+		return fmt.Errorf("the next index, %d, is %w: no more can be given out until Reset", next.Index, ErrTooLarge)
+	}
+	return nil
+}
+
+// makeRoom does the I/O that the head of the line needs. If that may give up, another goroutine
+// does it; there is at most one.
+func (q *Queue) makeRoom(w *waiter, size int64, inBackground bool) {
+	q.line.owe(w)
+	q.occupy()
+	work := func() {
+		err := q.drain()
+		if err == nil {
+			err = q.classify(q.env.MakeRoom(size))
+		}
+		q.lock()
+		if w.retryable = err; err == nil {
+			q.checked = time.Now()
+		}
+		q.vacate()
+	}
+	if inBackground {
+		go func() {
+			work()
+			q.mu.Unlock()
+		}()
+		return
+	}
+	q.mu.Unlock()
+	work()
+}
+
+func (q *Queue) classify(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case !manager.IsRetryable(err):
+		return q.Fail(err)
+	case vfs.IsFull(err):
+		return fmt.Errorf("%w: %w; truncate it or free some space", ErrFull, err)
+	}
+	return err
+}
+
+// occupy takes the Env for a slow step, which then runs without q.mu.
+func (q *Queue) occupy() { q.busy, q.before = true, q.env.Encoder.Next }
+
+// vacate ends the slow step.
+func (q *Queue) vacate() {
+	q.busy = false
+	q.idle.Broadcast()
+	q.line.head.signal()
+}
+
+// Wake has the first waiting append look again, as after a truncation.
+func (q *Queue) Wake() {
+	q.lock()
+	defer q.mu.Unlock()
+	q.line.full = nil
+	q.line.head.signal()
+}
