@@ -14,7 +14,7 @@ import (
 )
 
 // fenced returns three pages, of which only the middle one can be touched.
-func fenced(t *testing.T) (all, page []byte) {
+func fenced(t testing.TB) (all, page []byte) {
 	size := os.Getpagesize()
 	all, err := unix.Mmap(-1, 0, 3*size, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	require.NoError(t, err)

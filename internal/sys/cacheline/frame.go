@@ -21,8 +21,9 @@ func FrameSize(n int) int { return (FrameHeader + n + Size - 1) &^ (Size - 1) }
 // Folds reports whether the CPU can checksum vectors as it copies them, which makes PersistFrame fast.
 func Folds() bool { return folds }
 
-// PersistFrame stores a frame at the start of dst, which starts on a line, and fences. Where the CPU
-// Folds, each vector is loaded once, and checksummed while its store is on the way. seed is the initial CRC.
+// PersistFrame stores a frame at the start of dst, which starts on a line, and fences. seed is the
+// initial CRC. The CRC is of the bytes that are stored, even if data changes meanwhile. Where the CPU Folds,
+// each vector is checksummed while its store is on the way.
 func PersistFrame(dst []byte, header *[FrameHeader]byte, data []byte, seed uint32) {
 	if len(data) > MaxFrameData || len(dst) < FrameSize(len(data)) || lineOffset(dst) != 0 {
 		panic("cacheline: PersistFrame's conditions are not met")

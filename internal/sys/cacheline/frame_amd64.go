@@ -7,7 +7,7 @@ import (
 )
 
 var folds = active.store == storeAVX512 && cpu.X86.HasAVX512VPCLMULQDQ && cpu.X86.HasAVX512BW &&
-	cpu.X86.HasAVX512VL && cpu.X86.HasAVX512DQ && cpu.X86.HasBMI2 && cpu.X86.HasSSE42
+	cpu.X86.HasAVX512VL && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VBMI2 && cpu.X86.HasBMI2 && cpu.X86.HasSSE42
 
 // multipliers is read by the assembly: pairs that carry 16 bytes forward by two lines, by one, and
 // from each lane of a line to its last.

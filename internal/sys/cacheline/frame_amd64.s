@@ -102,6 +102,26 @@ summed: \
 	VMOVNTDQ line, (DI); \
 	ADDQ     $64, DI
 
+// LOAD_PART loads the n bytes at SI, from 1 to 63, and zeroes the rest of line. A masked load is very
+// slow if what it leaves out lies in an absent page, so near a page's end it leaves out what is before SI.
+#define LOAD_PART(n, line, back, loaded) \
+	MOVQ          $-1, R10; \
+	LEAL          63(SI), R12; \
+	XORL          SI, R12; \
+	TESTL         $4096, R12; \
+	JNZ           back; \
+	BZHIQ         n, R10, R10; \
+	KMOVQ         R10, K1; \
+	VMOVDQU8.Z    (SI), K1, line; \
+	JMP           loaded; \
+back: \
+	SHRXQ         n, R10, R10; \
+	NOTQ          R10; \
+	KMOVQ         R10, K1; \
+	VMOVDQU8.Z    -64(SI)(n*1), K1, line; \
+	VPCOMPRESSB.Z line, K1, line; \
+loaded:
+
 // func checksum(crc uint32, p []byte) uint32
 TEXT ·checksum(SB), NOSPLIT, $0-36
 	MOVL crc+0(FP), AX
@@ -117,14 +137,19 @@ rest:
 	MOVL AX, ret+32(FP)
 	RET
 
+// The caller may be changing data, so each byte is loaded once. CRC32Q, which cannot read a vector
+// register, reads a copy on the stack at R11: FOLD_MIN bytes that start on a line.
+//
 // func storeFrame(dst *byte, header *[FrameHeader]byte, data []byte, seed uint32)
-TEXT ·storeFrame(SB), NOSPLIT, $0-44
+TEXT ·storeFrame(SB), NOSPLIT, $320-44
 	MOVQ dst+0(FP), R8
 	MOVQ header+8(FP), R9
 	MOVQ data_base+16(FP), SI
 	MOVQ data_len+24(FP), CX
 	MOVL seed+40(FP), AX
 	LEAQ 64(R8), DI
+	LEAQ 63(SP), R11
+	ANDQ $-64, R11
 	NOTL AX
 
 	// The header was just written in words, and a wider load would wait for those stores.
@@ -137,10 +162,11 @@ TEXT ·storeFrame(SB), NOSPLIT, $0-44
 
 	// Y24 is the data that shares the header's line.
 	VMOVDQU64 (SI), Y24
-	CRC32Q    (SI), AX
-	CRC32Q    8(SI), AX
-	CRC32Q    16(SI), AX
-	CRC32Q    24(SI), AX
+	VMOVDQA64 Y24, (R11)
+	CRC32Q    (R11), AX
+	CRC32Q    8(R11), AX
+	CRC32Q    16(R11), AX
+	CRC32Q    24(R11), AX
 	ADDQ      $32, SI
 	SUBQ      $32, CX
 	CMPQ      CX, $FOLD_MIN
@@ -148,36 +174,37 @@ TEXT ·storeFrame(SB), NOSPLIT, $0-44
 	FOLD(STREAM)
 
 rest:
-	MOVQ SI, BX
+	MOVQ R11, BX
 	MOVQ CX, DX
 
 line:
 	CMPQ      DX, $64
 	JCS       ragged
-	VMOVDQU64 (BX), Z20
+	VMOVDQU64 (SI), Z20
+	VMOVDQA64 Z20, (BX)
 	STREAM(Z20)
+	ADDQ      $64, SI
 	ADDQ      $64, BX
 	SUBQ      $64, DX
 	JMP       line
 
 tiny:
-	// A masked load reads only the bytes that it keeps, and zeroes the rest.
-	MOVQ       $-1, R10
-	BZHIQ      CX, R10, R10
-	KMOVQ      R10, K1
-	VMOVDQU8.Z (SI), K1, Y24
-	JMP        sum
+	VPXORQ    Y24, Y24, Y24
+	TESTQ     CX, CX
+	JZ        sum
+	LOAD_PART(CX, Z24, tinyback, tinyloaded)
+	VMOVDQA64 Y24, (R11)
+	JMP       sum
 
 ragged:
-	TESTQ      DX, DX
-	JZ         sum
-	MOVQ       $-1, R10
-	BZHIQ      DX, R10, R10
-	KMOVQ      R10, K1
-	VMOVDQU8.Z (BX), K1, Z20
+	TESTQ     DX, DX
+	JZ        sum
+	LOAD_PART(DX, Z20, raggedback, raggedloaded)
+	VMOVDQA64 Z20, (BX)
 	STREAM(Z20)
 
 sum:
+	MOVQ R11, SI
 	SCALAR
 
 	// The header's line goes last, as it holds the CRC.

@@ -4,7 +4,11 @@ package cacheline
 
 import (
 	"bytes"
+	"encoding/binary"
 	"math/rand/v2"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -58,4 +62,55 @@ func TestPersistFrameMatchesItsTwin(t *testing.T) {
 		require.True(t, faults(func() { PersistFrame(all, header, page[:n], 0) }), "to a bad page")
 		require.True(t, faults(func() { PersistFrame(page, header, all[:n], 0) }), "from a bad page")
 	}
+}
+
+// The source is not on the Go heap, so the race detector lets this race pass.
+func TestPersistFrameChecksumsWhatItStores(t *testing.T) {
+	_, page := fenced(t)
+	var stop atomic.Bool
+	var changer sync.WaitGroup
+	defer changer.Wait()
+	defer stop.Store(true)
+	const longest = 1000
+	changer.Go(func() {
+		for !stop.Load() {
+			for i := 0; i < longest; i += 7 {
+				page[i]++
+				page[len(page)-1-i]++
+			}
+		}
+	})
+	var header [FrameHeader]byte
+	dst := aligned(FrameSize(longest), 1)
+	for range 20_000 {
+		for _, n := range []int{20, 32, 50, 128, 287, 288, longest} {
+			for _, data := range [][]byte{page[:n], page[len(page)-n:]} {
+				PersistFrame(dst, &header, data, 0)
+				if binary.LittleEndian.Uint32(dst) != checksumGo(0, dst[4:FrameHeader+n]) {
+					t.Fatalf("a frame of %d bytes does not match its checksum", n)
+				}
+			}
+		}
+	}
+}
+
+func BenchmarkPersistFrame(b *testing.B) {
+	var header [FrameHeader]byte
+	dst := aligned(1<<20, 1)
+	run := func(name string, data []byte) {
+		b.Run(name, func(b *testing.B) {
+			at, size := 0, FrameSize(len(data))
+			for b.Loop() {
+				PersistFrame(dst[at:], &header, data, 0)
+				if at += size; at+size > len(dst) {
+					at = 0
+				}
+			}
+		})
+	}
+	for _, n := range []int{128, 1 << 10, 8 << 10} {
+		run(strconv.Itoa(n), aligned(n+Size, 1)[:n])
+	}
+	_, page := fenced(b)
+	run("128 before an absent page", randomBytes(page)[len(page)-128:])
 }
