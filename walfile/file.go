@@ -11,9 +11,8 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 )
 
-// File is an open WAL file. It is safe for concurrent use, but a file must have
-// only one writing File at a time: direct I/O rewrites whole blocks from what it
-// remembers of them.
+// File is an open WAL file. It is safe for concurrent use. Under direct I/O it
+// is the file's only writer; see [ErrLocked].
 //
 // A write or Sync that fails in the storage is final: every later one returns
 // that cause, and reads still work. Reopen the file and write again whatever had

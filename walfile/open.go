@@ -53,9 +53,10 @@ func (o *Options) forFile() fileio.Options {
 
 // Open opens an existing file, which must not be empty. To write through a
 // mapping it first allocates any holes, and fails if the disk has no room for them.
+// A second writer may get [ErrLocked].
 func Open(path string, opts *Options) (*File, error) {
 	opts = cmp.Or(opts, &Options{})
-	f, err := fileio.Open(path, opts.forFile())
+	f, err := openLocked(path, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -101,11 +102,12 @@ func create(path string, size int64, opts *Options) (*fileio.File, error) {
 	if err := vfs.SyncDir(vfs.Parent(path)); err != nil {
 		return nil, discard(path, err)
 	}
-	f, err := fileio.Open(path, opts.forFile())
-	if err != nil {
+	f, err := openLocked(path, opts)
+	// A writer that got in since the rename keeps the file.
+	if err != nil && !errors.Is(err, ErrLocked) {
 		return nil, discard(path, err)
 	}
-	return f, nil
+	return f, err
 }
 
 func checkCreate(path string, size int64, opts *Options) error {

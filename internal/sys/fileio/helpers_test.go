@@ -36,7 +36,7 @@ func eachMethod(t *testing.T, test func(*testing.T, Method), methods ...Method) 
 			if !testenv.WithForce(t, force) {
 				return
 			}
-			if m.direct() {
+			if m.Direct() {
 				needDirect(t)
 			}
 			test(t, m)

@@ -44,7 +44,8 @@ func (m Method) String() string {
 // Mapped reports whether m writes through a mapping.
 func (m Method) Mapped() bool { return m == Msync || m == PmemDrain }
 
-func (m Method) direct() bool { return m == FsyncDirect || m == OpenDirect }
+// Direct reports whether m uses direct I/O.
+func (m Method) Direct() bool { return m == FsyncDirect || m == OpenDirect }
 
 // needsSync reports whether a write is left for Sync to make durable.
 func (m Method) needsSync() bool {

@@ -44,7 +44,7 @@ func Open(path string, opts Options) (*File, error) {
 		_ = f.release() // nothing was written
 		return nil, f.pathError("open", err)
 	}
-	f.evicts = !opts.KeepCache && !f.onPmem() && !f.method.direct()
+	f.evicts = !opts.KeepCache && !f.onPmem() && !f.method.Direct()
 	return f, nil
 }
 
@@ -73,7 +73,7 @@ func (f *File) flags(m Method) int {
 	if f.readOnly {
 		flags = os.O_RDONLY
 	}
-	if m.direct() {
+	if m.Direct() {
 		flags |= vfs.Direct
 	}
 	switch m {
@@ -136,7 +136,7 @@ func (f *File) choose() error {
 // start readies f.method. If it fails, f.handle is as it was.
 func (f *File) start() (err error) {
 	switch {
-	case f.method.direct():
+	case f.method.Direct():
 		if err = f.startDirect(); unsupported(err) {
 			return fmt.Errorf("method %v needs O_DIRECT, which the file system refuses; use auto: %w", f.method, cause(err))
 		}
