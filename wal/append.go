@@ -9,6 +9,7 @@ import (
 
 // Append adds records, which get consecutive indexes, and returns the last one's. They are
 // durable on return, and a crash keeps all of them or none. Append does not keep the slices.
+// If one changes during the call, its record holds a mix of old and new bytes, and the log is unharmed.
 //
 // An empty or nil record is a record. With no records, Append changes nothing and returns the
 // index before Bounds' next. One call takes up to 1.5 GiB.
