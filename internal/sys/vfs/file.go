@@ -159,7 +159,8 @@ func (f *File) syncRange(off, n int64, wait bool) error {
 }
 
 // DirectAlign returns the alignment that direct I/O needs of memory, offsets and
-// lengths alike, or 4096 if the file system doesn't say.
+// lengths alike, or 4096 if the file system doesn't say. The error matches
+// errors.ErrUnsupported if it says that the file has no direct I/O.
 func (f *File) DirectAlign() (align int, err error) {
 	err = f.do("statx", func(h Handle) error {
 		align, err = h.DirectAlign()

@@ -2,6 +2,7 @@ package vfs
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"unsafe"
@@ -154,6 +155,10 @@ func (h *osHandle) DirectAlign() (int, error) {
 	err := unix.Statx(h.fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat)
 	if err != nil || stat.Mask&unix.STATX_DIOALIGN == 0 {
 		return 0, optional(err)
+	}
+	if stat.Dio_offset_align == 0 {
+		// Such a file may take O_DIRECT, and go through the page cache all the same.
+		return 0, fmt.Errorf("the file has no direct I/O: %w", errors.ErrUnsupported)
 	}
 	return int(max(stat.Dio_mem_align, stat.Dio_offset_align)), nil
 }
