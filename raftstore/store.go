@@ -9,6 +9,7 @@
 package raftstore
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -67,7 +68,8 @@ func (s *Store) checkOpen() error {
 	if s.closed.Load() {
 		return fmt.Errorf("raftstore: %w", wal.ErrClosed)
 	}
-	return nil
+	// This never waits. It gives what Bounds and Meta cannot: that a read-only log has been replaced.
+	return s.log.WaitDurable(context.Background(), 0)
 }
 
 // FirstIndex returns the index of the first entry, or 0 if there is none.

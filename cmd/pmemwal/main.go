@@ -29,6 +29,9 @@ const (
 	exitUsage  = 2
 )
 
+const replacedAdvice = `Something else changed the log's directory while this command ran, as a restore or a clean-up does.
+Records appended meanwhile went to the old files. See what is there now with 'pmemwal info', and run the command again.`
+
 // subcommands is filled by the init function in each subcommand's file.
 var subcommands []func() *cobra.Command
 
@@ -55,6 +58,9 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	message, status := "pmemwal: "+err.Error(), exitFailed
 	if errors.Is(err, context.Canceled) {
 		message = strings.ReplaceAll(message, context.Canceled.Error(), errInterrupted.Error())
+	}
+	if errors.Is(err, wal.ErrReplaced) {
+		message += "\n" + replacedAdvice
 	}
 	if !failed {
 		message += fmt.Sprintf("\nRun '%s --help' for usage.", cmd.CommandPath())

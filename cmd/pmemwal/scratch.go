@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,8 +25,13 @@ func withScratch(dir string, use func(scratch string) error) (err error) {
 		}
 		return fmt.Errorf("make a scratch directory in %s: %w", dir, err)
 	}
+	parent, openErr := os.OpenRoot(filepath.Dir(scratch))
 	defer func() {
-		if removeErr := os.RemoveAll(scratch); removeErr != nil {
+		removeErr := os.RemoveAll(scratch)
+		if openErr == nil { // dir may have been moved meanwhile
+			removeErr = cmp.Or(removeErr, parent.RemoveAll(filepath.Base(scratch)), parent.Close())
+		}
+		if removeErr != nil {
 			err = errors.Join(err, fmt.Errorf("%s is left behind: %w", scratch, removeErr))
 		}
 	}()

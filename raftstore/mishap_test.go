@@ -1,0 +1,82 @@
+package raftstore_test
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"testing"
+
+	"github.com/hashicorp/raft"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
+	"github.com/pmemkit/pmem/raftstore"
+	"github.com/pmemkit/pmem/wal"
+)
+
+func TestReplacedStoreSaysSo(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows does not move a directory that is open")
+	}
+	dir := filepath.Join(testenv.MemDir(t), "store")
+	store := open(t, dir)
+	require.NoError(t, store.StoreLogs(entries(1, 5, 1, 10)))
+	reader, err := raftstore.Open(dir, &wal.Options{ReadOnly: true})
+	require.NoError(t, err)
+	defer reader.Close()
+	require.NoError(t, os.Rename(dir, dir+".old"))
+
+	assert.ErrorIs(t, store.SetUint64([]byte("CurrentTerm"), 2), wal.ErrReplaced)
+	assert.ErrorIs(t, store.StoreLogs(entries(6, 6, 1, 10)), wal.ErrReplaced)
+	assert.ErrorIs(t, store.DeleteRange(1, 2), wal.ErrReplaced)
+	assert.ErrorIs(t, store.Close(), wal.ErrReplaced)
+
+	assert.ErrorIs(t, reader.GetLog(1, new(raft.Log)), wal.ErrReplaced)
+	_, err = reader.LastIndex()
+	assert.ErrorIs(t, err, wal.ErrReplaced)
+	_, err = reader.GetUint64([]byte("CurrentTerm"))
+	assert.ErrorIs(t, err, wal.ErrReplaced)
+}
+
+// exitingStores ends the goroutine that lists snapshots or reads the first entry.
+type exitingStores struct {
+	raft.SnapshotStore
+	raft.LogStore
+}
+
+func (exitingStores) List() ([]*raft.SnapshotMeta, error) {
+	runtime.Goexit()
+	return nil, nil
+}
+
+func (s exitingStores) GetLog(index uint64, entry *raft.Log) error {
+	if index == 1 {
+		runtime.Goexit()
+	}
+	return s.LogStore.GetLog(index, entry)
+}
+
+func TestTheCallersStoresMayNotReturn(t *testing.T) {
+	requireExits := func(call func() error) {
+		var wg sync.WaitGroup
+		wg.Go(func() { t.Errorf("the call returned %v", call()) })
+		wg.Wait()
+	}
+	dir, old := testenv.MemDir(t), raft.NewInmemStore()
+	require.NoError(t, old.StoreLogs(entries(1, 5, 1, 10)))
+	requireExits(func() error {
+		return raftstore.Migrate(t.Context(), dir, nil, raftstore.Source{Logs: exitingStores{LogStore: old}, Stable: old})
+	})
+	_, err := raftstore.Open(dir, nil)
+	require.ErrorIs(t, err, raftstore.ErrUnfinished)
+	require.NoError(t, raftstore.Migrate(t.Context(), dir, nil, raftstore.Source{Logs: old, Stable: old}))
+
+	store := open(t, dir)
+	store.UseSnapshots(exitingStores{})
+	requireExits(func() error { return store.StoreLogs(entries(9, 9, 1, 10)) })
+	require.NoError(t, store.StoreLogs(entries(6, 6, 1, 10)))
+	require.NoError(t, store.DeleteRange(1, 2))
+	assert.Equal(t, [2]uint64{3, 6}, ends(t, store))
+}
