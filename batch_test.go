@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -69,7 +70,17 @@ func TestBatchThatFailsIsStillDurable(t *testing.T) {
 	assert.Panics(t, func() {
 		_ = r.Batch(func(w io.WriterAt) error { panic(errorOf(w.WriteAt([]byte("b"), 2))) })
 	})
-	assert.Equal(t, []string{"msync 1+1", "msync 2+1"}, fsys.events)
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		_ = r.Batch(func(w io.WriterAt) error {
+			assert.NoError(t, errorOf(w.WriteAt([]byte("c"), 3)))
+			runtime.Goexit()
+			return nil
+		})
+	}()
+	<-exited
+	assert.Equal(t, []string{"msync 1+1", "msync 2+1", "msync 3+1"}, fsys.events)
 	assert.ErrorIs(t, errorOf(kept.WriteAt([]byte("late"), 0)), fs.ErrInvalid)
 }
 

@@ -3,12 +3,10 @@ package wal
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"strings"
 
 	"github.com/pmemkit/pmem/internal/log/backup"
 	"github.com/pmemkit/pmem/internal/log/control"
@@ -29,8 +27,8 @@ const (
 type BackupOptions struct {
 	// Workers is how many segments are copied at once: up to 64, and by default 4.
 	Workers int
-	// Progress, if set, hears how many of the live bytes have been copied, one call at a time. Both
-	// figures can change if a truncation overtakes the copy.
+	// Progress, if set, hears how many of the live bytes have been copied, on the goroutine that
+	// called Backup. Both figures can change if a truncation overtakes the copy.
 	Progress func(done, total int64)
 	// BytesPerSecond limits all workers together; 0 is no limit.
 	BytesPerSecond int64
@@ -39,19 +37,22 @@ type BackupOptions struct {
 	// KeepCache leaves what is read and written in the page cache. It excludes Direct.
 	KeepCache bool
 	// BlockSize is the size of each write: a multiple of 4 KiB up to 16 MiB, and by default 1 MiB.
+	// Direct rounds it up to whole sectors.
 	BlockSize int
 }
 
 // Backup copies the log to the new directory dst, while appends and truncations go on. It works on
 // a read-only Log too, and so from another process. The copy is the log at one moment during the
 // call: its meta and its durable records, those in the buffer too, each checksummed on the way.
-// It opens like any closed log, without a buffer, and its files have the Log's Mode.
+// It opens like any closed log, without a buffer, and its files have the Log's Mode. If root
+// makes it, it belongs to the owner of the log's directory.
 //
 // Segments that are truncated meanwhile keep their space until they are copied, except for those
 // truncated while the disk is full. A copy that truncations overtake 32 times fails.
 //
 // dst must not exist, and appears whole and durable or not at all. The work is done beside it, in
-// a directory whose name ends in ".partial". A crash can leave that behind, to be deleted.
+// a directory whose name ends in ".partial". A crash can leave that behind, and the next Backup
+// to dst removes it.
 func (l *Log) Backup(ctx context.Context, dst string, opts *BackupOptions) error {
 	err := l.backup(ctx, dst, opts)
 	if err == nil || errors.Is(err, ctx.Err()) {
@@ -65,7 +66,7 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 	if err != nil {
 		return err
 	}
-	config.Mode = l.options.Mode | 0o600
+	config.Modes = recovery.Modes{File: l.options.Mode | 0o600, Dir: l.options.dirMode() | 0o700}
 	if dst, err = vacant(dst); err != nil {
 		return err
 	}
@@ -74,15 +75,20 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 		return ErrClosed
 	}
 	// The copy reads as another process would, so it holds nothing that the Log needs.
-	file, err := control.Open(l.dir, false)
+	dir, err := vfs.OpenDir(l.path)
+	defer dir.Close() //nolint:errcheck // only read
+	if err := l.control.CheckPath(); err != nil {
+		return fmt.Errorf("%w (%w)", err, fs.ErrNotExist)
+	}
+	if err != nil {
+		return err
+	}
+	file, err := control.Open(dir, false)
 	if err != nil {
 		return err
 	}
 	defer file.Close() //nolint:errcheck // only read
-	if err := l.control.CheckPath(); err != nil {
-		return fmt.Errorf("%w (%w)", err, fs.ErrNotExist)
-	}
-	files := recovery.Log{Dir: l.dir, Control: file, Source: l.newSource()}
+	files := recovery.Log{Dir: dir, Control: file, Source: l.newSource()}
 	defer files.Source.Close() //nolint:errcheck // only read
 	source, err := files.Follow()
 	if err != nil {
@@ -90,12 +96,8 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 	}
 	defer source.Close() //nolint:errcheck // only read
 
-	partial := partialName(dst)
-	if err = vfs.MkdirAll(partial, l.options.dirMode()|0o700); err == nil {
-		err = backup.Fill(ctx, source, partial, config)
-	}
+	partial, err := backup.Copy(ctx, source, dir, dst, config)
 	if err != nil {
-		_ = backup.Discard(partial) // what is left is no log
 		return err
 	}
 	return publish(partial, dst)
@@ -119,13 +121,6 @@ func vacant(dst string) (string, error) {
 		return "", err
 	}
 	return resolved, nil
-}
-
-func partialName(dst string) string {
-	const longest = 200 // leaves room for the rest in a file name
-	dir, name := filepath.Split(dst)
-	name = strings.ToValidUTF8(name[:min(len(name), longest)], "")
-	return filepath.Join(dir, name+"."+rand.Text()[:8]+".partial")
 }
 
 // publish gives a finished copy its name, or else removes it.

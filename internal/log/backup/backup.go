@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	"slices"
 
@@ -29,26 +28,47 @@ type Config struct {
 	Workers        int
 	BlockSize      int
 	Cache          pagecache.Cache
-	Mode           fs.FileMode
+	Modes          recovery.Modes
 	BytesPerSecond int64                   // 0 is no limit
-	Progress       func(done, total int64) // may be nil
+	Progress       func(done, total int64) // may be nil; called on Copy's goroutine
 }
 
 type backup struct {
 	Config
 	source *recovery.Follower
-	dir    string
+	dir    *vfs.Dir
 	meter  meter
 	// copied lists the segments in dir, which are durable and consecutive.
 	copied []*segment.ScanResult
 }
 
-// Fill makes the empty directory dir a durable copy of the log. The caller syncs dir's parent.
-func Fill(ctx context.Context, source *recovery.Follower, dir string, config Config) error {
-	b := &backup{Config: config, source: source, dir: dir}
-	b.meter.rate, b.meter.progress = config.BytesPerSecond, config.Progress
+// Copy makes a durable copy of the log in a new directory beside dst, and returns its path. The
+// caller renames or discards it. After an error or a panic nothing is left.
+func Copy(ctx context.Context, source *recovery.Follower, sourceDir *vfs.Dir, dst string, config Config) (path string, err error) {
+	sweep(sourceDir, dst)
+	target, err := createPartial(sourceDir, dst, config.Modes)
+	if err != nil {
+		return "", err
+	}
+	defer func() {
+		if path == "" {
+			_ = target.discard() // what is left is no log
+		}
+	}()
+	b := &backup{Config: config, source: source, dir: target.Dir}
+	b.meter.rate, b.meter.progress, b.meter.reports = config.BytesPerSecond, config.Progress, make(chan report)
+	if err := b.fill(ctx); err != nil {
+		return "", err
+	}
+	if err := target.release(); err != nil {
+		return "", err
+	}
+	return target.Path(), nil
+}
+
+func (b *backup) fill(ctx context.Context) error {
 	for range maxAttempts {
-		snapshot, err := source.Snapshot()
+		snapshot, err := b.source.Snapshot()
 		if err != nil {
 			return err
 		}
@@ -68,10 +88,13 @@ func Fill(ctx context.Context, source *recovery.Follower, dir string, config Con
 	return fmt.Errorf("truncations overtook the copy %d times; let it go faster, or pause them", maxAttempts)
 }
 
-// overtaken reports whether a truncation explains why a segment of old failed its checks.
+// overtaken reports whether a truncation or a deletion of the log explains why a segment of old failed its checks.
 func (b *backup) overtaken(old segment.Snapshot, sequence uint64) bool {
 	now, err := b.source.Snapshot()
-	return err == nil && (now.State.Epoch != old.State.Epoch || now.State.First.Segment > sequence)
+	if err != nil {
+		return errors.Is(err, control.ErrReplaced) // which the next attempt reports
+	}
+	return now.State.Epoch != old.State.Epoch || now.State.First.Segment > sequence
 }
 
 // keepValid removes what an earlier attempt wrote, but for the segments that s still has unchanged.
@@ -89,7 +112,7 @@ func (b *backup) keepValid(s segment.Snapshot) error {
 	b.copied = slices.DeleteFunc(b.copied, func(c *segment.ScanResult) bool { return c.Start.Segment < s.State.First.Segment })
 	return empty(b.dir, func(name string) bool {
 		sequence, ok := s.State.Log.Sequence(name)
-		return ok && len(b.copied) > 0 && sequence >= b.copied[0].Start.Segment && sequence <= b.copied[len(b.copied)-1].Start.Segment
+		return name == format.LockName || ok && len(b.copied) > 0 && sequence >= b.copied[0].Start.Segment && sequence <= b.copied[len(b.copied)-1].Start.Segment
 	})
 }
 
@@ -97,15 +120,15 @@ func (b *backup) keepValid(s segment.Snapshot) error {
 func (b *backup) finish(s segment.Snapshot) error {
 	state := *s.State
 	state.Checkpoint, state.LastSegment, state.Clean, state.Buffer = s.End, lastSegment(s), true, format.Binding{}
-	dir, err := vfs.OpenDir(b.dir)
-	if err != nil {
+	for _, c := range b.copied {
+		if _, err := b.dir.Stat(b.dir.Join(state.Log.SegmentName(c.Start.Segment))); err != nil {
+			return fmt.Errorf("a part of the copy is gone: %w", err)
+		}
+	}
+	if err := control.Create(b.dir, &state, b.Modes.File); err != nil {
 		return err
 	}
-	defer dir.Close() //nolint:errcheck // only read
-	if err := control.Create(dir, &state, b.Mode); err != nil {
-		return err
-	}
-	if err := vfs.SyncDir(b.dir); err != nil {
+	if err := b.dir.SyncDir(b.dir.Path()); err != nil {
 		return err
 	}
 	b.meter.report(math.MaxInt64)

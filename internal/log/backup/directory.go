@@ -1,32 +1,161 @@
 package backup
 
 import (
+	"crypto/rand"
 	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/recovery"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
-// Discard removes a directory that Fill was given.
-func Discard(dir string) error {
-	if err := empty(dir, func(string) bool { return false }); err != nil {
-		return err
-	}
-	return vfs.Remove(dir)
+// partialSuffix matches what partialPath adds to a name.
+var partialSuffix = regexp.MustCompile(`^\.[A-Z2-7]{8}\.partial$`)
+
+// partialPath returns a new path beside dst.
+func partialPath(dst string) string {
+	return filepath.Join(filepath.Dir(dst), partialStem(dst)+"."+rand.Text()[:8]+".partial")
 }
 
-// empty removes the files of dir that are not to be kept.
-func empty(dir string, keep func(name string) bool) error {
-	names, err := vfs.ReadDir(dir)
+func partialStem(dst string) string {
+	const longest = 200 // leaves room for the rest in a file name
+	name := filepath.Base(dst)
+	return strings.ToValidUTF8(name[:min(len(name), longest)], "")
+}
+
+// partial is the directory in which a copy is made. A lock on a file in it shows that its backup is alive.
+type partial struct {
+	*vfs.Dir
+	lock *vfs.File
+}
+
+// createPartial makes one beside dst. If root makes it, it goes to the owner of source.
+func createPartial(source *vfs.Dir, dst string, modes recovery.Modes) (p partial, err error) {
+	path := partialPath(dst)
+	if err = vfs.MkdirAll(path, modes.Dir); err == nil {
+		p.Dir, err = openUnlessLink(path)
+	}
+	if err != nil {
+		_ = vfs.Remove(path) // it is empty, if it exists
+		return p, err
+	}
+	source.AdoptDir(p.Dir)
+	if p.lock, err = p.Open(p.Join(format.LockName), os.O_RDWR|os.O_CREATE|os.O_EXCL, modes.File); err != nil {
+		_ = p.discard() // it is empty
+		return p, err
+	}
+	_, _ = p.lock.TryLock(true) // where locks fail, so does a sweep's test of them
+	return p, nil
+}
+
+// openUnlessLink opens a directory that is to be emptied, which a link could make any other.
+func openUnlessLink(path string) (*vfs.Dir, error) {
+	dir, err := vfs.OpenDir(path)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := os.Lstat(path); err == nil && !info.IsDir() || dir.Moved() {
+		return nil, errors.Join(disturbed(path), dir.Close())
+	}
+	return dir, nil
+}
+
+func disturbed(path string) error {
+	return fmt.Errorf("%s was deleted, moved or replaced during the backup: %w", path, fs.ErrNotExist)
+}
+
+// release readies the directory for its rename, which Windows refuses while anything there is open.
+// A crash may bring the lock file back, empty, as it can leave it in any log.
+func (p partial) release() error {
+	if p.Moved() {
+		return disturbed(p.Path())
+	}
+	if err := errors.Join(p.lock.Close(), p.Remove(p.Join(format.LockName))); err != nil {
+		return err
+	}
+	return p.Close()
+}
+
+// discard closes the directory and removes it. If it has been moved, it is only emptied.
+func (p partial) discard() error {
+	if p.lock != nil {
+		_ = p.lock.Close() // nothing was written
+	}
+	err, moved := empty(p.Dir, func(string) bool { return false }), p.Moved()
+	if err = errors.Join(err, p.Close()); err != nil || moved {
+		return err
+	}
+	return vfs.Remove(p.Path())
+}
+
+// Discard removes a directory that Copy returned.
+func Discard(path string) error {
+	dir, err := openUnlessLink(path)
+	if err != nil {
+		return err
+	}
+	return partial{Dir: dir}.discard()
+}
+
+// empty removes the log's files in dir that are not to be kept.
+func empty(dir *vfs.Dir, keep func(name string) bool) error {
+	names, err := dir.ReadDir(dir.Path())
 	if slices.Contains(names, format.ControlName) { // first, so that what is left is no log
-		err = vfs.Remove(filepath.Join(dir, format.ControlName))
+		err = dir.Remove(dir.Join(format.ControlName))
 	}
 	for _, name := range names {
-		if name != format.ControlName && !keep(name) {
-			err = errors.Join(err, vfs.Remove(filepath.Join(dir, name)))
+		if name != format.ControlName && !foreign(name) && !keep(name) {
+			err = errors.Join(err, dir.Remove(dir.Join(name)))
 		}
 	}
 	return err
+}
+
+// foreign reports whether no backup makes a file of that name.
+func foreign(name string) bool {
+	return name != format.ControlName && name != format.NewControlName && name != format.LockName && !format.IsSegmentName(name)
+}
+
+// sweep removes what dead backups to dst have left, as far as it can. It spares source, whatever its name.
+func sweep(source *vfs.Dir, dst string) {
+	parent, stem := filepath.Dir(dst), partialStem(dst)
+	names, _ := vfs.ReadDir(parent)
+	for _, name := range names {
+		suffix, ok := strings.CutPrefix(name, stem)
+		path := filepath.Join(parent, name)
+		if !ok || !partialSuffix.MatchString(suffix) || path == source.Path() || !abandoned(path) {
+			continue
+		}
+		// A live backup is without its lock for an instant at each end. The rename makes it fail,
+		// where it could otherwise publish a copy that is being deleted.
+		if taken := partialPath(dst); vfs.RenameNoReplace(path, taken) == nil {
+			_ = Discard(taken) // the next backup tries again
+		}
+	}
+}
+
+// abandoned reports whether a directory holds a backup's files alone, and nobody has its lock.
+func abandoned(path string) bool {
+	dir, err := openUnlessLink(path)
+	if err != nil {
+		return false
+	}
+	defer dir.Close() //nolint:errcheck // only read
+	if names, err := dir.ReadDir(path); err != nil || slices.ContainsFunc(names, foreign) {
+		return false
+	}
+	lock, err := dir.Open(dir.Join(format.LockName), os.O_RDONLY, 0)
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	defer lock.Close() //nolint:errcheck // only read
+	locked, err := lock.Locked()
+	return err == nil && !locked
 }

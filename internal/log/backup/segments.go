@@ -3,13 +3,13 @@ package backup
 import (
 	"context"
 	"errors"
-	"path/filepath"
 	"sync"
 
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // maxPins bounds the descriptors. The pinned segments are the oldest not yet copied, which
@@ -48,17 +48,30 @@ func (b *backup) copySegments(ctx context.Context, s segment.Snapshot) (failed u
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	queue := make(chan *job, maxPins)
+	var jobs []*job
+	b.meter.watch(func() { jobs = b.runJobs(ctx, stop, s, start) }, stop)
+	return b.collect(jobs)
+}
+
+// limits keeps a backup to about a quarter of the process's descriptors. A pin has one, and a worker three.
+func (b *backup) limits() (pins, workers int) {
+	each := max(vfs.MaxOpenFiles()/8, 3)
+	return min(maxPins, each), min(b.Workers, each/3)
+}
+
+// runJobs pins the segments from start on for the workers, and waits for those.
+func (b *backup) runJobs(ctx context.Context, stop context.CancelFunc, s segment.Snapshot, start *link) (jobs []*job) {
+	pins, maxWorkers := b.limits()
+	queue := make(chan *job, pins)
 	var workers sync.WaitGroup
 	work := sync.OnceFunc(func() {
-		for range min(b.Workers, len(queue)) {
+		for range min(maxWorkers, len(queue)) {
 			workers.Go(func() { b.work(ctx, stop, queue) })
 		}
 	})
-	var jobs []*job
 	for sequence := start.at.Segment; sequence <= lastSegment(s) && ctx.Err() == nil; sequence++ {
 		j := &job{sequence: sequence, from: start, to: &link{known: make(chan struct{})}}
-		j.targetPath = filepath.Join(b.dir, s.State.Log.SegmentName(sequence))
+		j.targetPath = b.dir.Join(s.State.Log.SegmentName(sequence))
 		if sequence == s.End.Segment {
 			j.finalEnd = &s.End
 		}
@@ -67,7 +80,7 @@ func (b *backup) copySegments(ctx context.Context, s segment.Snapshot) (failed u
 			stop()
 			break
 		}
-		if len(queue) == maxPins { // pinning comes first, as it races with TruncateFront
+		if len(queue) == pins { // pinning comes first, as it races with TruncateFront
 			work()
 		}
 		queue <- j
@@ -75,7 +88,7 @@ func (b *backup) copySegments(ctx context.Context, s segment.Snapshot) (failed u
 	close(queue)
 	work()
 	workers.Wait()
-	return b.collect(jobs)
+	return jobs
 }
 
 // collect keeps the jobs that succeeded up to the first that did not, and picks the error that
@@ -98,7 +111,11 @@ func (b *backup) collect(jobs []*job) (failed uint64, err error) {
 }
 
 func (b *backup) work(ctx context.Context, stop context.CancelFunc, queue <-chan *job) {
-	block := fileio.NewBuffer(b.BlockSize)[:b.BlockSize]
+	room := b.BlockSize
+	if b.Cache == pagecache.Bypass {
+		room = max(room, pagecache.MaxSector)
+	}
+	block := fileio.NewBuffer(room)[:b.BlockSize]
 	var input []byte
 	for j := range queue {
 		if size := int(min(j.pin.Header.Size, readBlock)); b.Cache != pagecache.Keep && len(input) < size {
@@ -116,7 +133,7 @@ func (b *backup) work(ctx context.Context, stop context.CancelFunc, queue <-chan
 
 func (b *backup) copySegment(ctx context.Context, j *job, input, block []byte) (err error) {
 	header := j.pin.Header
-	out, err := pagecache.Create(j.targetPath, header.Size, j.pin.Live, b.Mode, b.Cache, block)
+	out, err := pagecache.Create(b.dir, j.targetPath, header.Size, j.pin.Live, b.Modes.File, b.Cache, block)
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ type DropBehind struct {
 // Track must precede the reading of the bytes from start up to end.
 func (d *DropBehind) Track(f *vfs.File, start, end int64) {
 	for d.known = max(d.known, start&^(pieceSize-1)); d.known < end; d.known += trackStep {
-		spans, _ := f.Uncached(d.known, trackStep)
+		spans, _ := f.Uncached(d.known, trackStep) // pages that may be another's stay
 		d.spans = append(d.spans, spans...)
 	}
 }

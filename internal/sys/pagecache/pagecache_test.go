@@ -24,7 +24,7 @@ func noise(n int) []byte {
 }
 
 func create(path string, size int64, cache Cache) (*Writer, error) {
-	return Create(path, size, vfs.Span{End: size}, 0o600, cache, bytes.Repeat([]byte{0xff}, 4*Page))
+	return Create(nil, path, size, vfs.Span{End: size}, 0o600, cache, bytes.Repeat([]byte{0xff}, 4*Page))
 }
 
 func TestWriterLeavesZerosWhereItSkips(t *testing.T) {

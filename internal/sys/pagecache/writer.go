@@ -23,8 +23,10 @@ const (
 )
 
 const (
-	// Page is the unit of a Writer's writes.
+	// Page is the unit of a Writer's writes, unless direct I/O needs a larger one.
 	Page = 4096
+	// MaxSector is the largest unit that Linux allows a device.
+	MaxSector = 64 << 10
 	// inFlight is how much a Writer lets the device work on before it waits.
 	inFlight = 4 * pieceSize
 )
@@ -33,6 +35,8 @@ const (
 type Writer struct {
 	file  *vfs.File
 	cache Cache
+	size  int64
+	unit  int // of a write
 
 	block       []byte // stands for the file's bytes from base on
 	base        int64
@@ -42,27 +46,54 @@ type Writer struct {
 }
 
 // Create makes a file of size bytes, a multiple of Page, with blocks reserved for the given span.
-// The length of block, the Writer's buffer, is a multiple of Page, and its address suits direct I/O.
-func Create(path string, size int64, reserved vfs.Span, mode fs.FileMode, cache Cache, block []byte) (*Writer, error) {
+// The length of block, the Writer's buffer, is a multiple of Page. For Bypass, its address and its
+// capacity are multiples of MaxSector.
+func Create(dir *vfs.Dir, path string, size int64, reserved vfs.Span, mode fs.FileMode, cache Cache, block []byte) (*Writer, error) {
 	flag := os.O_WRONLY | os.O_CREATE | os.O_EXCL
 	if cache == Bypass {
 		flag |= vfs.Direct
 	}
-	file, err := vfs.Open(path, flag, mode)
+	file, err := dir.Open(path, flag, mode)
 	if cache == Bypass && errors.Is(err, syscall.EINVAL) {
 		err = fmt.Errorf("the file system refuses direct I/O: %w", err)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err = file.Truncate(size); err == nil {
+	w := &Writer{file: file, cache: cache, size: size, unit: Page, block: block}
+	if cache == Bypass {
+		err = w.fitSectors()
+	}
+	if err == nil {
+		err = file.Truncate(size)
+	}
+	if err == nil {
 		err = vfs.IfSupported(file.Allocate(reserved.Start, reserved.End-reserved.Start))
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &Writer{file: file, cache: cache, block: block}, nil
+	return w, nil
 }
+
+// fitSectors makes each write a whole number of the device's sectors.
+func (w *Writer) fitSectors() error {
+	sector, err := w.file.DirectAlign()
+	switch {
+	case errors.Is(err, errors.ErrUnsupported): // the file takes the flag, and is cached all the same
+		w.cache = Drop
+	case err != nil:
+		return err
+	case sector > MaxSector:
+		return fmt.Errorf("direct I/O in units of %d bytes: %w", sector, errors.ErrUnsupported)
+	case sector > Page:
+		w.unit = sector
+		w.block = w.block[:w.roundUp(len(w.block))]
+	}
+	return nil
+}
+
+func (w *Writer) roundUp(n int) int { return (n + w.unit - 1) &^ (w.unit - 1) }
 
 // Put writes p at off, which is not before the end of the last Put.
 func (w *Writer) Put(p []byte, off int64) error {
@@ -72,7 +103,7 @@ func (w *Writer) Put(p []byte, off int64) error {
 				return err
 			}
 			w.base = off - off%size
-			w.start = int(off-w.base) &^ (Page - 1)
+			w.start = int(off-w.base) &^ (w.unit - 1)
 			w.used = w.start
 		}
 		at := int(off - w.base)
@@ -84,7 +115,7 @@ func (w *Writer) Put(p []byte, off int64) error {
 }
 
 func (w *Writer) writeBlock() error {
-	end := (w.used + Page - 1) &^ (Page - 1)
+	end := w.roundUp(w.used)
 	clear(w.block[w.used:end])
 	if _, err := w.file.WriteAt(w.block[w.start:end], w.base+int64(w.start)); err != nil {
 		return err
@@ -105,6 +136,11 @@ func (w *Writer) writeBlock() error {
 func (w *Writer) Finish() error {
 	if err := w.writeBlock(); err != nil {
 		return err
+	}
+	if w.base+int64(w.roundUp(w.used)) > w.size { // the file ends inside a sector
+		if err := w.file.Truncate(w.size); err != nil {
+			return err
+		}
 	}
 	if err := w.file.Datasync(); err != nil || w.cache != Drop {
 		return err

@@ -116,6 +116,13 @@ func (d *Dir) Adopt(f *File) {
 	}
 }
 
+// AdoptDir is Adopt for a new directory, and so for the files that are then made through it.
+func (d *Dir) AdoptDir(other *Dir) {
+	if d.file != nil && other.file != nil {
+		osFS{d.file}.adopt(other.file)
+	}
+}
+
 // Name is a whole path, and the file that it should lead to.
 type Name struct {
 	path       string

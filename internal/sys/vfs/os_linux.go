@@ -109,7 +109,7 @@ func (h *osHandle) Uncached(off, n int64) (spans []Span, err error) {
 		return nil, err
 	}
 	if user := uint32(unix.Geteuid()); user != 0 && user != stat.Uid {
-		return []Span{{off, off + n}}, nil
+		return nil, unix.EPERM
 	}
 	data, err := unix.Mmap(h.fd, off, int(n), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {

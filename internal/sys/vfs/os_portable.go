@@ -68,7 +68,7 @@ func (h *osHandle) Advise(_, _ int64, _ Advice) error  { return nil }
 func (h *osHandle) SyncRange(_, _ int64, _ bool) error { return nil }
 func (h *osHandle) DirectAlign() (int, error)          { return 0, nil }
 
-func (h *osHandle) Uncached(off, n int64) ([]Span, error) { return []Span{{off, off + n}}, nil }
+func (h *osHandle) Uncached(_, _ int64) ([]Span, error) { return nil, errors.ErrUnsupported }
 
 func (h *osHandle) TryLock(exclusive bool) (bool, error) {
 	h.lockMu.Lock()

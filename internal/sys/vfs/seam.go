@@ -56,8 +56,8 @@ type Handle interface {
 	Stat() (fs.FileInfo, error)
 	// Advise is posix_fadvise: n == 0 means up to the end of the file.
 	Advise(off, n int64, advice Advice) error
-	// Uncached returns, in order, the parts of a range that are not known to be in the page cache.
-	// off is a multiple of the page size.
+	// Uncached returns, in order, the parts of a range that are not in the page cache, or fails if
+	// it cannot tell. off is a multiple of the page size.
 	Uncached(off, n int64) ([]Span, error)
 	// SyncRange starts writeback and may wait for it. It makes nothing durable.
 	SyncRange(off, n int64, wait bool) error
