@@ -90,6 +90,7 @@ func (r *Ring) Write(p []byte, offset int64) error {
 	if err := r.mapping.Write(p[:n], format.RingStart+at); err != nil || n == int64(len(p)) {
 		return err
 	}
+	r.counter.CountSync() // the commit counts as one
 	return r.mapping.Write(p[n:], format.RingStart)
 }
 

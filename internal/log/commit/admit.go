@@ -22,8 +22,11 @@ const (
 type waiter struct {
 	prev, next *waiter
 	wake       chan struct{}
+	mode       Mode
 	owed       bool  // no later append may pass it
-	retryable  error // of the MakeRoom that it asked for
+	madeRoom   bool  // it has asked for a MakeRoom
+	retryable  error // of that
+	refused    error // why an earlier append waits for room, as this one does not
 }
 
 func (w *waiter) signal() {
@@ -45,8 +48,8 @@ type line struct {
 	fullFloor uint64
 }
 
-func (l *line) join() *waiter {
-	w := &waiter{prev: l.tail, wake: make(chan struct{}, 1)}
+func (l *line) join(mode Mode) *waiter {
+	w := &waiter{prev: l.tail, mode: mode, wake: make(chan struct{}, 1)}
 	if l.tail = w; w.prev == nil {
 		l.head = w
 	} else {
@@ -79,6 +82,15 @@ func (l *line) owe(w *waiter) {
 	}
 }
 
+// holdBack has w keep its place behind a head that waits for room, or give up if it does not wait for room.
+func (l *line) holdBack(w *waiter) {
+	l.owe(w)
+	if w.mode != Watch {
+		w.refused = l.full
+		w.signal()
+	}
+}
+
 // admissible reports whether a batch may be encoded without joining the line. On pmem it may pass
 // appends that only waited for a slow step: a line that everyone had to join would never empty.
 func (q *Queue) admissible(records int, size int64) bool {
@@ -89,8 +101,19 @@ func (q *Queue) admissible(records int, size int64) bool {
 // admit waits in line until a batch may be encoded. Space is reserved by then, so a batch is refused
 // before it has indexes, or not at all. The caller holds q.mu, which admit releases while it waits.
 func (q *Queue) admit(ctx context.Context, records int, size int64, mode Mode) error {
-	w := q.line.join()
+	w := q.line.join(mode)
 	defer q.line.leave(w)
+	if q.line.full != nil && q.line.fullFloor == q.floor() {
+		q.line.holdBack(w)
+	}
+	err := q.awaitTurn(ctx, w, records, size)
+	if err != nil && w.madeRoom && q.maxUngrouped > 0 && size > q.maxUngrouped {
+		q.revokeRoom()
+	}
+	return err
+}
+
+func (q *Queue) awaitTurn(ctx context.Context, w *waiter, records int, size int64) error {
 	for {
 		if err := q.Err(); err != nil {
 			return err
@@ -100,19 +123,14 @@ func (q *Queue) admit(ctx context.Context, records int, size int64, mode Mode) e
 		}
 		var retry <-chan time.Time
 		switch {
-		case w != q.line.head:
-			if q.line.full != nil && q.line.fullFloor == q.floor() {
-				if mode != Watch {
-					return fmt.Errorf("earlier appends are waiting for room: %w", q.line.full)
-				}
-				q.line.owe(w)
-			}
-		case q.busy || q.pending > 0:
+		case w.refused != nil:
+			return fmt.Errorf("earlier appends are waiting for room: %w", w.refused)
+		case w != q.line.head || q.busy || q.pending > 0:
 		default:
 			floor := q.floor()
 			err := errors.Join(q.checkLimits(records, size), w.retryable)
 			if q.line.full, w.retryable = nil, nil; err != nil {
-				if mode != Watch || !errors.Is(err, ErrFull) {
+				if w.mode != Watch || !errors.Is(err, ErrFull) {
 					return err
 				}
 				q.announceFull(w, err, floor)
@@ -136,13 +154,13 @@ func (q *Queue) admit(ctx context.Context, records int, size int64, mode Mode) e
 	}
 }
 
-// announceFull has the appends behind the head keep their places, or give up if they do not wait for room.
+// announceFull holds back the appends behind the head.
 func (q *Queue) announceFull(head *waiter, err error, floor uint64) {
 	q.line.full, q.line.fullFloor = err, floor
 	q.line.owe(head)
 	// Only those at the end can have come since the last time.
 	for w := q.line.tail; w != head && !w.owed; w = w.prev {
-		w.signal()
+		q.line.holdBack(w)
 	}
 }
 
@@ -163,6 +181,7 @@ func (q *Queue) checkLimits(records int, size int64) error {
 // does it; there is at most one.
 func (q *Queue) makeRoom(w *waiter, size int64, inBackground bool) {
 	q.line.owe(w)
+	w.madeRoom = true
 	q.occupy()
 	work := func() {
 		err := q.drain()
@@ -186,6 +205,14 @@ func (q *Queue) makeRoom(w *waiter, size int64, inBackground bool) {
 	work()
 }
 
+// revokeRoom sends the next batch to MakeRoom, once any slow step has ended. The room made for a
+// group can be more than the Sink takes without waiting, and an ungrouped commit would wait with q.mu held.
+func (q *Queue) revokeRoom() {
+	if q.revoked = q.busy; !q.busy {
+		q.env.Encoder.Limit = 0
+	}
+}
+
 func (q *Queue) classify(err error) error {
 	switch {
 	case err == nil:
@@ -203,7 +230,9 @@ func (q *Queue) occupy() { q.busy, q.before = true, q.env.Encoder.Next }
 
 // vacate ends the slow step.
 func (q *Queue) vacate() {
-	q.busy = false
+	if q.busy = false; q.revoked {
+		q.revokeRoom()
+	}
 	q.idle.Broadcast()
 	q.line.head.signal()
 }

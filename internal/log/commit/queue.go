@@ -77,6 +77,7 @@ type Queue struct {
 	busy    bool            // a slow step has the Env
 	before  format.Position // the Encoder's next position when it began
 	pending int             // calls of Exclusive that wait for it to end
+	revoked bool            // the Encoder's room is to be taken back then
 	idle    sync.Cond
 	line    line
 	checked time.Time // when MakeRoom last succeeded

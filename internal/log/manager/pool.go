@@ -48,10 +48,11 @@ type pool struct {
 	freed   atomic.Uint64 // names free files
 
 	mu       sync.Mutex // never held across I/O
-	changed  sync.Cond  // of closing and disposed
+	changed  sync.Cond  // of closing, dropping and disposed
 	mapped   map[uint64]*fileio.File
 	free     []freeFile
 	closing  bool   // a file that was set aside is being closed
+	dropping bool   // free files are being deleted
 	retired  []span // segments that have left the range, and are still in the directory
 	disposed uint64 // the one that is being disposed of, or 0
 }
@@ -208,18 +209,25 @@ func (p *pool) freeBytes() int64 {
 func (p *pool) isEmpty() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.free) == 0 && len(p.retired) == 0 && p.disposed == 0
+	return len(p.free) == 0 && len(p.retired) == 0 && p.disposed == 0 && !p.dropping
 }
 
-// dropFree deletes the free files.
+// dropFree returns once the free files are deleted, also those that another call has begun on.
 func (p *pool) dropFree() {
 	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.dropping {
+		p.changed.Wait()
+	}
 	free := p.free
-	p.free = nil
+	p.free, p.dropping = nil, true
 	p.mu.Unlock()
 	for _, f := range free {
 		p.discard(f.path, f.open)
 	}
+	p.mu.Lock()
+	p.dropping = false
+	p.changed.Broadcast()
 }
 
 func (p *pool) close() (err error) {

@@ -7,8 +7,7 @@ import (
 )
 
 // TruncateFront makes first the log's first position. priorEpoch is that of the record before it,
-// and durable a position at or after it. Sweep must follow, as it must the
-// truncations of a Tail.
+// and durable a position at or after it. Sweep must follow, as it must the truncations of a Tail.
 func (m *Manager) TruncateFront(first format.Position, priorEpoch uint64, durable format.Position) error {
 	m.rangeMu.Lock()
 	defer m.rangeMu.Unlock()
@@ -40,8 +39,13 @@ func (t *Tail) Reset(next uint64) error {
 	})
 }
 
-// DropSegments gives up every segment of a log that holds no record.
-func (t *Tail) DropSegments() error { return t.restartRange(func(*format.Control) {}) }
+// DropSegments gives up every segment of a log that holds no record. They start small again, so
+// that the next append does not wait for a large one to be made.
+func (t *Tail) DropSegments() error {
+	err := t.restartRange(func(*format.Control) {})
+	t.manager.written.Store(0)
+	return err
+}
 
 // restartRange gives up every segment. It needs no space, as the next one is made on demand.
 func (t *Tail) restartRange(also func(*format.Control)) error {
