@@ -6,6 +6,8 @@ import (
 	"math"
 	"path/filepath"
 	"runtime"
+	"slices"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
@@ -108,4 +112,67 @@ func TestStatsCountARecordAsSoonAsItIsDurable(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestStatsCountEverySync(t *testing.T) {
+	for name, opts := range map[string]wal.Options{
+		"fdatasync":     {Method: walfile.Fdatasync},
+		"open_datasync": {Method: walfile.OpenDatasync},
+		"msync":         {Method: walfile.Msync},
+		"buffer":        {Method: walfile.Fdatasync, BufferSize: smallBuffer},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				root := testenv.MemDir(t)
+				if opts.SegmentSize = smallSegment; opts.BufferSize > 0 {
+					opts.BufferPath = filepath.Join(root, "buffer")
+				}
+				spy := spyfs.Mount(t, root)
+				log := openLog(t, filepath.Join(root, "log"), opts)
+				require.Zero(t, log.Stats().Syncs)
+				spy.Take()
+				appendNumbered(t, log, 100)
+				require.NoError(t, errors.Join(log.SetMeta("key", []byte("value")), log.TruncateFront(50), log.TruncateBack(90)))
+				synctest.Wait()
+				syncs := slices.DeleteFunc(spy.Take("fsync", "fdatasync", "syncdir", "msync", "write"), func(call spyfs.Call) bool {
+					return call.Op == "write" && call.Flag&vfs.Dsync == 0
+				})
+				assert.EqualValues(t, len(syncs), log.Stats().Syncs)
+			})
+		})
+	}
+}
+
+func TestStatsCountOneSyncForACommit(t *testing.T) {
+	inMemoryAsDiskAndPmem(t, func(t *testing.T, dir string) {
+		log := openLog(t, dir, wal.Options{})
+		appendNumbered(t, log, 1) // makes the first segment
+		before := log.Stats().Syncs
+		for range 100 {
+			_, err := log.Append(nil)
+			require.NoError(t, err)
+		}
+		assert.Equal(t, before+100, log.Stats().Syncs)
+	})
+}
+
+func TestStatsNameAFailureButNotARefusal(t *testing.T) {
+	dir := testenv.MemDir(t)
+	spy := spyfs.Mount(t, dir)
+	opts := wal.Options{Method: walfile.Fdatasync, MaxSize: 64}
+	log := openLog(t, dir, opts)
+	appendAll(t, log, [][]byte{nil})
+	_, err := log.Append(nil, nil)
+	require.ErrorIs(t, err, wal.ErrFull)
+	require.NoError(t, log.Close())
+	assert.Empty(t, log.Stats().Failure)
+
+	log = openLog(t, dir, opts)
+	spy.Fail(syscall.EIO, "fdatasync")
+	_, err = log.Append(nil)
+	require.ErrorIs(t, err, wal.ErrFailed)
+	failure := log.Stats().Failure
+	assert.Contains(t, failure, syscall.EIO.Error())
+	require.ErrorIs(t, log.Close(), wal.ErrFailed)
+	assert.Equal(t, failure, log.Stats().Failure)
 }
