@@ -77,7 +77,7 @@ func (l *Log) bufferRequest() buffer.Request {
 	o := &l.options
 	return buffer.Request{
 		Path: o.BufferPath, Size: o.BufferSize, Mode: o.Mode, RequirePmem: o.RequirePmem, Log: l.control.State().Log, Home: l.path,
-		Dir: l.dir, Epoch: l.control.State().Epoch,
+		Dir: l.dir, Epoch: l.control.State().Epoch, Closed: l.control.State().Clean,
 	}
 }
 
@@ -132,6 +132,14 @@ func (l *Log) openSink(method fileio.Method) (sink.Sink, sink.Flusher, error) {
 	commits, flusher := buffer.NewSink(ring, head, l.dir, l.lock)
 	l.buffer.flusher, l.buffer.capacity = flusher, ring.Capacity()
 	return commits, flusher, nil
+}
+
+// rescueBuffered flushes a Log that has failed with its disk in order. Its buffer has been
+// deleted, or may be taken by a copy that is restored in its place.
+func (l *Log) rescueBuffered() {
+	if l.buffer.flusher != nil && errors.Is(l.queue.Failure(), ErrReplaced) {
+		_ = l.buffer.flusher.Flush(l.tail.Encoder.Next) // the caller is told of the first failure
+	}
 }
 
 // releaseBuffer lets go of the buffer that state was bound to, if it is there to be let go of.

@@ -14,7 +14,8 @@ import (
 var (
 	// ErrNotFound means that the log has no durable record with that index.
 	ErrNotFound = errors.New("record not found")
-	// ErrTruncated means that TruncateBack or Reset removed a record that an iterator had delivered.
+	// ErrTruncated means that TruncateBack or Reset removed a record that an iterator had delivered,
+	// or that a read-only Log had counted a record whose commit turns out to have failed.
 	ErrTruncated = errors.New("delivered records were truncated")
 	// ErrCorrupt means that stored bytes are damaged. The error is a *CorruptionError.
 	ErrCorrupt = format.ErrCorrupt

@@ -86,6 +86,7 @@ func (l *Log) Close() error {
 
 func (l *Log) closeTail(failed bool) error {
 	if failed {
+		l.rescueBuffered()
 		return l.tail.Abandon()
 	}
 	if l.holdsOnlySpace() {

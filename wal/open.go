@@ -154,6 +154,7 @@ func (l *Log) start() (err error) {
 	l.queue = commit.New(
 		commit.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Publish: l.tail.Publisher.Publish, Check: l.tail.Check, MakeRoom: l.tail.MakeRoom},
 		commit.Limits{RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay})
+	l.catalog.Owned = func() error { return l.final(l.control.CheckOwn()) }
 	l.syncsAtOpen = l.dir.Syncs()
 	l.report() // before any timer, as the Logger may panic
 	if l.holdsOnlySpace() {

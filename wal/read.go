@@ -39,7 +39,10 @@ func (l *Log) ReadInto(buf []byte, index uint64) ([]byte, error) {
 
 // explain returns ErrTruncated in place of damage to a record that turns out never to have been durable.
 func (l *Log) explain(readErr error, index uint64) error {
-	if l.follower != nil && errors.Is(readErr, ErrCorrupt) && l.follower.Rescan() && index >= l.catalog.View().End().Index {
+	if l.follower == nil || !errors.Is(readErr, ErrCorrupt) {
+		return readErr
+	}
+	if l.follower.Rescan(); index >= l.catalog.View().End().Index {
 		return fmt.Errorf("%w: record %d was in a commit that failed", ErrTruncated, index)
 	}
 	return readErr

@@ -30,6 +30,7 @@ type Request struct {
 	Home        string
 	Dir         *vfs.Dir // the log's, whose owner gets a new file
 	Epoch       uint64   // the control file's
+	Closed      bool     // the control file says that the log was closed
 }
 
 // Claim creates or opens a buffer, locks it, and checks that it may be formatted: it is all zeros,
@@ -135,9 +136,11 @@ func (r *Ring) checkLeftover(request Request, h format.RingHeader, parseErr erro
 	if parseErr != nil {
 		return fmt.Errorf("it may hold a log's records, and has a %w; delete or zero it if that log is gone", parseErr)
 	}
-	// An older copy that has been restored in the log's place has a lower epoch.
+	// An older copy that has been restored in the log's place has a lower epoch. So has the buffer of a log
+	// that was closed, unlike that of one whose backup was taken while it was bound.
 	head, err := r.Head()
-	if err != nil || h.Log != request.Log || h.Home != format.HomeOf(request.Home) || head.Epoch > request.Epoch {
+	restored := head.Epoch > request.Epoch || head.Epoch == request.Epoch && request.Closed
+	if err != nil || h.Log != request.Log || h.Home != format.HomeOf(request.Home) || restored {
 		return fmt.Errorf("%w: it may hold records of log %s, in another directory; open and close that log, or delete or zero the buffer if that log is gone", fs.ErrExist, h.Log)
 	}
 	return nil

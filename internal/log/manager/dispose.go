@@ -89,7 +89,7 @@ func (p *pool) dispose(sequence uint64) {
 
 // keep makes a segment a free file, if there is a place for one.
 func (p *pool) keep(path string, open *fileio.File) bool {
-	if p.freeBytes() >= maxFree*p.config.Size || !p.recyclable(path) || p.owned() != nil {
+	if p.freeBytes() >= maxFree*p.config.Size || !p.recyclable(path) || isSymlink(path) || p.owned() != nil {
 		return false
 	}
 	// TruncateBack gives out sequence numbers again, so a free file cannot keep its name.
@@ -101,6 +101,12 @@ func (p *pool) keep(path string, open *fileio.File) bool {
 	defer p.mu.Unlock()
 	p.free = append(p.free, freeFile{freePath, open})
 	return true
+}
+
+// isSymlink reports whether path stands for a file that was moved elsewhere, and so has another name.
+func isSymlink(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.Mode()&os.ModeSymlink != 0
 }
 
 // discard gives a file's blocks back even if a reader has it open.

@@ -26,6 +26,8 @@ type Follower struct {
 	closed   bool
 	walked   format.Position // what walkToEnd last found
 	walkedIn uint64          // and in which epoch
+	endsIn   uint64          // the epoch in which ends opened its file
+	promised format.End      // the latest that a live writer called durable
 	replaced error           // final
 }
 
@@ -72,21 +74,27 @@ func (f *Follower) Refresh() error {
 }
 
 // Rescan follows a read that met damage. Without a writer, the last commit may have been in the
-// page cache alone, after a failed sync, and be gone now. Rescan then ends the log before it, and reports true.
-func (f *Follower) Rescan() (shrunk bool) {
+// page cache alone, after a failed sync, and be gone now. Rescan then ends the log before it.
+func (f *Follower) Rescan() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.closed || f.scanned == nil || f.scanned.Clean {
-		return false
+		return
 	}
+	scanned := f.scanned
 	f.scanned = nil
 	state, end, err := f.findEnd()
-	if err != nil || state != f.Catalog.View().State || !end.Before(f.durable) {
-		return false
+	if err != nil {
+		f.scanned = scanned // so that the other records can still be read
+		return
 	}
-	f.durable = end
-	f.Catalog.Replace(state, end)
-	return true
+	if state.Epoch == f.promised.Epoch && end.Before(f.promised.Durable) {
+		end = f.promised.Durable // its commit did not fail, so that is damage
+	}
+	if state == f.Catalog.View().State && end.Before(f.durable) {
+		f.durable = end
+		f.Catalog.Replace(state, end)
+	}
 }
 
 // Poll is Refresh if the log has been truncated or reopened, and otherwise costs next to nothing.
@@ -121,7 +129,6 @@ func (f *Follower) findEnd() (*format.Control, format.Position, error) {
 		case live:
 			plan.End, err = f.publishedEnd(state)
 		default:
-			_ = f.ends.Close() // the next writer may bring a new lock file
 			plan, err = f.log.scan(state)
 		}
 		// This also keeps meta from being ahead of the published end's records.
@@ -140,13 +147,21 @@ func (f *Follower) findEnd() (*format.Control, format.Position, error) {
 
 // publishedEnd takes a live writer's word for where the log ends.
 func (f *Follower) publishedEnd(state *format.Control) (format.Position, error) {
+	if f.endsIn != state.Epoch {
+		f.endsIn = state.Epoch
+		_ = f.ends.Close() // another writer may have come since, with a new lock file
+	}
 	end, err := f.ends.Latest()
+	published := err == nil
 	if errors.Is(err, control.ErrNoEnd) {
 		end.Epoch = state.Epoch
 		end.Durable, err = f.walkToEnd(state)
 	}
 	if err == nil {
 		end, err = f.log.Source.PublishedEnd(end)
+	}
+	if published {
+		f.promised = end
 	}
 	if end.Epoch == state.Epoch && state.Checkpoint.Before(end.Durable) && end.Durable.Segment <= state.LastSegment {
 		return end.Durable, err

@@ -41,12 +41,12 @@ func (l Log) Verify(ctx context.Context, progress func(done, total int64), use f
 		if err != nil {
 			return err
 		}
-		// A truncation that overtakes the walk looks like damage.
+		// A truncation that overtakes the walk looks like damage, and a new segment like a stale control file.
 		now, err := l.Control.Reload()
 		if err != nil {
 			return err
 		}
-		if len(r.Damage) > 0 && (now.Epoch != r.State.Epoch || r.Cut.Before(now.First)) {
+		if len(r.Damage) > 0 && (now.Epoch != r.State.Epoch || r.Cut.Before(now.First) || now != r.State && r.Stale() != nil) {
 			continue
 		}
 		// So does a directory that is being deleted.

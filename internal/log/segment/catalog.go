@@ -23,6 +23,9 @@ type segment struct {
 type Catalog struct {
 	// Changed is notified when the View is replaced or its end moves.
 	Changed Signal
+	// Owned, if set, fails once the directory may hold another copy of the log, whose segments
+	// have the same names. It is asked each time that one has been looked up.
+	Owned func() error
 
 	dir    *vfs.Dir
 	id     format.LogID

@@ -36,7 +36,7 @@ func (c *Catalog) handle(s *segment) (*handle, error) {
 		return h, nil
 	}
 	// The file is opened outside the lock, which the writer needs for each new View.
-	h, err := c.openHandle(s.sequence)
+	h, err := c.openOwned(s.sequence)
 	if err != nil {
 		return nil, err
 	}
@@ -79,6 +79,20 @@ func (c *Catalog) evict(s *segment) {
 		c.evicted = append(c.evicted, h.file)
 		c.opened = slices.DeleteFunc(c.opened, func(other *segment) bool { return other == s })
 	}
+}
+
+func (c *Catalog) openOwned(sequence uint64) (*handle, error) {
+	h, err := c.openHandle(sequence)
+	if c.Owned == nil {
+		return h, err
+	}
+	if lost := c.Owned(); lost != nil {
+		if err == nil {
+			h.file.Discard()
+		}
+		return nil, lost
+	}
+	return h, err
 }
 
 func (c *Catalog) openHandle(sequence uint64) (*handle, error) {
