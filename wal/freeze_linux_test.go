@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -106,23 +105,24 @@ func freezeUnderWriter(t *testing.T, dir string, log *wal.Log) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	writer := inBackground(func() error { return appendAndTrim(ctx, log, appended) })
-	var pauses []time.Duration
+	var longest time.Duration
 	// A pause that ends while the file system is still frozen is a busy machine's, so a few are tried again.
-	for attempt := 0; len(pauses) < freezes; attempt++ {
+	for attempt, passed := 0, 0; passed < freezes; attempt++ {
 		require.Less(t, attempt, freezes+5, "too many pauses of %v", limit)
 		receive(t, appended)
 		whileFrozen(func() {
 			start := time.Now()
 			time.Sleep(5 * time.Millisecond) // for the writer to run into the freeze
 			runtime.GC()                     // has to stop every goroutine
-			if pause := time.Since(start); pause < limit {
-				pauses = append(pauses, pause)
+			pause := time.Since(start)
+			if longest = max(longest, pause); pause < limit {
+				passed++
 			}
 		})
 	}
 	stop()
 	require.NoError(t, errors.Join(receive(t, writer), log.Close()))
-	t.Log("the longest wait for a sleep and a collection was", slices.Max(pauses))
+	t.Log("the longest wait for a sleep and a collection was", longest)
 }
 
 // A store into a mapping of a frozen file system cannot be preempted, so it stops the process at the next collection.

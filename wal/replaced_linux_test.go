@@ -369,6 +369,18 @@ func TestWriterPutsBackItsLockFile(t *testing.T) {
 	}, walfile.Fdatasync)
 }
 
+// With no published end to go by, the last record that it finds may still be waiting for the writer's sync.
+func TestReaderWithoutALockFileShowsOnlyWhatItHasSynced(t *testing.T) {
+	l := openLive(t, walfile.Fdatasync, 5)
+	require.NoError(t, os.Remove(l.path("lock")))
+	spy := spyfs.Mount(t, l.dir)
+	spy.Fail(syscall.EIO, "fsync", "fdatasync")
+	require.ErrorIs(t, openError(t, l.dir, wal.Options{ReadOnly: true}), syscall.EIO)
+	synced := spy.Take("fsync", "fdatasync")
+	require.Len(t, synced, 1)
+	require.Equal(t, l.tailPath(), synced[0].Path)
+}
+
 func TestReaderFollowsTheNextWritersLockFile(t *testing.T) {
 	l := openLive(t, walfile.Fdatasync, 5)
 	reader := l.reader(t)

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 )
@@ -50,6 +51,17 @@ func TestBufferedAppendsGoOnAndAreReadWhileTheDiskIsStalled(t *testing.T) {
 		return err
 	})))
 	requireRecords(t, reader, kilos(25))
+}
+
+// Readers of the first release look for the published end only in the lock file.
+func TestFlushCopiesThePublishedEndToTheLockFile(t *testing.T) {
+	withStillClock(t, func(t *testing.T, b *bufferedLog) {
+		b.add(t, 3)
+		time.Sleep(time.Second)
+		end, ok := format.ParseEnds((*[2 * format.Line]byte)(contentOf(t, filepath.Join(b.dir, "lock"))))
+		require.True(t, ok)
+		assert.EqualValues(t, b.count+1, end.Durable.Index)
+	})
 }
 
 func TestCallsThatGaveUpOnAStalledDiskLeaveNothingBehind(t *testing.T) {

@@ -45,7 +45,8 @@ var uncaught = map[string]string{
 
 	"internal/log/recovery/repair.go keep: dir.SyncDir''": "without it a moved segment may keep its old name too, which the next " +
 		"Open removes; it stays for file systems on which that would remove the file",
-	"internal/log/recovery/follower.go walkToEnd: f.log.syncSegment": "only a reader beside a writer whose lock file is gone gets here, which no history makes",
+	"internal/log/recovery/follower.go walkToEnd: f.log.syncSegment": "only a reader beside a writer whose lock file is gone gets here, which no history " +
+		"makes; TestReaderWithoutALockFileShowsOnlyWhatItHasSynced covers it",
 	"internal/sys/vfs/path.go MkdirAll: d.SyncDir": "Open and Repair sync the parent again, since whoever made the directory may have " +
 		"died first; it stays as MkdirAll's own promise",
 }
