@@ -76,7 +76,9 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 	}
 	// The copy reads as another process would, so it holds nothing that the Log needs.
 	dir, err := vfs.OpenDir(l.path)
-	defer dir.Close() //nolint:errcheck // only read
+	if err == nil {
+		defer dir.Close() //nolint:errcheck // only read
+	}
 	if err := l.control.CheckPath(); err != nil {
 		return fmt.Errorf("%w (%w)", err, fs.ErrNotExist)
 	}

@@ -126,8 +126,8 @@ func TestBodyOfAnIterationMayNotReturn(t *testing.T) {
 			e.requireUnwinds(t, spy, func() {
 				log := openLog(t, dir, wal.Options{ReadOnly: readOnly})
 				defer func() { assert.NoError(t, log.Close()) }()
-				for record := range log.Follow(t.Context(), 1) {
-					if record.Index == 150 {
+				for record, err := range log.Follow(t.Context(), 1) {
+					if assert.NoError(t, err) && record.Index == 150 {
 						e.leave()
 					}
 				}
