@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
 	"syscall"
 
 	"github.com/pmemkit/pmem/internal/sys/dax"
@@ -165,13 +166,7 @@ func resizeAndMap(f *os.File, size int64, flags MapFlags) (data []byte, err erro
 		data, _, err = dax.Map(f, fi.Size(), true)
 		return data, err
 	}
-	if err := f.Truncate(size); err != nil {
-		return nil, err
-	}
-	if flags&FileSparse == 0 {
-		err = vfs.FromOS(f).Extend(fi.Size(), size)
-	}
-	if err == nil {
+	if err = resize(f, fi.Size(), size, flags); err == nil {
 		data, _, err = dax.Map(f, size, true)
 	}
 	if err != nil && size > fi.Size() {
@@ -180,4 +175,15 @@ func resizeAndMap(f *os.File, size int64, flags MapFlags) (data []byte, err erro
 		}
 	}
 	return data, err
+}
+
+func resize(f *os.File, from, to int64, flags MapFlags) error {
+	// Linux truncates first, to fail as libpmem does. Elsewhere growing a file may take its
+	// blocks, so that must wait for Extend's check for room.
+	if sparse := flags&FileSparse != 0; sparse || to < from || runtime.GOOS == "linux" {
+		if err := f.Truncate(to); err != nil || sparse {
+			return err
+		}
+	}
+	return vfs.FromOS(f).Extend(from, to)
 }

@@ -3,6 +3,8 @@ package fallback
 import (
 	"os"
 	"path/filepath"
+	"runtime"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -21,6 +23,9 @@ func TestFailedMapFileLeavesNoTrace(t *testing.T) {
 		for _, path := range []string{old, fresh} {
 			_, _, err := MapFile(path, 1<<60, flags, 0o600)
 			require.Error(t, err)
+			if flags == FileCreate && runtime.GOOS != "linux" && strconv.IntSize == 64 {
+				require.ErrorContains(t, err, "bytes are needed", "the check for room comes first")
+			}
 		}
 		assert.NoFileExists(t, fresh)
 		fi, err := os.Stat(old)
