@@ -55,9 +55,9 @@ func stillHome(dir string, state *format.Control) bool {
 }
 
 func sameFile(a, b string) bool {
-	first, errA := os.Stat(a)
-	second, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(first, second)
+	first, errA := vfs.Stat(a)
+	second, errB := vfs.Stat(b)
+	return errA == nil && errB == nil && vfs.SameFile(first, second)
 }
 
 func lost(path, why string) error {

@@ -161,7 +161,7 @@ func Identify(info fs.FileInfo) Identity {
 // SameFile is os.SameFile for the results of this package too.
 func SameFile(a, b fs.FileInfo) bool {
 	x, y := Identify(a), Identify(b)
-	if x.Inode == 0 && y.Inode == 0 {
+	if x == (Identity{}) && y == (Identity{}) {
 		return os.SameFile(a, b)
 	}
 	return x.Device == y.Device && x.Inode == y.Inode

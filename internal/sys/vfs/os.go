@@ -63,7 +63,7 @@ func (o osFS) ReadDir(path string) ([]string, error) {
 }
 
 func (h *osHandle) Truncate(size int64) error  { return h.file.Truncate(size) }
-func (h *osHandle) Stat() (fs.FileInfo, error) { return h.file.Stat() }
+func (h *osHandle) Stat() (fs.FileInfo, error) { return statFile(h.file) }
 func (h *osHandle) Close() error               { return h.file.Close() }
 
 func (h *osHandle) Mmap(size int64, writable bool, native Mapper) (*View, error) {

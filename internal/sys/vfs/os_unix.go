@@ -176,6 +176,8 @@ func (i *statInfo) Mode() fs.FileMode {
 	return mode | fs.ModeIrregular
 }
 
+func statFile(file *os.File) (fs.FileInfo, error) { return file.Stat() }
+
 //nolint:unconvert // the types vary by system
 func nativeIdentity(info fs.FileInfo) Identity {
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok {

@@ -16,6 +16,8 @@ var fullErrors = []error{
 	syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG,
 }
 
+const shareAll = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FILE_SHARE_DELETE
+
 // openFile differs from os.OpenFile in letting an open file be renamed or removed.
 func (osFS) openFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
 	name, err := windows.UTF16PtrFromString(path)
@@ -30,8 +32,7 @@ func (osFS) openFile(path string, flag int, mode fs.FileMode) (*os.File, error) 
 	if flag&os.O_CREATE != 0 && mode&0o200 == 0 {
 		attributes = windows.FILE_ATTRIBUTE_READONLY
 	}
-	const share = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FILE_SHARE_DELETE
-	handle, err := windows.CreateFile(name, access, share, nil, disposition(flag), attributes, 0)
+	handle, err := windows.CreateFile(name, access, shareAll, nil, disposition(flag), attributes, 0)
 	if err != nil {
 		if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
 			err = syscall.EISDIR
@@ -65,12 +66,43 @@ func (osFS) openDir(path string) (*os.File, error)     { return os.Open(path) }
 func (osFS) Mkdir(path string, mode fs.FileMode) error { return os.Mkdir(path, mode) }
 func (osFS) Remove(path string) error                  { return os.Remove(path) }
 
+// Stat reads the file's id at once. os.Stat leaves that to os.SameFile, which goes by path, and
+// takes a file that it cannot open for another one.
 func (osFS) Stat(path string) (fs.FileInfo, error) {
-	info, err := os.Stat(path)
-	if err == nil {
-		os.SameFile(info, info) // this reads the file's id, which would otherwise be done later, by path
+	name, err := windows.UTF16PtrFromString(path)
+	if err != nil {
+		return nil, err
 	}
+	const orDirectory = windows.FILE_FLAG_BACKUP_SEMANTICS
+	handle, err := windows.CreateFile(name, 0, shareAll, nil, windows.OPEN_EXISTING, orDirectory, 0)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(handle), path)
+	info, err := statFile(file)
+	_ = file.Close() // only read
 	return info, err
+}
+
+// identified adds the count of links, which package os does not report here.
+type identified struct {
+	fs.FileInfo
+	id Identity
+}
+
+func (i identified) Sys() any { return i.id }
+
+func statFile(file *os.File) (fs.FileInfo, error) {
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return info, err
+	}
+	var d windows.ByHandleFileInformation
+	if err := windows.GetFileInformationByHandle(windows.Handle(file.Fd()), &d); err != nil {
+		return nil, err
+	}
+	index := uint64(d.FileIndexHigh)<<32 | uint64(d.FileIndexLow)
+	return identified{info, Identity{uint64(d.VolumeSerialNumber), index, uint64(d.NumberOfLinks)}}, nil
 }
 
 func nativeIdentity(fs.FileInfo) Identity { return Identity{} }
