@@ -176,6 +176,8 @@ func (i *statInfo) Mode() fs.FileMode {
 	return mode | fs.ModeIrregular
 }
 
+const errNotDir = syscall.ENOTDIR
+
 func statFile(file *os.File) (fs.FileInfo, error) { return file.Stat() }
 
 //nolint:unconvert // the types vary by system

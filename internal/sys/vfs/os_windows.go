@@ -16,6 +16,14 @@ var fullErrors = []error{
 	syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG,
 }
 
+// errNotDir matches syscall.ENOTDIR, which here reads "path not found" and is an fs.ErrNotExist.
+var errNotDir error = notDirError{}
+
+type notDirError struct{}
+
+func (notDirError) Error() string        { return "not a directory" }
+func (notDirError) Is(target error) bool { return target == syscall.ENOTDIR }
+
 const shareAll = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FILE_SHARE_DELETE
 
 // openFile differs from os.OpenFile in letting an open file be renamed or removed.
@@ -62,7 +70,18 @@ func disposition(flag int) uint32 {
 
 // The calls here go by path, as Windows does not move a directory that is open.
 
-func (osFS) openDir(path string) (*os.File, error)     { return os.Open(path) }
+func (osFS) openDir(path string) (*os.File, error) {
+	// Windows reports a path that leads through a file as missing.
+	for at := path; at != Parent(at); at = Parent(at) {
+		if info, err := os.Stat(at); err == nil && info.IsDir() {
+			break
+		} else if err == nil {
+			return nil, errNotDir
+		}
+	}
+	return os.Open(path)
+}
+
 func (osFS) Mkdir(path string, mode fs.FileMode) error { return os.Mkdir(path, mode) }
 func (osFS) Remove(path string) error                  { return os.Remove(path) }
 

@@ -81,7 +81,7 @@ func (d *Dir) MkdirAll(path string, mode fs.FileMode) error {
 func (d *Dir) checkDir(path string) error {
 	info, err := d.Stat(path)
 	if err == nil && !info.IsDir() {
-		err = syscall.ENOTDIR
+		err = errNotDir
 	}
 	return pathError("mkdir", path, err)
 }
