@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
@@ -368,6 +369,9 @@ func TestBackupGivesUpARaceThatItCannotWin(t *testing.T) {
 }
 
 func TestBackupOfAMovedLogIsNotOfItsSuccessor(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows does not move a directory that is open")
+	}
 	dir := filepath.Join(t.TempDir(), "log")
 	log := openLog(t, dir, wal.Options{})
 	require.NoError(t, os.Rename(dir, dir+".old"))
@@ -386,7 +390,7 @@ func TestPinsYieldToAFullDisk(t *testing.T) {
 	})
 	log := openLog(t, dir, wal.Options{SegmentSize: smallSegment})
 	appendAll(t, log, sampleRecords(300))
-	oldest, err := os.Open(log.Segments()[5].Path)
+	oldest, err := vfs.Open(log.Segments()[5].Path, os.O_RDONLY, 0) // on Windows, os.Open would prevent its removal
 	require.NoError(t, err)
 	defer oldest.Close()
 	copied, _ := disturbed(t, log, 0.05, func() {
@@ -396,8 +400,9 @@ func TestPinsYieldToAFullDisk(t *testing.T) {
 		}
 		assert.ErrorIs(t, err, wal.ErrFull)
 		assert.NoError(t, log.TruncateFront(300))
-		size, _ := oldest.Seek(0, io.SeekEnd)
-		assert.Zero(t, size, "the segment has kept its blocks")
+		if info, err := oldest.Stat(); assert.NoError(t, err) {
+			assert.Zero(t, info.Size(), "the segment has kept its blocks")
+		}
 	})
 	requireSame(t, log, copied)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 )
@@ -39,7 +40,7 @@ func TestIdleReaderKeepsNoDeletedSegmentsSpace(t *testing.T) {
 	dir := testenv.MemDir(t)
 	log := openLog(t, dir, wal.Options{})
 	appendAll(t, log, sampleRecords(3))
-	held, err := os.Open(segmentPaths(t, dir)[0])
+	held, err := vfs.Open(segmentPaths(t, dir)[0], os.O_RDONLY, 0) // on Windows, os.Open would prevent its removal
 	require.NoError(t, err)
 	defer func() { require.NoError(t, held.Close()) }()
 	require.NoError(t, log.Reset(1))

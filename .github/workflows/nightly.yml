@@ -35,6 +35,17 @@ jobs:
           name: failing-inputs
           path: internal/log/format/testdata/fuzz
 
+  wine:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with:
+          go-version: 1.26.x
+      - run: ci/install
+      - run: ci/wine
+
   benchmarks:
     runs-on: ubuntu-24.04
     timeout-minutes: 90

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -88,6 +89,9 @@ func SkipOutsideCI(t testing.TB, reason error) {
 // MemDir returns a temporary directory, on /dev/shm where there is one.
 func MemDir(t testing.TB) string {
 	t.Helper()
+	if runtime.GOOS == "windows" { // under Wine, the path would lead to the host's memory
+		return t.TempDir()
+	}
 	dir, err := os.MkdirTemp("/dev/shm", "pmemkit-")
 	if err != nil {
 		return t.TempDir()
