@@ -64,10 +64,17 @@ func requireRecovered(t *testing.T, dir, buffer string) {
 func requireLost(t *testing.T, dir, buffer, why string) {
 	t.Helper()
 	for _, opts := range []wal.Options{{}, {ReadOnly: true}, {BufferPath: buffer + "-new"}} {
-		err := openError(t, dir, opts)
+		var err error
+		if opts.ReadOnly { // it serves what the segments hold, and then says that there may be more
+			log := openLog(t, dir, opts)
+			_, err = log.Read(41)
+			require.NoError(t, log.Close())
+		} else {
+			err = openError(t, dir, opts)
+		}
 		require.ErrorIs(t, err, wal.ErrCorrupt)
 		require.ErrorContains(t, err, why)
-		require.ErrorContains(t, err, "pmemwal repair "+dir+" --apply")
+		require.ErrorContains(t, err, "pmemwal salvage "+dir+" --apply")
 		var damage *wal.CorruptionError
 		require.ErrorAs(t, err, &damage)
 		require.Equal(t, buffer, damage.Path)

@@ -8,6 +8,7 @@ import (
 	"github.com/pmemkit/pmem/internal/log/commit"
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/segment"
 )
 
 // Test for these with errors.Is.
@@ -19,6 +20,8 @@ var (
 	ErrTruncated = errors.New("delivered records were truncated")
 	// ErrCorrupt means that stored bytes are damaged. The error is a *CorruptionError.
 	ErrCorrupt = format.ErrCorrupt
+	// ErrGap means that no record has that index, because of Skip or Salvage. The error is a *GapError.
+	ErrGap = errors.New("index is in a gap")
 	// ErrLocked means that the log has another writer.
 	ErrLocked = control.ErrLocked
 	// ErrClosed means that the Log is closed. It matches fs.ErrClosed too.
@@ -48,6 +51,10 @@ type CorruptionError struct {
 	Index uint64
 	// Reason says what is wrong there.
 	Reason string
+	// Next is the index after the damage, where reading can go on, or 0 if that is not known.
+	Next uint64
+
+	cause error // of a read that failed
 }
 
 func (e *CorruptionError) Error() string {
@@ -55,14 +62,27 @@ func (e *CorruptionError) Error() string {
 	if e.Index != 0 {
 		what = fmt.Sprintf("record %d", e.Index)
 	}
-	return fmt.Sprintf("wal: %s is damaged (%s in %s at offset %d); `pmemwal verify %s` shows the extent",
-		what, e.Reason, e.Path, e.Offset, filepath.Dir(e.Path))
+	dir := filepath.Dir(e.Path)
+	return fmt.Sprintf("wal: %s is damaged (%s in %s at offset %d); `pmemwal verify %s` shows the extent, and `pmemwal salvage %s` what can be kept",
+		what, e.Reason, e.Path, e.Offset, dir, dir)
 }
 
 func (e *CorruptionError) Unwrap() error { return ErrCorrupt }
 
+// Is matches EIO too, if the medium could not read the place.
+func (e *CorruptionError) Is(target error) bool { return errors.Is(e.cause, target) }
+
+// GapError is the indexes from First up to but not including Next, which have no records. It matches ErrGap.
+type GapError struct{ First, Next uint64 }
+
+func (e *GapError) Error() string {
+	return fmt.Sprintf("wal: indexes %d to %d are a gap, and have no records", e.First, e.Next-1)
+}
+
+func (e *GapError) Unwrap() error { return ErrGap }
+
 func corruption(d *format.Damage) *CorruptionError {
-	return &CorruptionError{Path: d.Path, Offset: d.Offset, Index: d.Index, Reason: d.Reason}
+	return &CorruptionError{Path: d.Path, Offset: d.Offset, Index: d.Index, Reason: d.Reason, Next: d.Next, cause: d.Cause}
 }
 
 // lostBuffer is a CorruptionError that calls for other advice.
@@ -72,7 +92,7 @@ type lostBuffer struct {
 }
 
 func (e lostBuffer) Error() string {
-	return fmt.Sprintf("wal: %s: %s (%s); bring it back, or go on without its records by `pmemwal repair %s --apply`",
+	return fmt.Sprintf("wal: %s: %s (%s); bring it back, or go on without its records by `pmemwal salvage %s --apply`",
 		e.dir, e.Reason, e.Path, e.dir)
 }
 
@@ -82,6 +102,10 @@ func (e lostBuffer) Unwrap() error { return e.CorruptionError }
 func (l *Log) wrap(op string, err error) error {
 	if err == nil {
 		return nil
+	}
+	var gap *segment.Gap
+	if errors.As(err, &gap) {
+		return &GapError{gap.First, gap.Next}
 	}
 	var damage *format.Damage
 	if errors.As(err, &damage) && !errors.Is(err, ErrFailed) {

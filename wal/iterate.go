@@ -28,7 +28,8 @@ type Record struct {
 // Records iterates from the given index to the end that the log had when the iteration began.
 // Any method may be called meanwhile. An error is the last thing yielded: ErrNotFound if from is
 // outside Bounds or TruncateFront overtakes the iteration, ErrTruncated if TruncateBack or Reset
-// removes a record that it has delivered.
+// removes a record that it has delivered. After a *GapError or a *CorruptionError, a new iteration
+// can go on from its Next.
 func (l *Log) Records(from uint64) iter.Seq2[Record, error] {
 	return l.iterate(context.Background(), from, false)
 }
@@ -80,7 +81,7 @@ func (it *iterator) run(ctx context.Context, yield func(Record, error) bool) err
 		first, end := it.view.Bounds()
 		switch {
 		case it.next >= it.stop && !it.follows:
-			return nil
+			return it.log.hiddenEnd()
 		case it.next < first:
 			return outside(it.next, first, end)
 		case it.next >= end:
@@ -160,11 +161,11 @@ func (it *iterator) checkDelivered(v *segment.View) error {
 	case it.next == first:
 		epoch = v.State.PriorEpoch
 	default:
-		h, err := it.cursor.Find(v, it.next-1)
-		if err != nil {
+		if h, err := it.cursor.Find(v, it.next-1); err == nil {
+			epoch = h.Epoch
+		} else if !segment.IsGap(err) {
 			return err
 		}
-		epoch = h.Epoch
 	}
 	if epoch != it.lastEpoch {
 		return fmt.Errorf("%w: record %d is gone or replaced", ErrTruncated, it.next-1)
@@ -201,7 +202,7 @@ func (it *iterator) read() (record Record, ok bool, err error) {
 func (it *iterator) wait(ctx context.Context) error {
 	l := it.log
 	changed := l.catalog.Changed.Next()
-	var failure error
+	failure := l.hiddenEnd()
 	if l.queue != nil {
 		failure = l.queue.Err()
 	}

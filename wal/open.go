@@ -21,6 +21,9 @@ import (
 // Open creates the log in dir, with any missing directories, or recovers the one that is there.
 // A new log's first index is 1. Other files in dir are left alone.
 //
+// A log whose latest records or files are damaged is ErrCorrupt. With ReadOnly it opens even so, if its
+// control file is sound, and serves every intact record.
+//
 // A log has one writer at a time: a second gets ErrLocked at once.
 func Open(dir string, opts *Options) (*Log, error) {
 	l, err := locate(dir, opts)
@@ -104,7 +107,8 @@ func (l *Log) follow() (err error) {
 	}
 	end, discarded := l.follower.Durable()
 	l.catalog, l.volatile = l.follower.Catalog, vfs.Volatile(l.path)
-	l.recovery = Recovery{Clean: l.control.State().Clean, Next: end.Index, DiscardedBytes: discarded}
+	damage, _ := l.follower.Damage()
+	l.recovery = Recovery{Clean: l.control.State().Clean, Next: end.Index, DiscardedBytes: discarded, Damaged: damage != nil}
 	return nil
 }
 

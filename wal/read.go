@@ -14,7 +14,8 @@ func (l *Log) Bounds() (first, next uint64) {
 	return v.Bounds()
 }
 
-// Read returns a durable record, or ErrNotFound. The caller owns the bytes.
+// Read returns a durable record, or ErrNotFound outside Bounds. The caller owns the bytes. A *GapError
+// or a *CorruptionError has the index from which reading can go on.
 func (l *Log) Read(index uint64) ([]byte, error) { return l.ReadInto(nil, index) }
 
 // ReadInto is Read that overwrites buf from its start, and allocates nothing if the record fits
@@ -23,6 +24,9 @@ func (l *Log) ReadInto(buf []byte, index uint64) ([]byte, error) {
 	v, err := l.view()
 	for err == nil {
 		if first, next := v.Bounds(); index < first || index >= next {
+			if err := l.hiddenEnd(); err != nil && index >= next {
+				return nil, l.wrap("read", err)
+			}
 			return nil, l.wrap("read", outside(index, first, next))
 		}
 		data, readErr := l.catalog.Read(v, index, buf)
@@ -35,6 +39,16 @@ func (l *Log) ReadInto(buf []byte, index uint64) ([]byte, error) {
 		}
 	}
 	return nil, l.wrap("read", err)
+}
+
+// hiddenEnd returns the damage, if any, that may hide records after the end of a read-only Log.
+func (l *Log) hiddenEnd() error {
+	if l.follower != nil {
+		if damage, atEnd := l.follower.Damage(); atEnd {
+			return damage
+		}
+	}
+	return nil
 }
 
 // explain returns ErrTruncated in place of damage to a record that turns out never to have been durable.

@@ -82,6 +82,10 @@ func (l *Log) Stats() Stats {
 type Segment struct {
 	Path string
 	Size int64
+	// First up to but not including Next are its live indexes, gaps among them. Damage can hide either, which is then 0.
+	First, Next uint64
+	// Sealed is true once the log has moved on to another segment.
+	Sealed bool
 }
 
 // Segments lists the segments from that of the first record to the one being filled. Once

@@ -22,9 +22,10 @@ func (l *Log) TruncateFront(first uint64) error {
 		}
 		at := durable
 		if first < durable.Index {
-			if at, _, err = l.catalog.Find(v, first); err != nil {
+			if at, _, err = l.catalog.Find(v, first); err != nil && !segment.IsGap(err) {
 				return err
 			}
+			at.Index = first
 		}
 		if err := l.manager.TruncateFront(at, l.epochOf(v, first-1), durable); err != nil {
 			return l.queue.Fail(err)
@@ -55,7 +56,7 @@ func (l *Log) TruncateBack(next uint64) error {
 		case next < first:
 			return outside(next, first, end)
 		}
-		cut, _, err := l.catalog.Find(v, next)
+		cut, err := l.catalog.FindCut(v, next)
 		if err != nil {
 			return err
 		}
@@ -67,7 +68,23 @@ func (l *Log) TruncateBack(next uint64) error {
 				return err
 			}
 		}
-		return l.final(l.tail.TruncateBack(cut))
+		return l.final(l.tail.TruncateBack(cut, next))
+	})
+}
+
+// Skip leaves a gap, durably: the next append gets the index next, and reading one before that
+// gives ErrGap. It commits earlier appends first. A next below Bounds' next is fs.ErrInvalid.
+//
+// A log that has held a gap has format version 2, which the first release does not open.
+func (l *Log) Skip(next uint64) error {
+	return l.exclusive("skip in", func(v *segment.View) error {
+		switch _, end := v.Bounds(); {
+		case next == end:
+			return nil
+		case next < end:
+			return invalid("cannot skip back to %d from %d; TruncateBack does that", next, end)
+		}
+		return l.final(l.tail.Skip(next))
 	})
 }
 

@@ -339,6 +339,7 @@ func TestTornTailOnAReadOnlyMount(t *testing.T) {
 			require.NoError(t, os.WriteFile(path, content, 0o600))
 		}
 	}
+	require.NoError(t, os.Truncate(filepath.Join(dir, "lock"), 0)) // a torn commit was never published
 	before, refused := contentsByPath(t, dir), mountReadOnly(t, dir)
 
 	log := openLog(t, dir, wal.Options{ReadOnly: true})

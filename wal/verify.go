@@ -5,15 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/recovery"
 )
 
-// Report is what Verify or Repair found.
+// Range is the indexes from First up to but not including Next.
+type Range struct{ First, Next uint64 }
+
+// Report is what Verify, Repair or Salvage found.
 type Report struct {
-	// First and Next are the log's bounds: for Repair, the new ones.
+	// First and Next are the log's bounds: for Repair and Salvage, the new ones.
 	First, Next uint64
 	// Damage lists the damaged places in the log's order, up to 1,000 of them. A torn tail after
 	// a crash is not damage.
@@ -21,10 +25,15 @@ type Report struct {
 	// LostFrom up to but not including LostTo are the indexes that Repair drops, or would. They
 	// are equal if it drops none. Damage at the end can hide that there were more.
 	LostFrom, LostTo uint64
-	// Warnings describe faults that cost no record, such as damage to one of two copies.
+	// Lost are the indexes whose records are gone: for Verify those that are damaged, and for Repair
+	// and Salvage those that are given up. Healed are those that Salvage takes from backups. Gaps are
+	// those that already had no records. Each list is in order, and no index is in two.
+	Lost, Healed, Gaps []Range
+	// Warnings describe faults that cost no record, such as damage to one of two copies, and
+	// consequences that the other fields do not show.
 	Warnings []string
-	// Kept is the directory, inside the log's, where Repair put the files as they were before
-	// the cut. Nothing reads it, and it can be deleted.
+	// Kept is the directory, inside the log's, where Repair or Salvage put the files as they were
+	// before. Nothing reads it, and it can be deleted.
 	Kept string
 }
 
@@ -59,6 +68,8 @@ func (l *Log) finish(op string, err *error) { *err = l.wrap(op, errors.Join(*err
 //
 // A log whose control file is lost, out of date or damaged in both its slots cannot be repaired: nothing
 // else says which records are live. That is ErrCorrupt.
+//
+// Salvage loses less, and gives no index out again.
 func Repair(ctx context.Context, dir string, opts *Options) (_ Report, err error) {
 	l, err := locate(dir, existing(opts))
 	defer l.finish("repair", &err)
@@ -98,7 +109,11 @@ func (l *Log) repair(ctx context.Context) (report Report, err error) {
 		if report.Kept, err = s.Repair(ctx, modes); err != nil {
 			return err
 		}
-		report.Next = report.LostFrom
+		report.Next, report.Lost = report.LostFrom, ranges(format.AddRange(nil, format.Range{First: report.LostFrom, Next: report.LostTo}))
+		report.Gaps = slices.DeleteFunc(report.Gaps, func(gap Range) bool { return gap.First >= report.Next })
+		if len(s.State.Meta) > 0 && len(report.Lost) > 0 {
+			report.Warnings = append(report.Warnings, fmt.Sprintf("indexes from %d on will be given out again; check any that the meta holds", report.Next))
+		}
 		return l.releaseBuffer(s.State)
 	})
 	return report, err
@@ -120,11 +135,19 @@ func (l *Log) lockLate(verified *format.Control) (err error) {
 }
 
 func reportOf(s *recovery.Report) Report {
-	report := Report{First: s.State.First.Index, Next: s.Next, LostFrom: s.Cut.Index, LostTo: s.Next, Warnings: s.Warnings}
+	report := Report{First: s.State.First.Index, Next: s.End.Index, LostFrom: s.Cut.Index, LostTo: s.End.Index, Warnings: s.Warnings}
+	report.Lost, report.Gaps = ranges(recovery.Lost(s.Holes)), ranges(s.Gaps)
 	for _, damage := range s.Damage {
 		report.Damage = append(report.Damage, corruption(damage))
 	}
 	return report
+}
+
+func ranges(from []format.Range) (to []Range) {
+	for _, r := range from {
+		to = append(to, Range(r))
+	}
+	return to
 }
 
 func existing(opts *Options) *Options {

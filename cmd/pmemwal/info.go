@@ -82,7 +82,7 @@ func describe(log *wal.Log, withSegments bool) description {
 	}
 	if withSegments {
 		for _, segment := range log.Segments() {
-			d.Segments = append(d.Segments, segmentFile(segment))
+			d.Segments = append(d.Segments, segmentFile{segment.Path, segment.Size})
 		}
 	}
 	return d

@@ -102,7 +102,7 @@ type place struct {
 func newFindings(r wal.Report) findings {
 	f := findings{r.First, r.Next, []place{}, r.LostFrom, r.LostTo, append([]string{}, r.Warnings...), r.Kept}
 	for _, damage := range r.Damage {
-		f.Damage = append(f.Damage, place(*damage))
+		f.Damage = append(f.Damage, place{damage.Path, damage.Offset, damage.Index, damage.Reason})
 	}
 	return f
 }

@@ -121,6 +121,7 @@ func (b *backup) finish(s segment.Snapshot) error {
 	state := *s.State
 	state.Checkpoint, state.LastSegment, state.Clean, state.Buffer = s.End, lastSegment(s), true, format.Binding{}
 	for _, c := range b.copied {
+		state.Checkpoint.Logical = c.End.Logical // lower than the source's, if that has lost records
 		if _, err := b.dir.Stat(b.dir.Join(state.Log.SegmentName(c.Start.Segment))); err != nil {
 			return fmt.Errorf("a part of the copy is gone: %w", err)
 		}

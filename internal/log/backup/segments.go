@@ -33,7 +33,7 @@ type job struct {
 	from, to   *link
 	result     *segment.ScanResult // set if it succeeds
 	err        error
-	finalEnd   *format.Position // in the last segment, where the log must end
+	final      *segment.Snapshot // in the last segment, for where the log must end
 	targetPath string
 }
 
@@ -73,7 +73,7 @@ func (b *backup) runJobs(ctx context.Context, stop context.CancelFunc, s segment
 		j := &job{sequence: sequence, from: start, to: &link{known: make(chan struct{})}}
 		j.targetPath = b.dir.Join(s.State.Log.SegmentName(sequence))
 		if sequence == s.End.Segment {
-			j.finalEnd = &s.End
+			j.final = &s
 		}
 		jobs, start = append(jobs, j), j.to
 		if j.pin, j.err = s.Pin(sequence); j.err != nil {
@@ -179,7 +179,7 @@ func (j *job) join(ctx context.Context) error {
 	if err := j.result.Follow(j.from.at, j.from.epoch); err != nil {
 		return err
 	}
-	if j.finalEnd != nil && j.result.End != *j.finalEnd {
+	if j.final != nil && !j.final.EndsAt(j.result.End) {
 		return j.result.Misplaced(j.result.Start)
 	}
 	j.to.at, j.to.epoch = j.result.End, j.result.LastEpoch

@@ -120,3 +120,36 @@ func (r *Ring) check(state *format.Control, writable bool) error {
 		return nil
 	}
 }
+
+// Discover returns the binding and the head of the buffer at Path, for a log that has lost its control
+// file. They are zero if there is no Path, or the buffer has been released.
+func (r *Reader) Discover(log format.LogID) (binding format.Binding, head format.End, err error) {
+	if r.Path == "" {
+		return binding, head, nil
+	}
+	ring, err := open(r.Path, os.O_RDONLY, 0)
+	if err != nil {
+		return binding, head, err
+	}
+	defer ring.Close() //nolint:errcheck // only read
+	size, err := ring.file.Size()
+	if err != nil || size < format.MinRingSize {
+		return binding, head, err
+	}
+	b, err := ring.mapHeader(size, false)
+	if err != nil {
+		return binding, head, err
+	}
+	h, err := format.ParseRingHeader(b)
+	if err != nil {
+		return binding, head, nil //nolint:nilerr // it holds nothing that can be found
+	}
+	if h.Log != log {
+		return binding, head, fmt.Errorf("%w: the buffer %s belongs to log %s", fs.ErrInvalid, r.Path, h.Log)
+	}
+	if binding = (format.Binding{Nonce: h.Nonce, Path: r.Path}); h.Home == format.HomeOf(r.Dir) {
+		binding.Home = r.Dir
+	}
+	head, _ = ring.Head() // without one, it holds nothing that can be found
+	return binding, head, nil
+}

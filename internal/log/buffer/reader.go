@@ -44,6 +44,9 @@ func (r *Reader) Use(ring *Ring, binding format.Binding) error {
 	return nil
 }
 
+// Attached reports whether the Reader has a buffer.
+func (r *Reader) Attached() bool { return r.ring.Load() != nil }
+
 // Close closes the buffer. The Reader goes on without one.
 func (r *Reader) Close() error { return r.Use(nil, format.Binding{}) }
 

@@ -7,10 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/pmemkit/pmem/internal/log/format"
@@ -42,33 +42,6 @@ type File struct {
 	failed   error
 	replaced bool             // another file's contents were copied over it
 	mapped   *mapping.Mapping // for Moved
-}
-
-// Create makes the control file of dir. It appears whole or not at all; its name is durable
-// once the caller has synced dir.
-func Create(dir *vfs.Dir, state *format.Control, mode fs.FileMode) error {
-	temporary := dir.Join(format.NewControlName)
-	// A file left by a crash may have pages that a failed sync marked clean, so it is not reused.
-	if err := dir.Remove(temporary); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	file, err := dir.Open(temporary, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	slots, slot := make([]byte, format.ControlSize), state.Encode()
-	copy(slots, slot)
-	copy(slots[format.SlotSize:], slot)
-	if _, err = file.WriteAt(slots, 0); err == nil {
-		err = file.Sync()
-	}
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = dir.RenameNoReplace(temporary, dir.Join(format.ControlName))
-	}
-	if err != nil {
-		_ = dir.Remove(temporary) // the next Create tries again
-	}
-	return err
 }
 
 // Open loads the control file of dir, changing nothing.
@@ -179,11 +152,17 @@ func (f *File) load() error {
 
 func (f *File) loadOnce() error {
 	slots := make([]byte, format.ControlSize)
-	if _, err := f.file.ReadAt(slots, 0); err != nil && !errors.Is(err, io.EOF) {
+	bad, err := vfs.ReadFunc(f.file.ReadAt).EachReadable(0, format.ControlSize, func(p []byte, offset int64) error {
+		copy(slots[offset:], p)
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	var latest *format.Control
-	f.damage = nil
+	if f.damage = nil; bad >= 0 {
+		f.damage = &format.Damage{Path: f.file.Name(), Offset: bad, Reason: "control slot: unreadable", Cause: syscall.EIO}
+	}
 	for i := range 2 {
 		slot := slots[i*format.SlotSize:][:format.SlotSize]
 		copy(f.heads[i][:], slot)
@@ -191,6 +170,7 @@ func (f *File) loadOnce() error {
 		switch {
 		case errors.Is(err, format.ErrVersion):
 			return fmt.Errorf("%s: %w", f.file.Name(), err)
+		case err != nil && bad >= 0:
 		case err != nil:
 			f.damage = &format.Damage{Path: f.file.Name(), Offset: int64(i) * format.SlotSize, Reason: "control slot: " + err.Error()}
 		case latest == nil || state.Generation > latest.Generation:
@@ -227,6 +207,9 @@ func (f *File) Update(change func(*format.Control)) error {
 	state := *f.State()
 	change(&state)
 	state.Generation++
+	if !state.EndsInGap(state.Checkpoint) {
+		state.Gap = format.Position{}
+	}
 	slot := state.Encode()
 	f.written.Store(nil)
 	// One slot is durable before the other is touched, so a crash leaves one whole. Both end up

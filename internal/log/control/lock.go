@@ -3,7 +3,6 @@ package control
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"sync"
@@ -26,6 +25,7 @@ type Lock struct {
 
 	mu      sync.Mutex
 	file    *vfs.File
+	log     format.LogID
 	encoded [format.EndSize]byte
 	line    int64
 }
@@ -68,17 +68,37 @@ func take(file *vfs.File) error {
 		return fmt.Errorf("%w, which holds %s", ErrLocked, file.Name())
 	}
 	size, err := file.Size()
+	if err == nil && size < format.LockSize {
+		_, err = file.WriteAt(make([]byte, format.LockSize), 0)
+	}
+	return err
+}
+
+// fill writes all of a lock file: end in both lines, and the owner.
+func (l *Lock) fill(file *vfs.File, end *format.End) error {
+	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
-	if size < format.LockSize {
-		if _, err := file.WriteAt(make([]byte, format.LockSize), 0); err != nil {
-			return err
-		}
+	contents := make([]byte, format.LockSize)
+	end.Put((*[format.EndSize]byte)(contents))
+	end.Put((*[format.EndSize]byte)(contents[format.Line:]))
+	copy(contents[format.OwnerOffset:], format.Owner{Process: uint32(os.Getpid()), Log: l.log, Inode: vfs.Identify(info).Inode}.Encode())
+	_, err = file.WriteAt(contents, 0)
+	return err
+}
+
+// begin durably replaces what an earlier writer published. That may be of another history, with the
+// epoch that is about to begin, and would pass for evidence after a power loss. The sync also claims
+// the block for good, so that the log still opens once the disk is full.
+func (l *Lock) begin(log format.LogID, end *format.End) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.log = log
+	if err := l.fill(l.file, end); err != nil {
+		return err
 	}
-	// The block is claimed for good now, so that the log still opens once the disk is full. Whoever
-	// wrote it may have died before its own sync.
-	return file.Sync()
+	return l.file.Sync()
 }
 
 // Path returns the name of the lock file.
@@ -118,10 +138,8 @@ func (l *Lock) Restore(end *format.End) error {
 	if err != nil {
 		return err
 	}
-	contents, old := make([]byte, format.LockSize), l.file
-	end.Put((*[format.EndSize]byte)(contents))
-	end.Put((*[format.EndSize]byte)(contents[format.Line:]))
-	if _, err = file.WriteAt(contents, 0); err == nil {
+	old := l.file
+	if err = l.fill(file, end); err == nil {
 		_, err = file.TryLock(true)
 	}
 	if err == nil {
@@ -165,10 +183,8 @@ func (s *EndSlots) Publish(end *format.End) error {
 // Announce tells readers to trust the published end from now until Close, by locking the control file.
 // The writer's lock cannot say that, as it is held during recovery too, when the published end is stale.
 func (f *File) Announce(lock *Lock, end *format.End) error {
-	for range 2 { // both lines: the other may hold anything
-		if err := lock.Publish(end); err != nil {
-			return err
-		}
+	if err := lock.begin(f.State().Log, end); err != nil {
+		return err
 	}
 	// Where a lock can only be tested by taking it, a reader may hold this one for a moment.
 	for range 100 {
@@ -182,56 +198,3 @@ func (f *File) Announce(lock *Lock, end *format.End) error {
 
 // Announced reports whether a live writer has called Announce.
 func (f *File) Announced() (bool, error) { return f.file.Locked() }
-
-// EndReader reads what a writer in another process publishes. Calls must not overlap.
-type EndReader struct {
-	Dir   *vfs.Dir
-	file  *vfs.File
-	lines [2 * format.Line]byte
-}
-
-// ErrNoEnd reports a lock file that has been deleted or wiped. A writer puts it back, but not while it is idle.
-var ErrNoEnd = errors.New("lock file does not hold the writer's position")
-
-// Latest returns the writer's latest published end.
-func (r *EndReader) Latest() (end format.End, err error) {
-	for range 2 { // the file that is open may have been replaced
-		if end, err = r.read(); err == nil {
-			return end, nil
-		}
-		_ = r.Close() // only read
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		err = ErrNoEnd
-	}
-	return end, err
-}
-
-func (r *EndReader) read() (end format.End, err error) {
-	if r.file == nil {
-		if r.file, err = r.Dir.Open(r.Dir.Join(format.LockName), os.O_RDONLY, 0); err != nil {
-			return end, err
-		}
-	}
-	for range 100 { // a reader can meet the writer in each line in turn
-		if _, err := r.file.ReadAt(r.lines[:], 0); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return end, err
-		}
-		if end, ok := format.ParseEnds(&r.lines); ok {
-			return end, nil
-		}
-	}
-	return end, ErrNoEnd
-}
-
-// Close closes the lock file. Latest opens it again, so it follows a file that was replaced.
-func (r *EndReader) Close() error {
-	if r.file == nil {
-		return nil
-	}
-	file := r.file
-	r.file = nil
-	return file.Close()
-}

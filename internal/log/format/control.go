@@ -20,8 +20,9 @@ import (
 //	| epoch | reset epoch | prior epoch | first | checkpoint | last segment | nonce |
 //	+-------+-------------+-------------+-------+------------+--------------+-------+
 //
-// where V is Volatile, and then strings, each after a 16-bit length: the buffer's path, the log's own path, and the
-// meta's keys and values in turn. The first 20 bytes keep their meaning in every version.
+// where V is Volatile. In version 2, eight bytes follow: the first index of a gap that ends at the checkpoint,
+// or 0. Then come strings, each after a 16-bit length: the buffer's path, the log's own path, and the meta's
+// keys and values in turn. The first 20 bytes keep their meaning in every version.
 const (
 	SlotSize    = 8192
 	ControlSize = 2 * SlotSize
@@ -41,6 +42,7 @@ const (
 type Control struct {
 	Generation uint64 // counts updates
 	Log        LogID
+	Gapped     bool // the log has held a gap, and so has GapVersion
 	Clean      bool // the log was closed: nothing follows the checkpoint
 	Method     uint8
 	Medium     uint8 // where commits end
@@ -52,6 +54,8 @@ type Control struct {
 
 	First      Position
 	Checkpoint Position
+	// Gap is the checkpoint with a lower index, if the log ends there in a gap that has no record yet.
+	Gap Position
 	// LastSegment ends the range that starts at First.Segment. In an empty range it is one less.
 	LastSegment uint64
 
@@ -85,6 +89,25 @@ func (c *Control) Advance(durable Position) {
 	}
 }
 
+// EndsInGap reports whether Gap is in force at the given end of the log.
+func (c *Control) EndsInGap(end Position) bool {
+	return c.Gap.SamePlace(end) && c.Gap.Index < end.Index
+}
+
+// EndAt makes the log end at the given place, and go on from next. The indexes in between are a gap.
+func (c *Control) EndAt(at Position, next uint64) {
+	c.Gap, c.Checkpoint, c.Gapped = at, at, c.Gapped || at.Index < next
+	c.Checkpoint.Index = next
+}
+
+// Version returns the log's format version.
+func (c *Control) Version() uint32 {
+	if c.Gapped {
+		return GapVersion
+	}
+	return Version
+}
+
 // MetaSize returns the room that meta takes: its keys and values, and four bytes for each pair.
 func MetaSize(meta map[string][]byte) int {
 	size := 0
@@ -98,7 +121,7 @@ func MetaSize(meta map[string][]byte) int {
 func (c *Control) Encode() []byte {
 	b := make([]byte, slotFixed, SlotSize)
 	copy(b, controlMagic)
-	le.PutUint32(b[16:], Version)
+	le.PutUint32(b[16:], c.Version())
 	if c.Clean {
 		b[20] = 1
 	}
@@ -115,6 +138,11 @@ func (c *Control) Encode() []byte {
 	c.Checkpoint.put(b[104:])
 	le.PutUint64(b[136:], c.LastSegment)
 	copy(b[144:], c.Buffer.Nonce[:])
+	if c.EndsInGap(c.Checkpoint) {
+		b = le.AppendUint64(b, c.Gap.Index)
+	} else if c.Gapped {
+		b = le.AppendUint64(b, 0)
+	}
 	b = appendString(appendString(b, c.Buffer.Path), c.Buffer.Home)
 	for _, key := range slices.Sorted(maps.Keys(c.Meta)) {
 		b = appendString(appendString(b, key), c.Meta[key])
@@ -133,10 +161,14 @@ func ParseControl(b []byte) (*Control, error) {
 	if length < 20 || length > int64(min(len(b), SlotSize)) || le.Uint32(b[8:]) != crc32.Checksum(b[12:length], castagnoli) {
 		return nil, errors.New("checksum mismatch")
 	}
-	if err := checkVersion(le.Uint32(b[16:])); err != nil {
+	version, fixed := le.Uint32(b[16:]), int64(slotFixed)
+	if err := checkVersion(version, GapVersion); err != nil {
 		return nil, err
 	}
-	if length < slotFixed {
+	if version == GapVersion {
+		fixed += 8
+	}
+	if length < fixed {
 		return nil, errors.New("short slot")
 	}
 	c := &Control{
@@ -144,7 +176,11 @@ func ParseControl(b []byte) (*Control, error) {
 		Epoch: le.Uint64(b[48:]), ResetEpoch: le.Uint64(b[56:]), PriorEpoch: le.Uint64(b[64:]),
 		First: getPosition(b[72:]), Checkpoint: getPosition(b[104:]), LastSegment: le.Uint64(b[136:]),
 	}
-	strings, ok := splitStrings(b[slotFixed:length])
+	if c.Gapped = version == GapVersion; c.Gapped && le.Uint64(b[slotFixed:]) != 0 {
+		c.Gap = c.Checkpoint
+		c.Gap.Index = le.Uint64(b[slotFixed:])
+	}
+	strings, ok := splitStrings(b[fixed:length])
 	if !ok || len(strings) < 2 || len(strings)%2 != 0 {
 		return nil, errors.New("malformed meta")
 	}
@@ -166,19 +202,20 @@ const MaxSegments = 1 << 22
 
 func (c *Control) consistent() bool {
 	first, check := c.First, c.Checkpoint
-	emptyRange := c.LastSegment+1 == first.Segment && first == check && first.Offset == DataStart
+	emptyRange := c.LastSegment+1 == first.Segment && first.Offset == DataStart &&
+		(first == check || first.SamePlace(check) && c.EndsInGap(check))
 	return first.plausible() && check.plausible() && !check.Before(first) &&
-		first.Index <= check.Index && first.Logical <= check.Logical &&
+		first.Index <= check.Index && c.Gap.Index < check.Index && first.Logical <= check.Logical &&
 		(emptyRange || check.Segment <= c.LastSegment) &&
 		c.LastSegment < 1<<62 && c.LastSegment+1-first.Segment <= MaxSegments &&
 		c.Epoch > 0 && c.Epoch < MaxEpoch && MetaSize(c.Meta) <= MaxMetaSize &&
 		len(c.Buffer.Path) <= MaxPathSize && len(c.Buffer.Home) <= MaxPathSize
 }
 
-func checkVersion(version uint32) error {
+func checkVersion(version, newest uint32) error {
 	switch {
-	case version > Version:
-		return fmt.Errorf("%w: it has version %d, and this release reads up to %d", ErrVersion, version, Version)
+	case version > newest:
+		return fmt.Errorf("%w: it has version %d, and this release reads up to %d", ErrVersion, version, newest)
 	case version == 0:
 		return errors.New("impossible version")
 	}

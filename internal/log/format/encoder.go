@@ -79,7 +79,12 @@ func (e *Encoder) Seal() (record, trailer []byte) {
 	if len(e.Index.Entries()) == 0 {
 		e.Index.Note(e.Next)
 	}
-	record = make([]byte, HeaderSize)
-	e.Salt.PutRecord(record, e.Next.Offset, e.header(e.Next.Index, 0, Seal), nil)
-	return record, e.Salt.EncodeTrailer(e.Index.Trailer())
+	return e.Salt.AppendEmpty(nil, e.Next.Offset, e.header(e.Next.Index, 0, Seal)), e.Salt.EncodeTrailer(e.Index.Trailer())
+}
+
+// Gap returns the record that stands for the indexes from first up to the next, and moves past it.
+func (e *Encoder) Gap(first uint64) []byte {
+	h, offset := GapHeader(Range{first, e.Next.Index}, 0, e.Epoch), e.Next.Offset
+	e.Next = e.Next.After(h)
+	return e.Salt.AppendEmpty(nil, offset, h)
 }

@@ -10,8 +10,12 @@ import (
 	"math/bits"
 )
 
-// Version is the format that this release writes, and the newest that it reads.
-const Version = 1
+const (
+	// Version is that of a new log, and of every segment and buffer.
+	Version = 1
+	// GapVersion is that of a control file whose log has held a gap, and the newest that this release reads.
+	GapVersion = 2
+)
 
 var (
 	// ErrCorrupt is matched by every Damage.
@@ -30,16 +34,34 @@ type Damage struct {
 	Path   string
 	Offset int64
 	Index  uint64 // of the first record affected; 0 if unknown
+	Next   uint64 // the index at which reading can go on; 0 if unknown
 	Reason string
-	Buffer bool // it is the whole buffer that is lost
-	Stale  bool // the control file is older than the segments
+	Cause  error // of a read that failed
+	Buffer bool  // it is the whole buffer that is lost
+	Stale  bool  // the control file is older than the segments
 }
 
 func (d *Damage) Error() string {
 	return fmt.Sprintf("%s in %s at offset %d", d.Reason, d.Path, d.Offset)
 }
 
-func (d *Damage) Unwrap() error { return ErrCorrupt }
+func (d *Damage) Is(target error) bool { return target == ErrCorrupt }
+func (d *Damage) Unwrap() error        { return d.Cause }
+
+// Range is the indexes from First up to but not including Next.
+type Range struct{ First, Next uint64 }
+
+// AddRange adds r, unless it is empty, to ranges that all come before it, and joins it to one that it touches.
+func AddRange(ranges []Range, r Range) []Range {
+	switch last := len(ranges) - 1; {
+	case r.First >= r.Next:
+	case last >= 0 && ranges[last].Next == r.First:
+		ranges[last].Next = r.Next
+	default:
+		ranges = append(ranges, r)
+	}
+	return ranges
+}
 
 // Position is a place between two records.
 type Position struct {
@@ -53,6 +75,9 @@ type Position struct {
 func (p Position) Before(q Position) bool {
 	return p.Segment < q.Segment || p.Segment == q.Segment && p.Offset < q.Offset
 }
+
+// SamePlace reports whether p and q are at one offset of one segment.
+func (p Position) SamePlace(q Position) bool { return p.Segment == q.Segment && p.Offset == q.Offset }
 
 // NextSegment returns the position that follows a seal at p.
 func (p Position) NextSegment() Position {

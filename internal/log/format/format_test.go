@@ -60,7 +60,7 @@ func TestFullestControlFitsItsSlot(t *testing.T) {
 
 func TestNewerVersionIsNotDamage(t *testing.T) {
 	b := NewControl(LogID{1}).Encode()
-	le.PutUint32(b[16:], Version+1)
+	le.PutUint32(b[16:], GapVersion+1)
 	_, err := ParseControl(b)
 	require.ErrorContains(t, err, "checksum")
 	le.PutUint32(b[8:], crc32.Checksum(b[12:], castagnoli))

@@ -1,6 +1,7 @@
 package format
 
 import (
+	"math"
 	"sort"
 	"sync/atomic"
 )
@@ -40,9 +41,17 @@ func (x *Index) add(p Position) {
 	if count == 0 {
 		t.BaseIndex, t.BaseLogical = p.Index, p.Logical
 	}
+	if p.Index-t.BaseIndex > math.MaxUint32 {
+		return
+	}
 	t.Entries[count] = Entry{Index: uint32(p.Index - t.BaseIndex), Offset: uint32(p.Offset), Logical: uint32(p.Logical - t.BaseLogical)}
 	x.due = p.Offset + x.stride
 	x.count.Store(count + 1)
+}
+
+// Reaches reports whether entries from the given index on would fit, as they may not after a gap.
+func (x *Index) Reaches(index uint64) bool {
+	return x.count.Load() == 0 || index-x.trailer.BaseIndex <= math.MaxInt32
 }
 
 // Entries returns those that there are so far.

@@ -63,15 +63,20 @@ func (id LogID) number(name, suffix string) (uint64, bool) {
 
 // IsSegmentName reports whether name is that of a segment of any log.
 func IsSegmentName(name string) bool {
-	var id LogID
+	_, ok := LogOf(name)
+	return ok
+}
+
+// LogOf returns the log of which name is a segment.
+func LogOf(name string) (id LogID, ok bool) {
 	if len(name) < 2*len(id) {
-		return false
+		return id, false
 	}
 	if _, err := hex.Decode(id[:], []byte(name[:2*len(id)])); err != nil {
-		return false
+		return id, false
 	}
-	_, ok := id.Sequence(name)
-	return ok
+	_, ok = id.Sequence(name)
+	return id, ok
 }
 
 // ForeignLog returns the first of names that looks like part of another program's log, and

@@ -1,6 +1,10 @@
 package format
 
-import "github.com/pmemkit/pmem/internal/sys/cacheline"
+import (
+	"math"
+
+	"github.com/pmemkit/pmem/internal/sys/cacheline"
+)
 
 // A record:
 //
@@ -32,8 +36,11 @@ const (
 	Padded
 	// Seal marks the empty record that leads to the next segment. It uses up no index.
 	Seal
+	// Gap marks the empty record that stands for indexes which have none. Its Index is the one after
+	// them, its Lag how many they are, and its Length how many bytes after it are to be passed over.
+	Gap
 
-	knownFlags = EndOfBatch | Padded | Seal
+	knownFlags = EndOfBatch | Padded | Seal | Gap
 )
 
 // Header describes one record.
@@ -45,6 +52,35 @@ type Header struct {
 	Flags  Flags
 }
 
+// GapHeader returns the header of a gap that passes over skipped bytes.
+func GapHeader(r Range, skipped int64, epoch uint64) Header {
+	return Header{Index: r.Next, Epoch: epoch, Length: uint32(skipped), Lag: uint32(min(r.Next-r.First, math.MaxUint32)), Flags: Gap}
+}
+
+// IsData reports whether h is a caller's record, and neither a seal nor a gap.
+func (h Header) IsData() bool { return h.Flags&(Seal|Gap) == 0 }
+
+// DataLength returns how many bytes after the header the CRC covers.
+func (h Header) DataLength() int64 {
+	if h.Flags&Gap != 0 {
+		return 0
+	}
+	return int64(h.Length)
+}
+
+// First returns the index that the log has reached before h. For a gap too wide for its Lag, it is too high.
+func (h Header) First() uint64 {
+	if h.Flags&Gap != 0 {
+		return h.Index - uint64(h.Lag)
+	}
+	return h.Index
+}
+
+// Follows reports whether h may come where the log has reached index. The log's front may lie inside a gap.
+func (h Header) Follows(index uint64) bool {
+	return h.Index == index || h.Flags&Gap != 0 && index < h.Index && (h.First() <= index || h.Lag == math.MaxUint32)
+}
+
 // RecordSize returns the bytes that a record with length bytes of data takes, line padding aside.
 func RecordSize(length int) int64 { return alignUp(HeaderSize+int64(length), Align) }
 
@@ -52,6 +88,10 @@ func RecordSize(length int) int64 { return alignUp(HeaderSize+int64(length), Ali
 func (p Position) After(h Header) Position {
 	if h.Flags&Seal != 0 {
 		return p.NextSegment()
+	}
+	if h.Flags&Gap != 0 {
+		p.Index, p.Offset = h.Index, p.Offset+alignUp(HeaderSize+int64(h.Length), Align)
+		return p
 	}
 	size := RecordSize(int(h.Length))
 	p.Index++
@@ -96,6 +136,13 @@ func (s Salt) PutRecord(dst []byte, offset int64, h Header, data []byte) {
 	le.PutUint32(dst, cacheline.Checksum(s.Seed(offset), dst[4:end]))
 }
 
+// AppendEmpty adds to b a seal or a gap that belongs at offset.
+func (s Salt) AppendEmpty(b []byte, offset int64, h Header) []byte {
+	var record [HeaderSize]byte
+	s.PutRecord(record[:], offset, h, nil)
+	return append(b, record[:]...)
+}
+
 // ParseHeader decodes the header at the start of b, read from offset, if it is valid there.
 func (s Salt) ParseHeader(b []byte, offset int64) (Header, bool) {
 	if len(b) < HeaderSize {
@@ -104,7 +151,7 @@ func (s Salt) ParseHeader(b []byte, offset int64) (Header, bool) {
 	index, extent, mark := le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])
 	h := Header{Index: index, Epoch: mark >> 8, Length: uint32(extent), Lag: uint32(extent >> 32), Flags: Flags(mark)}
 	ok := le.Uint32(b[4:]) == s.check(offset, index, extent, mark) &&
-		h.Length <= MaxRecordSize && uint64(h.Lag) < index && h.Epoch != 0 && h.Flags&^knownFlags == 0
+		h.DataLength() <= MaxRecordSize && uint64(h.Lag) < index && h.Epoch != 0 && h.Flags&^knownFlags == 0
 	return h, ok
 }
 

@@ -57,7 +57,7 @@ func ParseSegmentHeader(b []byte) (SegmentHeader, error) {
 		le.Uint32(b[8:]) != crc32.Checksum(b[12:SegmentHeaderSize], castagnoli) {
 		return SegmentHeader{}, errors.New("bad segment header")
 	}
-	if err := checkVersion(le.Uint32(b[12:])); err != nil {
+	if err := checkVersion(le.Uint32(b[12:]), Version); err != nil {
 		return SegmentHeader{}, err
 	}
 	h := SegmentHeader{LogID(b[16:32]), le.Uint64(b[32:]), Salt(le.Uint64(b[40:])), int64(le.Uint64(b[48:]))}
@@ -65,6 +65,19 @@ func ParseSegmentHeader(b []byte) (SegmentHeader, error) {
 		return SegmentHeader{}, errors.New("impossible segment size")
 	}
 	return h, nil
+}
+
+// CorrectSegmentHeader decodes a header in which one byte is wrong. The CRC leaves only one such reading.
+func CorrectSegmentHeader(b [SegmentHeaderSize]byte) (SegmentHeader, bool) {
+	for i := range b {
+		for range 256 { // the last turn puts the byte back
+			b[i]++
+			if h, err := ParseSegmentHeader(b[:]); err == nil {
+				return h, true
+			}
+		}
+	}
+	return SegmentHeader{}, false
 }
 
 // DataEnd returns the offset that no record, seal included, passes in a segment of size bytes.

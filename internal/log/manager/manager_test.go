@@ -38,7 +38,7 @@ func TestRotationSealsTheTailDurablyAndPublishesTheNext(t *testing.T) {
 		assert.Equal(t, seal.NextSegment(), f.end())
 		published, _ := format.ParseEnds((*[2 * format.Line]byte)(f.read(f.machine, format.LockName, 2*format.Line)))
 		assert.Equal(t, format.End{Durable: f.end(), Epoch: 1}, published)
-		assert.True(t, f.catalog.Indexed(f.catalog.View(), 1))
+		assert.NotNil(t, f.catalog.SealedIndex(f.catalog.View(), 1))
 
 		for seed := range uint64(8) {
 			rebooted := crashsim.Boot(f.machine.Kill().PowerLoss(seed), seed)
@@ -94,7 +94,7 @@ func TestTruncateBackGoesOnFromTheCutInANewEpoch(t *testing.T) {
 		cut := f.append(third)
 		f.appendUpTo(2)
 		f.append(third)
-		f.must(f.tail.TruncateBack(cut))
+		f.must(f.tail.TruncateBack(cut, cut.Index))
 		assert.Equal(t, cut, f.control.State().Checkpoint)
 		assert.Equal(t, []uint64{2, 2}, []uint64{f.control.State().Epoch, f.tail.Encoder.Epoch})
 		f.assertFiles(sizes{1: small}, 2)
@@ -197,7 +197,7 @@ func TestRangeHasNoHoleAfterPowerLoss(t *testing.T) {
 		first := f.appendUpTo(2)
 		f.must(f.TruncateFront(first, 1, f.end()))
 		f.appendUpTo(3)
-		f.must(f.tail.TruncateBack(first))
+		f.must(f.tail.TruncateBack(first, first.Index))
 		f.append(4 * small)
 		f.must(f.tail.Reset(100))
 		f.append(2 * third)

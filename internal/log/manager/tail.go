@@ -21,7 +21,8 @@ type Tail struct {
 	sink    sink.Sink
 	lock    *control.Lock
 	manager *Manager
-	file    *file // nil until the first append after Open or a cut
+	file    *file  // nil until the first append after Open or a cut
+	gapFrom uint64 // the first index of a gap that ends at the next record and is not yet in a segment, or 0
 }
 
 // NewTail returns a Tail that goes on from the checkpoint.
@@ -33,7 +34,7 @@ func NewTail(m *Manager, s sink.Sink, lock *control.Lock) *Tail {
 
 func (t *Tail) restart(state *format.Control) {
 	t.Encoder = format.Encoder{Next: state.Checkpoint, Epoch: state.Epoch}
-	t.Publisher.end = t.end()
+	t.Publisher.end, t.gapFrom = t.end(), state.Gap.Index
 }
 
 func (t *Tail) end() format.End { return format.End{Durable: t.Encoder.Next, Epoch: t.Encoder.Epoch} }
@@ -83,8 +84,11 @@ func (t *Tail) findSegment(size int64) error {
 			return err
 		}
 	}
-	if t.file != nil && next.Offset+size <= format.Limit(t.file.header.Size) {
-		return nil
+	if t.gapFrom != 0 {
+		size += format.HeaderSize
+	}
+	if t.file != nil && next.Offset+size <= format.Limit(t.file.header.Size) && (t.gapFrom == 0 || t.file.index.Reaches(next.Index)) {
+		return t.commitGap()
 	}
 	// A Sink holds bytes of one segment at a time.
 	if err := m.flusher.Flush(next); err != nil {
@@ -99,7 +103,39 @@ func (t *Tail) findSegment(size int64) error {
 			return errors.Join(err, f.Close())
 		}
 	}
-	return t.adopt(f)
+	if err := t.adopt(f); err != nil {
+		return err
+	}
+	return t.commitGap()
+}
+
+// commitGap moves a gap from the control file to the tail, if there is one. It is durable before
+// what follows it is written, as that vouches for it.
+func (t *Tail) commitGap() error {
+	if t.gapFrom == 0 {
+		return nil
+	}
+	if err := t.writeGap(); err != nil {
+		return err
+	}
+	return t.publishMove()
+}
+
+func (t *Tail) writeGap() error {
+	offset, first := t.Encoder.Next.Offset, t.gapFrom
+	t.gapFrom = 0
+	if err := t.file.WriteTail(t.Encoder.Gap(first), offset); err != nil {
+		return err
+	}
+	return t.file.Sync()
+}
+
+// publishMove follows a durable move of the end that the Sink has not made.
+func (t *Tail) publishMove() error {
+	if err := t.sink.Restart(t.end()); err != nil {
+		return err
+	}
+	return t.Publisher.Publish(t.Encoder.Next)
 }
 
 // rotate ends the tail, and publishes the start of the next segment as the end of the log.
@@ -110,10 +146,7 @@ func (t *Tail) rotate() error {
 	sealed := t.Encoder.Next.Segment
 	t.leave()
 	t.Encoder.Next = t.Encoder.Next.NextSegment()
-	if err := t.sink.Restart(t.end()); err != nil {
-		return err
-	}
-	if err := t.Publisher.Publish(t.Encoder.Next); err != nil {
+	if err := t.publishMove(); err != nil {
 		return err
 	}
 	t.manager.catalog.SetIndex(sealed, nil)
@@ -123,6 +156,12 @@ func (t *Tail) rotate() error {
 // seal closes the tail to records. The seal is durable before the next segment takes any, so a
 // record there proves that everything here was durable.
 func (t *Tail) seal() error {
+	// A gap is not published here, so that no log ends in the room that is kept for its seal.
+	if t.gapFrom != 0 {
+		if err := t.writeGap(); err != nil {
+			return err
+		}
+	}
 	record, trailer := t.Encoder.Seal()
 	offset, size := t.Encoder.Next.Offset, t.file.header.Size
 	// WriteTail may clear the rest of its block, so the trailer comes second.

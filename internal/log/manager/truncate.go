@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/pmemkit/pmem/internal/log/format"
@@ -15,6 +16,7 @@ func (m *Manager) TruncateFront(first format.Position, priorEpoch uint64, durabl
 		return err
 	}
 	old := m.control.State().First.Segment
+	first.Logical = min(first.Logical, durable.Logical) // after a salvage they are estimates
 	// The control file names the new first index before any segment goes, so a crash in between
 	// leaves extra files, which Open removes, and never a hole.
 	if err := m.Update(durable, func(state *format.Control) { state.First, state.PriorEpoch = first, priorEpoch }); err != nil {
@@ -25,16 +27,28 @@ func (m *Manager) TruncateFront(first format.Position, priorEpoch uint64, durabl
 	return nil
 }
 
-// TruncateBack ends the log at cut, the position of one of its records. The bytes after it stay,
-// and the new epoch voids them.
-func (t *Tail) TruncateBack(cut format.Position) error {
-	return t.newEpoch(func(state *format.Control) { state.Checkpoint, state.LastSegment = cut, cut.Segment })
+// TruncateBack ends the log at cut, the position of the record or gap that has the index next. The
+// bytes after it stay, and the new epoch voids them.
+func (t *Tail) TruncateBack(cut format.Position, next uint64) error {
+	return t.newEpoch(func(state *format.Control) {
+		state.EndAt(cut, next)
+		state.LastSegment = min(state.LastSegment, cut.Segment)
+	})
+}
+
+// Skip leaves a gap up to next. It changes only the control file, so the format version is raised
+// before a segment holds the gap, and it needs no space.
+func (t *Tail) Skip(next uint64) error {
+	end := t.Encoder.Next
+	end.Index = cmp.Or(t.gapFrom, end.Index)
+	return t.TruncateBack(end, next)
 }
 
 // Reset empties the log, which goes on from index next.
 func (t *Tail) Reset(next uint64) error {
 	return t.restartRange(func(state *format.Control) {
-		state.First.Index, state.Checkpoint.Index = next, next
+		state.First.Index = next
+		state.EndAt(state.First, next)
 		state.ResetEpoch, state.PriorEpoch = state.Epoch, 0
 	})
 }
@@ -52,7 +66,7 @@ func (t *Tail) restartRange(also func(*format.Control)) error {
 	return t.newEpoch(func(state *format.Control) {
 		state.First = t.Encoder.Next
 		state.First.Segment, state.First.Offset = state.LastSegment+1, format.DataStart
-		state.Checkpoint = state.First
+		state.EndAt(state.First, state.First.Index)
 		also(state)
 	})
 }

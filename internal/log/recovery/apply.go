@@ -16,7 +16,7 @@ const rewriteChunk = 1 << 20
 // Recover ends the log at its last whole batch, and begins a new epoch there, with what also
 // changes. It empties and releases the buffer, which must be attached. It returns the log's Catalog.
 func (l Log) Recover(lock *control.Lock, also func(*format.Control)) (*segment.Catalog, Plan, error) {
-	defer l.dropBehind()()
+	defer l.dropBehind(l.Control.State())()
 	old := l.Control.State()
 	plan, err := l.scan(old)
 	if err != nil {
@@ -27,7 +27,7 @@ func (l Log) Recover(lock *control.Lock, also func(*format.Control)) (*segment.C
 	next.Checkpoint, next.LastSegment = plan.End, min(old.LastSegment, plan.End.Segment)
 	next.Clean, next.Buffer, next.Volatile = false, format.Binding{}, false
 	also(&next)
-	catalog := segment.NewCatalog(l.Dir, &next, plan.End, l.Source)
+	catalog := l.Catalog(&next, plan.End)
 	if err = catalog.CheckTail(); err == nil {
 		err = l.apply(plan, &next, lock)
 	}
@@ -71,19 +71,20 @@ func (l Log) rewriteTail(state *format.Control, from, to format.Position) error 
 	if !from.Before(to) {
 		return nil
 	}
-	catalog := whole(l.Dir, state, l.Source)
+	catalog := l.Catalog(state, state.FarEnd())
 	defer catalog.Close()
 	file, err := l.Dir.Open(catalog.Path(to.Segment), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
-	if err = rewrite(catalog.Cursor(catalog.View(), from, segment.CursorOptions{}), to, file); err == nil {
+	if err = Rewrite(catalog.Cursor(catalog.View(), from, segment.CursorOptions{}), to, file); err == nil {
 		err = file.Datasync()
 	}
 	return errors.Join(err, file.Close())
 }
 
-func rewrite(cursor *segment.Cursor, to format.Position, file *vfs.File) error {
+// Rewrite checksums the records from the cursor up to a place in its segment, and writes them at their offsets in file.
+func Rewrite(cursor *segment.Cursor, to format.Position, file *vfs.File) error {
 	var chunk []byte
 	for cursor.Position().Before(to) {
 		start := cursor.Position().Offset
@@ -98,7 +99,7 @@ func rewrite(cursor *segment.Cursor, to format.Position, file *vfs.File) error {
 		cursor.Pass(h)
 		end := cursor.Position()
 		chunk = append(append(chunk, record...), make([]byte, int(end.Offset-start)-len(record))...)
-		if len(chunk) >= rewriteChunk || end == to {
+		if len(chunk) >= rewriteChunk || end.SamePlace(to) {
 			if _, err := file.WriteAt(chunk, end.Offset-int64(len(chunk))); err != nil {
 				return err
 			}

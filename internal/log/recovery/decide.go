@@ -1,6 +1,10 @@
 package recovery
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/pmemkit/pmem/internal/log/segment"
+)
 
 // finding is one thing that a scan can learn about a log, and a set of them is their sum.
 type finding uint8
@@ -8,15 +12,15 @@ type finding uint8
 const (
 	// closed: the last writer closed the log.
 	closed finding = 1 << iota
-	// unreadable: a read failed.
+	// unreadable: a read failed, and not for a bad place on the medium.
 	unreadable
 	// staleControl: a segment holds a valid record that was written after the control file.
 	staleControl
-	// badFile: a segment from the checkpoint on is missing or cut short, or has a bad header.
+	// badFile: a segment from the checkpoint on is missing, cut short or in part unreadable, or has a bad header.
 	badFile
 	// staleBuffer: the buffer's head is damaged, or the segments are ahead of it.
 	staleBuffer
-	// vouched: after the first invalid record lies a valid one, written once that place was durable.
+	// vouched: after the first invalid record lies a valid one, written once that place was durable, or the published end.
 	vouched
 
 	allFindings = vouched<<1 - 1
@@ -60,7 +64,7 @@ type findings map[finding]error
 
 // note records err, unless it is nil, as kind if it is damage and otherwise as unreadable. It reports whether it was nil.
 func (f findings) note(kind finding, err error) bool {
-	if exceptDamage(err) != nil {
+	if segment.ExceptDamage(err) != nil {
 		kind = unreadable
 	}
 	if err != nil {

@@ -23,6 +23,7 @@ type Follower struct {
 	durable  format.Position
 	scanned  *format.Control // the state that plan is for
 	plan     Plan
+	damage   *format.Damage // for which a writer would refuse the scanned state
 	closed   bool
 	walked   format.Position // what walkToEnd last found
 	walkedIn uint64          // and in which epoch
@@ -33,10 +34,10 @@ type Follower struct {
 
 // Follow returns a Follower of the log, to be closed before the log's files.
 func (l Log) Follow() (*Follower, error) {
-	defer l.dropBehind()()
+	defer l.dropBehind(l.Control.State())()
 	state := l.Control.State()
 	f := &Follower{
-		Catalog: segment.NewCatalog(l.Dir, state, state.Checkpoint, l.Source),
+		Catalog: l.Catalog(state, state.Checkpoint),
 		log:     l, ends: control.EndReader{Dir: l.Dir}, durable: state.Checkpoint,
 	}
 	if err := f.Refresh(); err != nil {
@@ -53,6 +54,9 @@ func (f *Follower) Refresh() error {
 		return fs.ErrClosed
 	}
 	state, durable, err := f.findEnd()
+	if err == nil && f.damage != nil && f.damage.Stale {
+		err = f.damage
+	}
 	if f.replaced == nil {
 		f.replaced = f.log.Control.CheckPath()
 	}
@@ -81,11 +85,11 @@ func (f *Follower) Rescan() {
 	if f.closed || f.scanned == nil || f.scanned.Clean {
 		return
 	}
-	scanned := f.scanned
+	scanned, plan, damage := f.scanned, f.plan, f.damage
 	f.scanned = nil
 	state, end, err := f.findEnd()
-	if err != nil {
-		f.scanned = scanned // so that the other records can still be read
+	if err != nil || f.damage != nil && state == scanned {
+		f.scanned, f.plan, f.damage = scanned, plan, damage // so that the other records can still be read
 		return
 	}
 	if state.Epoch == f.promised.Epoch && end.Before(f.promised.Durable) {
@@ -106,7 +110,7 @@ func (f *Follower) Poll() error {
 	return nil
 }
 
-// findEnd returns the log's state and end. If a scan fails, it returns the state with the error.
+// findEnd returns the log's state and end, which may lie beyond damage.
 func (f *Follower) findEnd() (*format.Control, format.Position, error) {
 	for {
 		// A writer announces itself before it records its epoch, and records that before it
@@ -121,15 +125,14 @@ func (f *Follower) findEnd() (*format.Control, format.Position, error) {
 			return nil, format.Position{}, err
 		}
 		if !live && state == f.scanned {
-			return state, f.plan.End, nil
+			return state, f.plan.far, nil
 		}
 		var plan Plan
-		switch err = f.log.Source.Attach(state); {
-		case err != nil:
-		case live:
-			plan.End, err = f.publishedEnd(state)
-		default:
-			plan, err = f.log.scan(state)
+		var damage *format.Damage
+		if !live {
+			plan, damage, err = f.log.scanAny(state)
+		} else if err = f.log.Source.Attach(state); err == nil {
+			plan.far, err = f.publishedEnd(state)
 		}
 		// This also keeps meta from being ahead of the published end's records.
 		again, reloadErr := f.log.Control.Reload()
@@ -138,10 +141,12 @@ func (f *Follower) findEnd() (*format.Control, format.Position, error) {
 			return nil, format.Position{}, reloadErr
 		case again != state:
 			continue
-		case err == nil && !live:
-			f.scanned, f.plan = state, plan
+		case live:
+			f.scanned, f.damage = nil, nil
+		case err == nil:
+			f.scanned, f.plan, f.damage = state, plan, damage
 		}
-		return state, plan.End, err
+		return state, plan.far, err
 	}
 }
 
@@ -205,6 +210,13 @@ func (f *Follower) Durable() (end format.Position, discarded int64) {
 	return f.durable, f.plan.Discarded
 }
 
+// Damage returns why a writer would refuse the log as of the last Refresh, or nil, and whether that may hide records past the end.
+func (f *Follower) Damage() (damage *format.Damage, atEnd bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.damage, f.damage != nil && f.plan.open
+}
+
 // Snapshot looks again, and returns the log's state and end at one time.
 func (f *Follower) Snapshot() (segment.Snapshot, error) {
 	if err := f.Refresh(); err != nil {
@@ -212,6 +224,9 @@ func (f *Follower) Snapshot() (segment.Snapshot, error) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.damage != nil {
+		return segment.Snapshot{}, f.damage
+	}
 	return segment.Snapshot{Dir: f.log.Dir, State: f.Catalog.View().State, End: f.durable, Source: f.log.Source}, nil
 }
 

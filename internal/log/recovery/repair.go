@@ -4,18 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/segment"
-	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
-
-// Modes are the permissions of what Repair creates.
-type Modes struct{ File, Dir fs.FileMode }
 
 // Repair ends the log at the Report's Cut, and returns the directory that keeps the files as they
 // were from there on. The caller holds the writer's lock. Until the last step the log stays
@@ -38,7 +32,7 @@ func (r *Report) Repair(ctx context.Context, modes Modes) (kept string, err erro
 	if err := r.log.rewriteTail(old, r.plan.unflushed, r.plan.End); err != nil {
 		return "", err
 	}
-	if err := r.keep(ctx, dir, kept, firstMoved, modes); err != nil {
+	if err := r.keep(ctx, kept, firstMoved, modes); err != nil {
 		return "", err
 	}
 	if old.Checkpoint.Before(r.Cut) && r.plan.unflushed == r.plan.End {
@@ -58,7 +52,7 @@ func (r *Report) Repair(ctx context.Context, modes Modes) (kept string, err erro
 		return kept, err
 	}
 	// Any sooner, and a crash would leave what passes for a torn tail, with the loss unreported.
-	return kept, r.restoreLength(dir)
+	return kept, r.restore(ctx, modes)
 }
 
 // Confirm is Repair for a log without damage, and changes no byte. An earlier Repair may have died
@@ -79,30 +73,16 @@ func (l Log) syncSegment(state *format.Control, sequence uint64, flag int) error
 }
 
 // keep copies the files that will be written again, and moves the segments from firstMoved on.
-func (r *Report) keep(ctx context.Context, dir *vfs.Dir, kept string, firstMoved uint64, modes Modes) error {
-	if err := dir.MkdirAll(kept, modes.Dir); err != nil {
-		return err
-	}
-	// An earlier attempt may have made the directory and died. Nothing moves into one that can vanish.
-	if err := dir.SyncDir(dir.Path()); err != nil {
-		return err
-	}
-	copied := []string{format.ControlName}
+func (r *Report) keep(ctx context.Context, kept string, firstMoved uint64, modes Modes) error {
+	var copied []uint64
 	if firstMoved > r.State.First.Segment {
-		copied = append(copied, r.State.Log.SegmentName(firstMoved-1))
+		copied = append(copied, firstMoved-1)
 	}
-	for _, name := range copied {
-		if err := saveOnce(dir, filepath.Join(kept, name), modes.File, copyOf(ctx, dir, dir.Join(name))); err != nil {
-			return err
-		}
-	}
-	save := func(name string, fill func(io.WriterAt) error) error {
-		return saveOnce(dir, filepath.Join(kept, name), modes.File, fill)
-	}
-	if err := r.log.Source.Save(save); err != nil {
+	if err := r.Keep(ctx, kept, copied, modes); err != nil {
 		return err
 	}
 	// The last goes first: should the proof of damage go with it, its absence is damage too.
+	dir := r.log.Dir
 	for sequence := r.State.LastSegment; sequence >= firstMoved; sequence-- {
 		name := r.State.Log.SegmentName(sequence)
 		if err := dir.Rename(dir.Join(name), filepath.Join(kept, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -116,69 +96,13 @@ func (r *Report) keep(ctx context.Context, dir *vfs.Dir, kept string, firstMoved
 	return dir.SyncDir(dir.Path())
 }
 
-func copyOf(ctx context.Context, dir *vfs.Dir, from string) func(io.WriterAt) error {
-	return func(dst io.WriterAt) error {
-		src, err := dir.Open(from, os.O_RDONLY, 0)
-		if err != nil {
-			return err
-		}
-		return errors.Join(copyAll(ctx, dst, src), src.Close())
-	}
-}
-
-// saveOnce makes to a whole file by fill, unless an earlier attempt did.
-func saveOnce(dir *vfs.Dir, to string, mode fs.FileMode, fill func(io.WriterAt) error) error {
-	if _, err := dir.Stat(to); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	temporary := to + ".new"
-	_ = dir.Remove(temporary) // if it stays, Open fails
-	dst, err := dir.Open(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	if err = fill(dst); err == nil {
-		err = dst.Sync()
-	}
-	_ = dst.DropCache(0, 0) // only a hint
-	if err = errors.Join(err, dst.Close()); err != nil {
-		_ = dir.Remove(temporary) // the next attempt overwrites it
-		return err
-	}
-	return dir.Rename(temporary, to)
-}
-
-func copyAll(ctx context.Context, dst io.WriterAt, src *vfs.File) error {
-	buf := make([]byte, format.MinSegmentSize)
-	for offset := int64(0); ctx.Err() == nil; offset += int64(len(buf)) {
-		n, readErr := src.ReadAt(buf, offset)
-		if readErr != nil && !errors.Is(readErr, io.EOF) {
-			return readErr
-		}
-		if _, err := dst.WriteAt(buf[:n], offset); err != nil || readErr != nil {
-			return err
-		}
-	}
-	return ctx.Err()
-}
-
-// restoreLength gives the segment of the cut its size back, if it has lost its end.
-func (r *Report) restoreLength(dir *vfs.Dir) error {
-	catalog := whole(dir, r.State, segment.Files)
+// restore makes the segment of the cut fit for appends again, if it has lost its end or has unreadable pages.
+func (r *Report) restore(ctx context.Context, modes Modes) error {
+	catalog := r.log.files(r.State)
 	defer catalog.Close()
-	size, err := catalog.DeclaredSize(catalog.View(), r.Cut.Segment)
+	header, err := catalog.Header(catalog.View(), r.Cut.Segment)
 	if err != nil {
 		return err
 	}
-	file, err := dir.Open(catalog.Path(r.Cut.Segment), os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	have, err := file.Size()
-	if err == nil && have < size {
-		if err = file.Truncate(size); err == nil {
-			err = file.Sync()
-		}
-	}
-	return errors.Join(err, file.Close())
+	return Restore(ctx, r.log.Dir, header, modes.File)
 }

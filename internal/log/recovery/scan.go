@@ -23,6 +23,8 @@ type Log struct {
 	Control   *control.File
 	Source    *buffer.Reader
 	KeepCache bool // what is read stays in the page cache
+	// Headers stand in for those of segments whose own are damaged.
+	Headers map[uint64]format.SegmentHeader
 }
 
 // Plan is what a log needs after a crash.
@@ -35,11 +37,13 @@ type Plan struct {
 	garbage      []string        // this log's files that are outside its range
 	good         format.Position // after the last valid record, even if that is inside a batch
 	goodUnsynced format.Position // what unsynced is, if the commits up to good are known to have ended
-	reach        uint64          // the index after the last valid record seen anywhere
+	published    format.Position // how far the last writer said that the log was durable; zero if that is no evidence
+	far          format.Position // in a damaged log, where the records end on the other side of the damage
+	open         bool            // and whether damage may hide more of them
 }
 
 func planAt(end format.Position) Plan {
-	return Plan{End: end, unsynced: end, unflushed: end, good: end, goodUnsynced: end}
+	return Plan{End: end, unsynced: end, unflushed: end, good: end, goodUnsynced: end, far: end}
 }
 
 // scan finds the end of the log that state describes, whose buffer is attached. Damage is an error
@@ -49,7 +53,7 @@ func (l Log) scan(state *format.Control) (Plan, error) {
 	if state.Clean {
 		found[closed] = nil
 	}
-	files := whole(l.Dir, state, segment.Files)
+	files := l.files(state)
 	defer files.Close()
 	names, err := l.Dir.ReadDir(l.Dir.Path())
 	if err != nil {
@@ -71,13 +75,6 @@ func (l Log) scan(state *format.Control) (Plan, error) {
 	return plan, err
 }
 
-// scanDamaged is scan for a log that has failed it: End is as far as the records go.
-func (l Log) scanDamaged(state *format.Control) (Plan, error) {
-	found := findings{}
-	plan := l.scanTail(state, found, (*Plan).measure)
-	return plan, found[unreadable]
-}
-
 // scanTail follows the records after the checkpoint, and has search look past the first that is invalid.
 func (l Log) scanTail(state *format.Control, found findings, search func(*Plan, *segment.Cursor) (proven bool, err error)) Plan {
 	if state.Clean || state.Empty() {
@@ -88,20 +85,36 @@ func (l Log) scanTail(state *format.Control, found findings, search func(*Plan, 
 	if !found.note(staleBuffer, err) || from == to {
 		return plan
 	}
-	catalog := segment.NewCatalog(l.Dir, state, to, l.Source)
+	catalog := l.Catalog(state, to)
 	defer catalog.Close()
 	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{})
+	plan.published = l.lastPublished(state)
 	failure := plan.follow(cursor, state, to.Segment)
 	if !errors.Is(failure, format.ErrCorrupt) {
 		found[unreadable] = failure
 		return plan
 	}
 	proven, err := search(&plan, cursor)
-	if found.note(badFile, err); proven {
+	if found.note(badFile, err); proven || plan.published.Index > plan.End.Index {
 		found[vouched] = failure
 	}
 	plan.unflushed = l.Source.Unflushed(from, plan.End)
 	return plan
+}
+
+// lastPublished returns the end that the writer of a log which was not closed published last, or zero.
+func (l Log) lastPublished(state *format.Control) format.Position {
+	var end format.End
+	// The lock file speaks of the segments. After a recovery that was interrupted, they may be ahead of the buffer.
+	if l.Source.Attached() {
+		end, _ = l.Source.PublishedEnd(end)
+	} else if lock := control.ReadLock(l.Dir); lock.Original && lock.Log == state.Log {
+		end = lock.End
+	}
+	if end.Epoch != state.Epoch || end.Durable.Segment > state.LastSegment {
+		return format.Position{}
+	}
+	return end.Durable
 }
 
 // follow moves End over each whole batch, up to segment last, and returns why it had to stop.
@@ -144,32 +157,15 @@ func (p *Plan) findProof(cursor *segment.Cursor) (proven bool, err error) {
 	failed := cursor.Position()
 	err = searchRest(cursor, func(h format.Header) (bool, error) {
 		if !proves(h, cursor.Position(), failed) {
-			if h.Flags&format.Seal == 0 {
+			if h.IsData() {
 				p.Discarded += format.RecordSize(int(h.Length))
 			}
 			return true, nil
 		}
 		_, err := cursor.Verify(h)
 		proven = err == nil
-		return !proven, exceptDamage(err)
+		return !proven, segment.ExceptDamage(err)
 	})
-	return proven, err
-}
-
-// measure is findProof that goes on to see how far the records went.
-func (p *Plan) measure(cursor *segment.Cursor) (proven bool, err error) {
-	failed := cursor.Position()
-	err = searchRest(cursor, func(h format.Header) (bool, error) {
-		_, err := cursor.Verify(h)
-		if err == nil {
-			proven = proven || proves(h, cursor.Position(), failed)
-			p.reach = max(p.reach, format.Position{Index: h.Index}.After(h).Index)
-		}
-		return true, exceptDamage(err)
-	})
-	if proven { // the batch that the damage cuts was durable
-		p.End, p.unsynced = p.good, p.goodUnsynced
-	}
 	return proven, err
 }
 
@@ -184,16 +180,18 @@ func proves(h format.Header, at, failed format.Position) bool {
 	return at.Segment > failed.Segment || h.Index-uint64(h.Lag) > failed.Index
 }
 
-func exceptDamage(err error) error {
-	if errors.Is(err, format.ErrCorrupt) {
-		return nil
-	}
-	return err
+// Catalog returns a Catalog of the log as state describes it, whose records end at end.
+func (l Log) Catalog(state *format.Control, end format.Position) *segment.Catalog {
+	c := segment.NewCatalog(l.Dir, state, end, l.Source)
+	c.Headers = l.Headers
+	return c
 }
 
-// whole returns a catalog that takes every byte of the range for durable.
-func whole(dir *vfs.Dir, state *format.Control, source segment.Source) *segment.Catalog {
-	return segment.NewCatalog(dir, state, state.FarEnd(), source)
+// files returns a catalog that takes every byte of the range for durable, and leaves the buffer out.
+func (l Log) files(state *format.Control) *segment.Catalog {
+	c := segment.NewCatalog(l.Dir, state, state.FarEnd(), segment.Files)
+	c.Headers = l.Headers
+	return c
 }
 
 // checkFiles checks that the range is all among the given segments, and sound from the checkpoint on.
@@ -220,9 +218,9 @@ func garbage(state *format.Control, names []string) []string {
 
 // dropBehind returns a function that drops whatever has entered the page cache meanwhile from the
 // segments that recovery reads. Recovery passes over them more than once, so no one Cursor can.
-func (l Log) dropBehind() (drop func()) {
+func (l Log) dropBehind(state *format.Control) (drop func()) {
 	const most = 4 // the checkpoint is never further behind than this
-	state, tracked := l.Control.State(), map[string]*pagecache.DropBehind{}
+	tracked := map[string]*pagecache.DropBehind{}
 	for sequence := state.Checkpoint.Segment; !l.KeepCache && sequence <= state.LastSegment && len(tracked) < most; sequence++ {
 		path, pages := l.Dir.Join(state.Log.SegmentName(sequence)), new(pagecache.DropBehind)
 		tracked[path] = pages

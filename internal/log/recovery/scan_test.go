@@ -3,6 +3,7 @@ package recovery
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -119,20 +120,23 @@ func TestFailedReadIsNeitherDamageNorATornTail(t *testing.T) {
 	spy.Take()
 	_, err := l.scan(files.State)
 	require.NoError(t, err)
-	reads := spy.Take("read", "readdir")
+	counts := func(c spyfs.Call) bool {
+		return (c.Op == "read" || c.Op == "readdir") && filepath.Base(c.Path) != format.LockName // which only adds evidence
+	}
+	reads := slices.DeleteFunc(spy.Take(), func(c spyfs.Call) bool { return !counts(c) })
 	require.NotEmpty(t, reads)
 	for failing := range reads {
 		seen := 0
 		spy.Before(func(c spyfs.Call) error {
-			if c.Op == "read" || c.Op == "readdir" {
+			if counts(c) {
 				if seen++; seen == failing+1 {
-					return syscall.EIO
+					return syscall.ENOMEM
 				}
 			}
 			return nil
 		})
 		_, err := l.scan(files.State)
-		assert.ErrorIs(t, err, syscall.EIO, "%+v", reads[failing])
+		assert.ErrorIs(t, err, syscall.ENOMEM, "%+v", reads[failing])
 		assert.NotErrorIs(t, err, format.ErrCorrupt)
 	}
 }

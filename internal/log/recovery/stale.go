@@ -35,7 +35,7 @@ func (l Log) checkCurrent(state *format.Control, sequences []uint64, end format.
 func (l Log) probe(state *format.Control, from format.Position, epochs format.Epochs) (stale error) {
 	alone := *state
 	alone.First, alone.LastSegment = from, from.Segment
-	catalog := whole(l.Dir, &alone, segment.Files)
+	catalog := l.files(&alone)
 	defer catalog.Close()
 	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{})
 	err := cursor.Search(epochs, format.Position{Segment: from.Segment, Offset: from.Offset + staleReach}, func(h format.Header) (bool, error) {
@@ -43,12 +43,12 @@ func (l Log) probe(state *format.Control, from format.Position, epochs format.Ep
 		if err == nil {
 			stale = l.staleControl(h, cursor.Position())
 		}
-		return stale == nil, exceptDamage(err)
+		return stale == nil, segment.ExceptDamage(err)
 	})
 	if stale != nil {
 		return stale
 	}
-	return exceptDamage(err)
+	return segment.ExceptDamage(err)
 }
 
 func (l Log) staleControl(h format.Header, at format.Position) *format.Damage {

@@ -12,11 +12,12 @@ import (
 // segment is what a Catalog remembers of each segment, open or not.
 type segment struct {
 	sequence uint64
-	size     atomic.Int64           // 0 until known
-	start    atomic.Uint64          // the lowest index in its sparse index; 0 until known
-	growing  atomic.Pointer[index]  // the writer's index, until the seal
-	open     atomic.Pointer[handle] // set and cleared under Catalog.mu
-	retired  bool                   // under Catalog.mu
+	size     atomic.Int64              // 0 until known
+	start    atomic.Uint64             // the lowest index in its sparse index; 0 until known
+	live     atomic.Pointer[liveBound] // nil until damage calls for it
+	growing  atomic.Pointer[index]     // the writer's index, until the seal
+	open     atomic.Pointer[handle]    // set and cleared under Catalog.mu
+	retired  bool                      // under Catalog.mu
 }
 
 // Catalog holds a log's current View, and a bounded set of descriptors for reading it.
@@ -26,6 +27,8 @@ type Catalog struct {
 	// Owned, if set, fails once the directory may hold another copy of the log, whose segments
 	// have the same names. It is asked each time that one has been looked up.
 	Owned func() error
+	// Headers stand in for those of segments whose own are damaged.
+	Headers map[uint64]format.SegmentHeader
 
 	dir    *vfs.Dir
 	id     format.LogID
@@ -127,17 +130,25 @@ func (c *Catalog) publish(state *format.Control, e *end, reuse, sameFiles bool) 
 
 // Info describes one segment of a View.
 type Info struct {
-	Path string
-	Size int64
+	Path        string
+	Size        int64
+	First, Next uint64 // 0 where damage hides them
+	Sealed      bool
 }
 
 // Segments lists the segments of v that exist.
 func (c *Catalog) Segments(v *View) []Info {
 	infos := make([]Info, 0, len(v.segments))
+	cursor, first := Cursor{catalog: c}, v.State.First.Index
 	for _, s := range v.segments {
-		if size := c.sizeOf(s); size > 0 {
-			infos = append(infos, Info{c.Path(s.sequence), size})
+		next, sealed := v.End().Index, s.sequence < v.end.segment
+		if sealed {
+			next = cursor.firstIn(v, s.sequence+1)
 		}
+		if size := c.sizeOf(s); size > 0 {
+			infos = append(infos, Info{c.Path(s.sequence), size, first, next, sealed})
+		}
+		first = next
 	}
 	return infos
 }

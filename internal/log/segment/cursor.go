@@ -1,18 +1,22 @@
 package segment
 
 import (
+	"errors"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 const (
 	minWindow = 8 << 10
 	maxWindow = 256 << 10
 	readAhead = 4 << 20
+
+	// unwritten is the epoch of the gap at a log's end, which only the control file holds.
+	unwritten = 0
 )
 
 // Cursor walks a log's records. It owns a copy of the bytes that it returns, and no descriptor.
@@ -28,12 +32,14 @@ type Cursor struct {
 
 	window   []byte // the segment's bytes from windowAt on, all of them durable when read
 	windowAt int64
+	badPage  error // why the window stops short, if the medium cannot read what follows it
 	reach    int64 // how much the next read asks for
 	reads    uint64
 	walked   bool  // it has read since it was moved
 	fetched  int64 // how far the kernel has been asked to read ahead
 
 	checksTail bool // Find checksums what it passes in the last segment
+	strict     bool // it stops at any damage, and does not look for its extent
 
 	options CursorOptions
 	pages   pagecache.DropBehind
@@ -74,12 +80,20 @@ func (c *Cursor) View() *View { return c.view }
 // Position returns the position of the next record or seal.
 func (c *Cursor) Position() format.Position { return c.at }
 
+// RaiseLogical corrects the cursor's logical offset, which is too low once it has passed lost records.
+func (c *Cursor) RaiseLogical(logical uint64) { c.at.Logical = max(c.at.Logical, logical) }
+
 // Reads counts the times that the cursor has read a file.
 func (c *Cursor) Reads() uint64 { return c.reads }
 
-// Header returns the header at the cursor, which may be a seal's. It is valid, though its data
+// Header returns the header at the cursor, which may be a seal's or a gap's. It is valid, though its data
 // may not be. One that is valid and does not belong there is returned with the error.
 func (c *Cursor) Header() (format.Header, error) {
+	if c.at.SamePlace(c.view.State.Gap) {
+		if end := c.view.End().Position(); c.view.State.EndsInGap(end) && c.at.Index < end.Index {
+			return format.GapHeader(format.Range{First: c.at.Index, Next: end.Index}, 0, unwritten), nil
+		}
+	}
 	b, err := c.bytes(format.HeaderSize)
 	if err != nil {
 		return format.Header{}, err
@@ -88,9 +102,9 @@ func (c *Cursor) Header() (format.Header, error) {
 	switch {
 	case !ok:
 		return format.Header{}, c.Damage("bad record header")
-	case h.Index != c.at.Index:
+	case !h.Follows(c.at.Index):
 		return h, c.Damage(fmt.Sprintf("record %d is out of place", h.Index))
-	case h.Epoch < c.epoch || h.Epoch > c.view.State.Epoch:
+	case h.Epoch < c.epoch || !c.view.admits(h.Epoch, c.at):
 		return h, c.Damage(fmt.Sprintf("record of epoch %d is out of place", h.Epoch))
 	case int64(h.Length) > c.limit()-c.at.Offset-format.HeaderSize:
 		return h, c.Damage("record runs past the end")
@@ -101,7 +115,10 @@ func (c *Cursor) Header() (format.Header, error) {
 // Verify returns the header and data of the record h at the cursor, checksummed. They are valid
 // until the cursor reads again.
 func (c *Cursor) Verify(h format.Header) ([]byte, error) {
-	b, err := c.bytes(format.HeaderSize + int64(h.Length))
+	if h.Epoch == unwritten {
+		return nil, nil
+	}
+	b, err := c.bytes(format.HeaderSize + h.DataLength())
 	if err != nil {
 		return nil, err
 	}
@@ -111,72 +128,15 @@ func (c *Cursor) Verify(h format.Header) ([]byte, error) {
 	return b, nil
 }
 
-// Pass moves the cursor past the record or seal h.
+// Pass moves the cursor past the record, seal or gap h.
 func (c *Cursor) Pass(h format.Header) {
+	if h.Epoch == unwritten {
+		c.at.Index = h.Index
+		return
+	}
 	c.at, c.epoch = c.at.After(h), h.Epoch
 	if h.Flags&format.Seal != 0 {
 		c.segment = nil
-	}
-}
-
-// Peek passes any seals and returns the header of the next record, which must be durable.
-func (c *Cursor) Peek() (format.Header, error) {
-	for {
-		h, err := c.Header()
-		if err != nil || h.Flags&format.Seal == 0 {
-			return h, err
-		}
-		c.Pass(h)
-	}
-}
-
-// Next returns the next record, which must be durable. The data is valid until the next call.
-func (c *Cursor) Next() (format.Header, []byte, error) {
-	h, err := c.Peek()
-	if err != nil {
-		return h, nil, err
-	}
-	b, err := c.Verify(h)
-	if err != nil {
-		return h, nil, err
-	}
-	c.Pass(h)
-	return h, slices.Clip(b[format.HeaderSize:]), nil
-}
-
-// Find moves to a durable record of v, and returns its header.
-func (c *Cursor) Find(v *View, record uint64) (format.Header, error) {
-	at, bound, err := c.catalog.nearest(v, record)
-	if err != nil {
-		return format.Header{}, err
-	}
-	c.MoveTo(v, at)
-	if bound > at.Offset {
-		c.reach = min(bound-at.Offset, maxWindow)
-	}
-	var learner *index
-	var learning *segment
-	for {
-		h, err := c.Peek()
-		if err != nil {
-			return h, err
-		}
-		if learning != c.segment {
-			if learner, err = c.catalog.indexOf(v, c.segment); err != nil {
-				return h, err
-			}
-			learning = c.segment
-		}
-		learner.learn(c.at)
-		if c.checksTail && c.at.Segment == v.end.segment {
-			if _, err := c.Verify(h); err != nil {
-				return h, err
-			}
-		}
-		if h.Index >= record {
-			return h, nil
-		}
-		c.Pass(h)
 	}
 }
 
@@ -196,10 +156,13 @@ func (c *Cursor) bytes(n int64) ([]byte, error) {
 	if err := c.fill(n); err != nil {
 		return nil, err
 	}
-	if int64(len(c.window)) < n {
-		return nil, c.Damage("segment ends early")
+	switch {
+	case int64(len(c.window)) >= n:
+		return c.window[:n], nil
+	case c.badPage != nil:
+		return nil, c.placed(Unreadable(c.catalog.Path(c.at.Segment), c.at.Offset, c.badPage))
 	}
-	return c.window[:n], nil
+	return nil, c.Damage("segment ends early")
 }
 
 // fill starts the window at the cursor, with at least n bytes if the segment has them.
@@ -220,8 +183,12 @@ func (c *Cursor) fill(n int64) error {
 	}
 	c.reach, c.walked = min(2*c.reach, maxWindow), true
 	c.reads++
-	got, err := c.read(c.window[:n], c.at.Offset)
-	c.window, c.windowAt = c.window[:got], c.at.Offset
+	got, err := vfs.ReadFunc(c.read).UpToBadPage(c.window[:n], c.at.Offset)
+	c.window, c.windowAt, c.badPage = c.window[:got], c.at.Offset, nil
+	if vfs.IsUnreadable(err) && !errors.Is(err, format.ErrCorrupt) {
+		c.badPage, c.reach = err, minWindow
+		return nil
+	}
 	return c.placed(err)
 }
 

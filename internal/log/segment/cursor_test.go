@@ -66,10 +66,13 @@ func TestCursorTakesRecordsFromItsSourceAlone(t *testing.T) {
 	require.NoError(t, walk(t, c))
 
 	held = held[:len(held)-1]
-	assert.Equal(t, &format.Damage{Path: l.Path(1), Offset: l.Start(20).Offset, Index: 20, Reason: "segment ends early"}, walk(t, c))
+	assert.Equal(t, &format.Damage{Path: l.Path(1), Offset: l.Start(20).Offset, Index: 20, Next: 21, Reason: "segment ends early"}, walk(t, c))
 
 	source.answer = func([]byte, int64) (int, error) { return 0, syscall.EIO }
-	assert.Equal(t, syscall.EIO, walk(t, c))
+	assert.Equal(t, &format.Damage{Path: l.Path(1), Offset: start, Index: 1, Next: 21, Reason: "unreadable bytes", Cause: syscall.EIO}, walk(t, c))
+
+	source.answer = func([]byte, int64) (int, error) { return 0, syscall.ENOMEM }
+	assert.Equal(t, syscall.ENOMEM, walk(t, c))
 }
 
 func TestCursorNamesTheFirstRecordThatDamageAffects(t *testing.T) {
@@ -82,11 +85,11 @@ func TestCursorNamesTheFirstRecordThatDamageAffects(t *testing.T) {
 		{"bad record header", 6, func(l *testlog.Log) { l.DamageHeader(6) }},
 		{"missing segment", 5, func(l *testlog.Log) { assert.NoError(t, os.Remove(l.Path(2))) }},
 		{"segment 3 of log", 5, func(l *testlog.Log) { assert.NoError(t, os.Rename(l.Path(3), l.Path(2))) }},
-		{"record 1 is out of place", 2, func(l *testlog.Log) { l.State.First.Index = 2 }},
+		{"record 3 is out of place", 2, func(l *testlog.Log) { l.State.First.Index, l.State.First.Offset = 2, l.Start(3).Offset }},
 		{"epoch 2 is out of place", 13, func(l *testlog.Log) { l.State.Epoch = 2; l.Commit(1); l.State.Epoch = 1 }},
 		{"epoch 1 is out of place", 14, func(l *testlog.Log) {
 			for _, l.State.Epoch = range []uint64{2, 1, 2} {
-				l.Commit(1)
+				l.State.Checkpoint = l.Commit(1)
 			}
 		}},
 	} {

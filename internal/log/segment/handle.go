@@ -3,7 +3,6 @@ package segment
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -119,9 +118,19 @@ func Missing(path string) *format.Damage {
 	return &format.Damage{Path: path, Reason: "missing segment"}
 }
 
+// Unreadable returns the damage of a place that the medium cannot read.
+func Unreadable(path string, offset int64, cause error) *format.Damage {
+	return &format.Damage{Path: path, Offset: offset, Reason: "unreadable bytes", Cause: cause}
+}
+
 func (c *Catalog) readHeader(file *vfs.File, sequence uint64) (format.SegmentHeader, error) {
+	if header, ok := c.Headers[sequence]; ok {
+		return header, nil
+	}
 	b := make([]byte, format.SegmentHeaderSize)
-	if _, err := file.ReadAt(b, 0); err != nil && !errors.Is(err, io.EOF) {
+	if _, err := vfs.ReadFunc(file.ReadAt).UpToBadPage(b, 0); vfs.IsUnreadable(err) {
+		return format.SegmentHeader{}, Unreadable(file.Name(), 0, err)
+	} else if err != nil {
 		return format.SegmentHeader{}, err
 	}
 	header, err := format.ParseSegmentHeader(b)

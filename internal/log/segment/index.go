@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // index is a segment's sparse index, as readers have it.
@@ -64,7 +65,9 @@ func (c *Catalog) indexOf(v *View, s *segment) (*index, error) {
 
 func (c *Catalog) loadIndex(s *segment, h *handle) (*index, error) {
 	b := make([]byte, h.header.Size-h.dataEnd)
-	if _, err := (File{c, s}).ReadAt(b, h.dataEnd); err != nil {
+	if _, err := (File{c, s}).ReadAt(b, h.dataEnd); vfs.IsUnreadable(err) {
+		return nil, nil
+	} else if err != nil {
 		return nil, err
 	}
 	trailer, ok := h.header.Salt.ParseTrailer(b, h.header.Size)
@@ -138,7 +141,7 @@ func (c *Catalog) indexBefore(cut format.Position) *index {
 	if v.segment(cut.Segment) == nil {
 		return nil
 	}
-	size, err := c.DeclaredSize(v, cut.Segment)
+	header, err := c.Header(v, cut.Segment)
 	if err != nil {
 		return nil
 	}
@@ -146,5 +149,5 @@ func (c *Catalog) indexBefore(cut format.Position) *index {
 	if err != nil {
 		return nil
 	}
-	return &index{old.Before(cut, size), new(sync.Mutex)}
+	return &index{old.Before(cut, header.Size), new(sync.Mutex)}
 }

@@ -17,6 +17,12 @@ type Snapshot struct {
 	Source Source
 }
 
+// EndsAt reports whether a walk that has passed the Snapshot's last record at p has missed none.
+func (s Snapshot) EndsAt(p format.Position) bool {
+	inGap := s.State.EndsInGap(s.End) && s.State.Gap.Index <= p.Index && p.Index < s.End.Index
+	return p.SamePlace(s.End) && (p.Index == s.End.Index || inGap)
+}
+
 // Pin keeps one segment of a Snapshot readable, by a shared lock that works across processes: the
 // writer may unlink the file, but does not recycle it. A pin only spares its holder from starting
 // again. What is read through it can still be overwritten, after TruncateBack or if the writer
@@ -99,6 +105,7 @@ type ScanResult struct {
 	Start, End            format.Position // End is in the next segment, if this one is sealed
 	FirstEpoch, LastEpoch uint64          // 0 if it passed nothing
 
+	first format.Header
 	path  string
 	salt  format.Salt
 	index *format.Index // nil unless the segment is sealed
@@ -142,11 +149,11 @@ func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) 
 		if err != nil {
 			return nil, err
 		}
-		if p.sealed && (h.Flags&format.Seal == 0 || s.FirstEpoch == 0) {
+		if p.sealed && (h.IsData() || h.Flags&format.Seal != 0 && len(s.index.Entries()) == 0) {
 			s.index.Note(c.at)
 		}
 		if s.LastEpoch = h.Epoch; s.FirstEpoch == 0 {
-			s.FirstEpoch = h.Epoch
+			s.FirstEpoch, s.first = h.Epoch, h
 		}
 		c.Pass(h)
 	}
@@ -159,11 +166,19 @@ func (s *ScanResult) Follow(at format.Position, epoch uint64) error {
 	if s.FirstEpoch == 0 {
 		s.Start.Index, s.End.Index = at.Index, at.Index
 	}
-	s.Start.Logical, s.End.Logical = at.Logical, at.Logical+s.End.Logical
+	if s.first.Follows(at.Index) {
+		s.Start.Index = at.Index
+	}
+	s.Rebase(at.Logical)
 	if s.Start != at || s.FirstEpoch != 0 && s.FirstEpoch < epoch {
 		return s.Misplaced(at)
 	}
 	return nil
+}
+
+// Rebase makes the logical offsets count from the given one.
+func (s *ScanResult) Rebase(logical uint64) {
+	s.Start.Logical, s.End.Logical = logical, logical+s.End.Logical-s.Start.Logical
 }
 
 // Misplaced returns the damage of a segment whose valid records are not those that belong at a position.

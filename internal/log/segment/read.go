@@ -22,11 +22,13 @@ func (c *Catalog) Read(v *View, record uint64, buf []byte) ([]byte, error) {
 	}
 	buf = buf[:h.Length]
 	if h.Length > maxWindow-format.HeaderSize && c.source.InFile(File{c, cursor.segment}, cursor.at.Offset+format.HeaderSize+int64(h.Length)) {
-		return buf, cursor.readLarge(buf)
+		if cursor.readLarge(buf) {
+			return buf, nil
+		}
 	}
 	b, err := cursor.Verify(h)
 	if err != nil {
-		return nil, err
+		return nil, cursor.measured(err)
 	}
 	copy(buf, b[format.HeaderSize:])
 	return buf, nil
@@ -34,19 +36,14 @@ func (c *Catalog) Read(v *View, record uint64, buf []byte) ([]byte, error) {
 
 // readLarge reads the data at the cursor straight from the file into data, sparing the window.
 // Giving data to the Source would move every caller's buffer to the heap.
-func (c *Cursor) readLarge(data []byte) error {
+// If it fails, Verify says why.
+func (c *Cursor) readLarge(data []byte) bool {
 	header, err := c.bytes(format.HeaderSize)
 	if err != nil {
-		return err
+		return false
 	}
 	n, err := File{c.catalog, c.segment}.ReadAt(data, c.at.Offset+format.HeaderSize)
-	if err != nil {
-		return c.placed(err)
-	}
-	if n < len(data) || !c.salt.IntactParts(header, data, c.at.Offset) {
-		return c.Damage("checksum mismatch")
-	}
-	return nil
+	return err == nil && n == len(data) && c.salt.IntactParts(header, data, c.at.Offset)
 }
 
 // placed names the cursor's record in damage that concerns its whole segment.
@@ -59,11 +56,4 @@ func (c *Cursor) placed(err error) error {
 		damage.Index = c.at.Index
 	}
 	return err
-}
-
-// Find returns the position and header of a durable record of v.
-func (c *Catalog) Find(v *View, record uint64) (format.Position, format.Header, error) {
-	cursor := Cursor{catalog: c}
-	h, err := cursor.Find(v, record)
-	return cursor.at, h, err
 }

@@ -13,7 +13,7 @@ import (
 
 // View is a log's range of segments at one time. Only its end moves.
 type View struct {
-	State *format.Control // of which Epoch, ResetEpoch, PriorEpoch and First are current
+	State *format.Control // of which Epoch, ResetEpoch, PriorEpoch, First and Gap are current
 
 	segments []*segment // from State.First.Segment to the end's
 	end      *end
@@ -24,6 +24,11 @@ type End struct {
 	Segment uint64
 	Offset  int64
 	Index   uint64
+}
+
+// Position returns e without its logical offset.
+func (e End) Position() format.Position {
+	return format.Position{Segment: e.Segment, Offset: e.Offset, Index: e.Index}
 }
 
 // end packs a moving End into one word, so that a commit publishes it with one store.
@@ -48,6 +53,20 @@ func (v *View) End() End {
 
 // Bounds returns the first index and the one after the last durable record.
 func (v *View) Bounds() (first, next uint64) { return v.State.First.Index, v.End().Index }
+
+// admits reports whether a record of the given epoch can be live at a position. From the checkpoint on, only the current epoch has written.
+func (v *View) admits(epoch uint64, at format.Position) bool {
+	return epoch == v.State.Epoch || epoch < v.State.Epoch && at.Before(v.State.Checkpoint)
+}
+
+// lastPlace returns the end, before any gap that only the control file holds.
+func (v *View) lastPlace() format.Position {
+	end := v.End().Position()
+	if v.State.EndsInGap(end) {
+		end.Index = max(v.State.Gap.Index, v.State.First.Index)
+	}
+	return end
+}
 
 func (v *View) tailHasRecords() bool {
 	e := v.End()

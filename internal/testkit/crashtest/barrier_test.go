@@ -43,7 +43,7 @@ var uncaught = map[string]string{
 	"internal/log/manager/tail.go Close: m.flusher.Flush":             waits,
 	"internal/log/buffer/bind.go Bind: r.Write":                       "the zeros matter only to a ring that a copy of the log has used, which no history makes; TestRestoredLogInheritsNoRecordsFromTheRing covers them",
 
-	"internal/log/recovery/repair.go keep: dir.SyncDir''": "without it a moved segment may keep its old name too, which the next " +
+	"internal/log/recovery/repair.go keep: dir.SyncDir'": "without it a moved segment may keep its old name too, which the next " +
 		"Open removes; it stays for file systems on which that would remove the file",
 	"internal/log/recovery/follower.go walkToEnd: f.log.syncSegment": "only a reader beside a writer whose lock file is gone gets here, which no history " +
 		"makes; TestReaderWithoutALockFileShowsOnlyWhatItHasSynced covers it",

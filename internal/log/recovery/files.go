@@ -1,0 +1,135 @@
+package recovery
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+// Modes are the permissions of what Repair and Salvage create.
+type Modes struct{ File, Dir fs.FileMode }
+
+// Keep copies the control file, the buffer and the given segments into the directory kept, as far as
+// they exist and can be read. The names in it are durable once the caller has synced it.
+func (r *Report) Keep(ctx context.Context, kept string, sequences []uint64, modes Modes) error {
+	dir := r.log.Dir
+	if err := dir.MkdirAll(kept, modes.Dir); err != nil {
+		return err
+	}
+	// An earlier attempt may have made the directory and died. Nothing moves into one that can vanish.
+	if err := dir.SyncDir(dir.Path()); err != nil {
+		return err
+	}
+	save := func(name string, fill func(io.WriterAt) error) error {
+		to := filepath.Join(kept, name)
+		if _, err := dir.Stat(to); !errors.Is(err, fs.ErrNotExist) {
+			return err // an earlier attempt's is older, and so better
+		}
+		return writeWhole(dir, to+".new", to, modes.File, func(f *vfs.File) error { return fill(f) })
+	}
+	names := []string{format.ControlName}
+	for _, sequence := range sequences {
+		names = append(names, r.State.Log.SegmentName(sequence))
+	}
+	for _, name := range names {
+		src, err := dir.Open(dir.Join(name), os.O_RDONLY, 0)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err == nil {
+			err = errors.Join(save(name, func(dst io.WriterAt) error { return CopyReadable(ctx, dst, src.ReadAt, 0, format.MaxSegmentSize) }), src.Close())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return r.log.Source.Save(save)
+}
+
+// CopyReadable copies a range of bytes to the same offsets of dst, but for unreadable pages.
+func CopyReadable(ctx context.Context, dst io.WriterAt, src vfs.ReadFunc, from, to int64) error {
+	_, err := src.EachReadable(from, to, func(p []byte, offset int64) error {
+		if err := ctx.Err(); err != nil || len(p) == 0 {
+			return err
+		}
+		_, err := dst.WriteAt(p, offset)
+		return err
+	})
+	return err
+}
+
+// writeWhole makes to by fill, so that it appears whole or not at all.
+func writeWhole(dir *vfs.Dir, temporary, to string, mode fs.FileMode, fill func(*vfs.File) error) error {
+	_ = dir.Remove(temporary) // if it stays, Open fails
+	dst, err := dir.Open(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	if err = fill(dst); err == nil {
+		err = dst.Sync()
+	}
+	_ = dst.DropCache(0, 0) // only a hint
+	if err = errors.Join(err, dst.Close()); err != nil {
+		_ = dir.Remove(temporary) // the next attempt overwrites it
+		return err
+	}
+	return dir.Rename(temporary, to)
+}
+
+// Restore durably gives a segment a file that can be written in place, with the given header and
+// its size. It makes a new file of what can be read if the old one is missing, has unreadable pages
+// or has another name.
+func Restore(ctx context.Context, dir *vfs.Dir, header format.SegmentHeader, mode fs.FileMode) error {
+	path := dir.Join(header.Log.SegmentName(header.Sequence))
+	replace := func(old vfs.ReadFunc) error {
+		// Open deletes a free file, should this one be left.
+		err := writeWhole(dir, dir.Join(header.Log.FreeName(0)), path, mode, func(f *vfs.File) error {
+			if err := CopyReadable(ctx, f, old, 0, header.Size); err != nil {
+				return err
+			}
+			return stamp(f, header)
+		})
+		if err != nil {
+			return err
+		}
+		return dir.SyncDir(dir.Path())
+	}
+	file, err := dir.Open(path, os.O_RDWR, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return replace(bytes.NewReader(nil).ReadAt)
+	}
+	if err != nil {
+		return err
+	}
+	defer file.Close() //nolint:errcheck // it is synced if it is written
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	bad, err := vfs.ReadFunc(file.ReadAt).EachReadable(0, header.Size, func([]byte, int64) error { return ctx.Err() })
+	switch {
+	case err != nil:
+		return err
+	case bad >= 0 || vfs.Identify(info).Links > 1:
+		return replace(file.ReadAt)
+	}
+	if err := stamp(file, header); err != nil {
+		return err
+	}
+	return file.Sync()
+}
+
+func stamp(file *vfs.File, header format.SegmentHeader) error {
+	if err := file.Truncate(header.Size); err != nil {
+		return err
+	}
+	_, err := file.WriteAt(header.Encode(), 0)
+	return err
+}

@@ -1,0 +1,140 @@
+package salvage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/recovery"
+	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+// Needed reports whether Apply would change a byte.
+func (p *Plan) Needed() bool { return len(p.Damage) > 0 || len(p.Unsound) > 0 || p.badSlot }
+
+// Apply carries the Plan out, and returns the directory that keeps the files as they were, if keeps
+// is set and a record could be affected. The caller holds the writer's lock.
+//
+// The control file goes first. It fixes the log's end and raises its version, and from then on
+// each hole is plain damage until it is mended. So after a crash the log is salvaged again.
+func (p *Plan) Apply(ctx context.Context, modes recovery.Modes, keeps bool) (kept string, err error) {
+	if len(p.Damage) == 0 {
+		return "", p.tidy(ctx, modes.File)
+	}
+	var dropped []uint64
+	for _, sequence := range p.sequences {
+		if !p.stays(sequence) {
+			dropped = append(dropped, sequence)
+		}
+	}
+	touched, dir := p.touched(), p.log.Dir
+	if keeps {
+		// The epoch in the name makes a second attempt add to what the first one kept.
+		kept = dir.Join(fmt.Sprintf("salvage-%d", p.State.Epoch))
+		if err := p.Keep(ctx, kept, slices.Concat(touched, dropped), modes); err != nil {
+			return "", err
+		}
+		if err := dir.SyncDir(kept); err != nil {
+			return "", err
+		}
+	}
+	if err := p.syncTail(ctx, modes.File); err != nil {
+		return kept, err
+	}
+	if err := control.Overwrite(dir, &p.Next, modes.File); err != nil {
+		return kept, err
+	}
+	for _, sequence := range dropped {
+		_ = dir.Remove(p.path(sequence)) // what stays is garbage for the next Open
+	}
+	if err := p.mend(ctx, touched, modes.File); err != nil {
+		return kept, err
+	}
+	return kept, p.reindex(&p.Next, p.Next.Checkpoint)
+}
+
+// tidy is Apply for a log without damage. An earlier attempt may have died with its last writes in the page cache alone.
+func (p *Plan) tidy(ctx context.Context, mode fs.FileMode) error {
+	p.Next = *p.State
+	if p.badSlot {
+		if err := control.Overwrite(p.log.Dir, p.State, mode); err != nil {
+			return err
+		}
+	}
+	if err := p.mend(ctx, p.touched(), mode); err != nil {
+		return err
+	}
+	if err := p.reindex(p.State, p.End); err != nil {
+		return err
+	}
+	for _, sequence := range slices.DeleteFunc(p.sequences, func(s uint64) bool { return !p.stays(s) }) {
+		if err := p.write(p.path(sequence), func(*vfs.File) error { return nil }); err != nil {
+			return err
+		}
+	}
+	if err := p.write(p.log.Dir.Join(format.ControlName), func(*vfs.File) error { return nil }); err != nil {
+		return err
+	}
+	return p.log.Dir.SyncDir(p.log.Dir.Path())
+}
+
+func (p *Plan) path(sequence uint64) string { return p.log.Dir.Join(p.State.Log.SegmentName(sequence)) }
+
+func (p *Plan) stays(sequence uint64) bool {
+	return sequence >= p.Next.First.Segment && sequence <= p.Next.LastSegment
+}
+
+// touched returns the segments that stay and are written, in order.
+func (p *Plan) touched() []uint64 {
+	all := slices.AppendSeq(slices.Collect(maps.Keys(p.Unsound)), maps.Keys(p.log.Headers))
+	slices.Sort(all)
+	return slices.DeleteFunc(slices.Compact(all), func(sequence uint64) bool { return !p.stays(sequence) })
+}
+
+// write changes a file in place, durably.
+func (p *Plan) write(path string, change func(*vfs.File) error) error {
+	file, err := p.log.Dir.Open(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	if err = change(file); err == nil {
+		if err = file.Datasync(); err != nil {
+			_ = file.DropCache(0, 0) // or the next attempt would take the pages for written
+		}
+	}
+	return errors.Join(err, file.Close())
+}
+
+// syncTail makes the last records of a crashed log durable in their segment, as the new checkpoint
+// vouches for them. They may be only in the buffer or the page cache.
+func (p *Plan) syncTail(ctx context.Context, mode fs.FileMode) error {
+	if err := p.log.Dir.SyncDir(p.log.Dir.Path()); err != nil {
+		return err
+	}
+	last, from := p.End.Segment, p.Unsynced()
+	if p.rebuilt && p.State.Clean {
+		from = format.DataStart
+	}
+	catalog := p.log.Catalog(p.State, p.End)
+	defer catalog.Close()
+	header, err := catalog.Header(catalog.View(), last)
+	if err != nil || from >= p.End.Offset || !p.stays(last) {
+		return segment.ExceptDamage(err)
+	}
+	// Without a buffer this must wait: it could make the damage look like a torn tail.
+	if p.log.Source.Attached() {
+		if err := recovery.Restore(ctx, p.log.Dir, header, mode); err != nil {
+			return err
+		}
+	}
+	return p.write(p.path(last), func(file *vfs.File) error {
+		return recovery.CopyReadable(ctx, file, catalog.Bytes(catalog.View(), last), from, p.End.Offset)
+	})
+}

@@ -1,0 +1,125 @@
+package salvage
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/recovery"
+	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+// mend gives each of the segments a sound file, the records that are healed, and the gaps and seals that bridge its holes.
+func (p *Plan) mend(ctx context.Context, sequences []uint64, mode fs.FileMode) error {
+	runs := p.runs
+	for _, sequence := range sequences {
+		header, err := p.headerFor(sequence)
+		if err == nil {
+			err = recovery.Restore(ctx, p.log.Dir, header, mode)
+		}
+		if err != nil {
+			return err
+		}
+		err = p.write(p.path(sequence), func(file *vfs.File) error {
+			for ; len(runs) > 0 && runs[0].from.Segment == sequence; runs = runs[1:] {
+				r := runs[0]
+				if err := recovery.Rewrite(r.backup.Cursor(r.backup.View(), r.from, segment.CursorOptions{}), r.to, file); err != nil {
+					return err
+				}
+			}
+			for _, b := range p.bridges[sequence] {
+				if _, err := file.WriteAt(header.Salt.AppendEmpty(nil, b.offset, b.header), b.offset); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// headerFor returns a segment's header. One that is lost gets that of the smallest segment, with a new salt.
+func (p *Plan) headerFor(sequence uint64) (format.SegmentHeader, error) {
+	if header, ok := p.log.Headers[sequence]; ok {
+		return header, nil
+	}
+	catalog := p.alone(p.State.Log, sequence)
+	defer catalog.Close()
+	header, err := catalog.Header(catalog.View(), sequence)
+	if !errors.Is(err, format.ErrCorrupt) {
+		return header, err
+	}
+	var salt [8]byte
+	_, _ = rand.Read(salt[:]) // cannot fail
+	return format.SegmentHeader{Log: p.State.Log, Sequence: sequence, Salt: format.Salt(binary.LittleEndian.Uint64(salt[:])), Size: format.MinSegmentSize}, nil
+}
+
+// bridge is a gap or a seal that leads over a hole.
+type bridge struct {
+	offset int64
+	header format.Header
+}
+
+// bridgesOver returns them by segment. They have the epoch of what follows the hole, so that nothing
+// which was cut can come after them.
+func bridgesOver(holes []recovery.Hole) map[uint64][]bridge {
+	bridges := map[uint64][]bridge{}
+	for _, hole := range holes {
+		at, to := hole.From, hole.To
+		add := func(h format.Header) {
+			bridges[at.Segment] = append(bridges[at.Segment], bridge{at.Offset, h})
+			at = at.After(h)
+		}
+		for at.Segment < to.Segment {
+			if at.Segment+1 == to.Segment && to.Offset == format.DataStart && at.Index < to.Index {
+				add(format.GapHeader(format.Range{First: at.Index, Next: to.Index}, 0, hole.Epoch))
+			}
+			add(format.Header{Index: at.Index, Epoch: hole.Epoch, Flags: format.Seal})
+		}
+		if at.Before(to) {
+			add(format.GapHeader(format.Range{First: at.Index, Next: to.Index}, to.Offset-at.Offset-format.HeaderSize, hole.Epoch))
+		}
+	}
+	return bridges
+}
+
+// reindex gives the unsound sealed segments an index of what they now hold. Until then an entry can lead into a gap.
+func (p *Plan) reindex(state *format.Control, end format.Position) error {
+	snapshot := segment.Snapshot{Dir: p.log.Dir, State: state, End: end, Source: segment.Files}
+	var previous format.Position
+	for _, sequence := range p.touched() {
+		logical, unsound := p.Unsound[sequence]
+		if !unsound || sequence >= end.Segment {
+			continue
+		}
+		pin, err := snapshot.Pin(sequence)
+		if err != nil {
+			return err
+		}
+		result, err := pin.Walk(nil, func([]byte, int64) error { return nil })
+		if pin.Close(); err != nil {
+			return err
+		}
+		if previous.Segment == sequence {
+			logical = previous.Logical
+		}
+		result.Rebase(logical)
+		trailer := result.Trailer()
+		previous = result.End
+		err = p.write(p.path(sequence), func(file *vfs.File) error {
+			_, err := file.WriteAt(trailer, pin.Header.Size-int64(len(trailer)))
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"syscall"
+)
+
+// ReadPage is the unit in which a bad sector or poisoned memory makes a file unreadable.
+const ReadPage = 4096
+
+// IsUnreadable reports whether err is that of a place which the medium cannot read.
+func IsUnreadable(err error) bool { return errors.Is(err, syscall.EIO) }
+
+// ReadFunc is a ReadAt that returns what there is at the end of a file, with or without io.EOF.
+type ReadFunc func(p []byte, offset int64) (int, error)
+
+// UpToBadPage reads as much of p as comes before the first unreadable page, and never returns io.EOF.
+func (read ReadFunc) UpToBadPage(p []byte, offset int64) (n int, err error) {
+	if n, err = read(p, offset); IsUnreadable(err) {
+		n = 0
+		for more := true; more && n < len(p); {
+			page := p[n:min(len(p), n+int(ReadPage-(offset+int64(n))%ReadPage))]
+			var got int
+			if got, err = read(page, offset+int64(n)); IsUnreadable(err) {
+				break
+			}
+			n, more = n+got, err == nil && got == len(page)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return n, err
+}
+
+// EachReadable gives use the bytes from one offset up to another or the end of the file, and passes over
+// unreadable pages. It returns the offset of the first of those, or -1.
+func (read ReadFunc) EachReadable(from, to int64, use func(p []byte, offset int64) error) (firstBad int64, err error) {
+	buf, firstBad := make([]byte, 64*ReadPage), -1
+	for from < to {
+		p := buf[:min(int64(len(buf)), to-from)]
+		n, err := read.UpToBadPage(p, from)
+		if err != nil && !IsUnreadable(err) {
+			return firstBad, err
+		}
+		if err := use(p[:n], from); err != nil {
+			return firstBad, err
+		}
+		if from += int64(n); err != nil {
+			if firstBad < 0 {
+				firstBad = from
+			}
+			from += ReadPage - from%ReadPage
+		} else if n < len(p) {
+			break
+		}
+	}
+	return firstBad, nil
+}
