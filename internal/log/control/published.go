@@ -18,22 +18,22 @@ type LockContents struct {
 	Original bool
 	// Held is true if a process has the lock now.
 	Held bool
+	// Err is a failure to read the file that may pass. Nothing must then be concluded from the rest.
+	Err error
 }
 
 // ReadLock reads the lock file of dir, if it can.
 func ReadLock(dir *vfs.Dir) (c LockContents) {
-	dir.WithFile(dir.Join(format.LockName), os.O_RDONLY, func(f *vfs.File) {
-		c.Held, _ = f.Locked()
-		var b [format.OwnerOffset + format.OwnerSize]byte
-		info, err := f.Stat()
-		if _, readErr := f.ReadAt(b[:], 0); err != nil || readErr != nil {
-			return
-		}
-		c.End, _ = format.ParseEnds((*[2 * format.Line]byte)(b[:]))
-		if owner, ok := format.ParseOwner((*[format.OwnerSize]byte)(b[format.OwnerOffset:])); ok {
-			c.Owner, c.Original = owner, owner.Inode != 0 && owner.Inode == vfs.Identify(info).Inode
-		}
-	})
+	dir.WithFile(dir.Join(format.LockName), os.O_RDONLY, func(f *vfs.File) { c.Held, _ = f.Locked() })
+	var b [format.OwnerOffset + format.OwnerSize]byte
+	file, err := dir.ReadStart(dir.Join(format.LockName), b[:])
+	if !errors.Is(err, fs.ErrPermission) {
+		c.Err = err
+	}
+	c.End, _ = format.ParseEnds((*[2 * format.Line]byte)(b[:]))
+	if owner, ok := format.ParseOwner((*[format.OwnerSize]byte)(b[format.OwnerOffset:])); ok {
+		c.Owner, c.Original = owner, owner.Inode != 0 && owner.Inode == file.Inode
+	}
 	return c
 }
 

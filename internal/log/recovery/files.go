@@ -123,7 +123,10 @@ func Restore(ctx context.Context, dir *vfs.Dir, header format.SegmentHeader, mod
 	if err := stamp(file, header); err != nil {
 		return err
 	}
-	return file.Sync()
+	if err = file.Sync(); err != nil {
+		_ = file.DropCache(0, 0) // or the next attempt would take the header for written
+	}
+	return err
 }
 
 func stamp(file *vfs.File, header format.SegmentHeader) error {

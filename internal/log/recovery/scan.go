@@ -88,8 +88,10 @@ func (l Log) scanTail(state *format.Control, found findings, search func(*Plan, 
 	catalog := l.Catalog(state, to)
 	defer catalog.Close()
 	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{})
-	plan.published = l.lastPublished(state)
-	failure := plan.follow(cursor, state, to.Segment)
+	var failure error
+	if plan.published, failure = l.lastPublished(state); failure == nil {
+		failure = plan.follow(cursor, state, to.Segment)
+	}
 	if !errors.Is(failure, format.ErrCorrupt) {
 		found[unreadable] = failure
 		return plan
@@ -103,18 +105,20 @@ func (l Log) scanTail(state *format.Control, found findings, search func(*Plan, 
 }
 
 // lastPublished returns the end that the writer of a log which was not closed published last, or zero.
-func (l Log) lastPublished(state *format.Control) format.Position {
+func (l Log) lastPublished(state *format.Control) (format.Position, error) {
 	var end format.End
 	// The lock file speaks of the segments. After a recovery that was interrupted, they may be ahead of the buffer.
 	if l.Source.Attached() {
 		end, _ = l.Source.PublishedEnd(end)
-	} else if lock := control.ReadLock(l.Dir); lock.Original && lock.Log == state.Log {
+	} else if lock := control.ReadLock(l.Dir); lock.Err != nil {
+		return format.Position{}, lock.Err
+	} else if lock.Original && lock.Log == state.Log {
 		end = lock.End
 	}
 	if end.Epoch != state.Epoch || end.Durable.Segment > state.LastSegment {
-		return format.Position{}
+		return format.Position{}, nil
 	}
-	return end.Durable
+	return end.Durable, nil
 }
 
 // follow moves End over each whole batch, up to segment last, and returns why it had to stop.

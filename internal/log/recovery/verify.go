@@ -36,6 +36,8 @@ type Report struct {
 type Hole struct {
 	From, To format.Position
 	Epoch    uint64 // of the record at To; 0 at the log's end
+	// Before is the end of the record before it, if at most seals lie between the two.
+	Before format.Position
 }
 
 // Lost returns the indexes in holes.

@@ -22,6 +22,7 @@ type walk struct {
 	progress func(done, total int64)
 
 	start   format.Position // where it entered the current segment
+	before  format.Position // after the last record, or zero if a gap or a hole has come since
 	index   *format.Index   // that segment's, while it agrees with the records
 	entries []format.Entry  // those of its entries that lie ahead
 }
@@ -77,6 +78,9 @@ func (w *walk) step() error {
 		return nil
 	case h.Flags&format.Gap != 0:
 		w.Gaps = format.AddRange(w.Gaps, format.Range{First: at.Index, Next: h.Index})
+		w.before = format.Position{}
+	default:
+		w.before = w.cursor.Position()
 	}
 	if len(w.Damage) == 0 {
 		w.Cut = w.cursor.Position()
@@ -94,7 +98,7 @@ func (w *walk) passHole(from format.Position, err error) error {
 		return err
 	}
 	to := w.cursor.Position()
-	w.Holes = append(w.Holes, Hole{from, to, epoch})
+	w.Holes, w.before = append(w.Holes, Hole{from, to, epoch, w.before}), format.Position{}
 	if damage.Next = to.Index; len(w.Damage) < MaxDamage {
 		w.Damage = append(w.Damage, damage)
 	}

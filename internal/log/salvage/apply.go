@@ -26,6 +26,12 @@ func (p *Plan) Needed() bool { return len(p.Damage) > 0 || len(p.Unsound) > 0 ||
 // each hole is plain damage until it is mended. So after a crash the log is salvaged again.
 func (p *Plan) Apply(ctx context.Context, modes recovery.Modes, keeps bool) (kept string, err error) {
 	if len(p.Damage) == 0 {
+		p.Next = *p.State
+	}
+	if err := p.confirm(); err != nil {
+		return "", err
+	}
+	if len(p.Damage) == 0 {
 		return "", p.tidy(ctx, modes.File)
 	}
 	var dropped []uint64
@@ -60,29 +66,44 @@ func (p *Plan) Apply(ctx context.Context, modes recovery.Modes, keeps bool) (kep
 	return kept, p.reindex(&p.Next, p.Next.Checkpoint)
 }
 
-// tidy is Apply for a log without damage. An earlier attempt may have died with its last writes in the page cache alone.
-func (p *Plan) tidy(ctx context.Context, mode fs.FileMode) error {
-	p.Next = *p.State
-	if p.badSlot {
-		if err := control.Overwrite(p.log.Dir, p.State, mode); err != nil {
-			return err
+// confirm makes durable the segments that look sound. An earlier attempt may have mended them, and
+// died with that in the page cache alone.
+func (p *Plan) confirm() error {
+	touched := p.touched()
+	for _, sequence := range p.sequences {
+		if _, mended := slices.BinarySearch(touched, sequence); mended || !p.stays(sequence) {
+			continue
 		}
-	}
-	if err := p.mend(ctx, p.touched(), mode); err != nil {
-		return err
-	}
-	if err := p.reindex(p.State, p.End); err != nil {
-		return err
-	}
-	for _, sequence := range slices.DeleteFunc(p.sequences, func(s uint64) bool { return !p.stays(s) }) {
 		if err := p.write(p.path(sequence), func(*vfs.File) error { return nil }); err != nil {
 			return err
 		}
 	}
-	if err := p.write(p.log.Dir.Join(format.ControlName), func(*vfs.File) error { return nil }); err != nil {
+	return p.log.Dir.SyncDir(p.log.Dir.Path())
+}
+
+// tidy is Apply for a log without damage.
+func (p *Plan) tidy(ctx context.Context, mode fs.FileMode) (err error) {
+	if p.badSlot {
+		err = control.Overwrite(p.log.Dir, p.State, mode)
+	} else {
+		err = p.syncControl()
+	}
+	if err == nil {
+		err = p.mend(ctx, p.touched(), mode)
+	}
+	if err != nil {
 		return err
 	}
-	return p.log.Dir.SyncDir(p.log.Dir.Path())
+	return p.reindex(p.State, p.End)
+}
+
+// syncControl is confirm for the control file.
+func (p *Plan) syncControl() error {
+	file, err := control.Open(p.log.Dir, true)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
 }
 
 func (p *Plan) path(sequence uint64) string { return p.log.Dir.Join(p.State.Log.SegmentName(sequence)) }
@@ -115,9 +136,6 @@ func (p *Plan) write(path string, change func(*vfs.File) error) error {
 // syncTail makes the last records of a crashed log durable in their segment, as the new checkpoint
 // vouches for them. They may be only in the buffer or the page cache.
 func (p *Plan) syncTail(ctx context.Context, mode fs.FileMode) error {
-	if err := p.log.Dir.SyncDir(p.log.Dir.Path()); err != nil {
-		return err
-	}
 	last, from := p.End.Segment, p.Unsynced()
 	if p.rebuilt && p.State.Clean {
 		from = format.DataStart

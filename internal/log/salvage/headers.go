@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/recovery"
 	"github.com/pmemkit/pmem/internal/log/segment"
-	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 var anyEpoch = format.Epochs{Min: 1, Max: format.MaxEpoch}
@@ -96,7 +94,9 @@ func (p *Plan) mendHeaders(ctx context.Context, id format.LogID, backups []*segm
 
 func (p *Plan) mendHeader(ctx context.Context, id format.LogID, sequence uint64, backups []*segment.Catalog) (ok bool, err error) {
 	var b [format.SegmentHeaderSize]byte
-	p.log.Dir.WithFile(p.log.Dir.Join(id.SegmentName(sequence)), os.O_RDONLY, func(f *vfs.File) { _, _ = f.ReadAt(b[:], 0) })
+	if _, err := p.log.Dir.ReadStart(p.log.Dir.Join(id.SegmentName(sequence)), b[:]); err != nil {
+		return false, err
+	}
 	if header, ok := format.CorrectSegmentHeader(b); ok && header.Log == id && header.Sequence == sequence {
 		p.log.Headers[sequence] = header
 		return true, nil

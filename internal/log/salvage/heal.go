@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"slices"
 
@@ -43,7 +44,7 @@ func (p *Plan) heal(ctx context.Context, backups []*segment.Catalog) (holes []re
 					to.Logical = hole.From.Logical
 					left = append(left, recovery.Hole{From: hole.From, To: to, Epoch: r.epoch})
 				}
-				hole.From = r.to
+				hole.From, hole.Before = r.to, r.to
 			}
 			if p.runs = append(p.runs, runs...); hole.From.Before(hole.To) || hole.From.Index < hole.To.Index {
 				left = append(left, hole)
@@ -63,7 +64,7 @@ type healer struct {
 	ours, backup *segment.Catalog
 	hole         recovery.Hole
 
-	file    *vfs.File // the damaged segment that is being compared, if it can be opened
+	file    *vfs.File // the damaged segment that is being compared, if it exists
 	remains []byte
 }
 
@@ -78,7 +79,7 @@ const (
 
 // prove returns the backup's records that belong in the hole.
 func (h *healer) prove(ctx context.Context) (runs []run, err error) {
-	defer h.open(0)
+	defer h.open(0) //nolint:errcheck // it only closes
 	v := h.backup.View()
 	cursor, proven, refuted := h.backup.Cursor(v, format.Position{}, segment.CursorOptions{}), h.hole.From, false
 	first, next := v.Bounds()
@@ -168,8 +169,8 @@ func (h *healer) sameSalt(sequence uint64) bool {
 // compare looks at what is left where a backup's record belongs. The log is known to have a record at proven.
 func (h *healer) compare(at format.Position, header format.Header, record []byte, proven format.Position) (evidence, error) {
 	const crc = 4
-	if h.open(at.Segment); h.file == nil {
-		return silent, nil
+	if err := h.open(at.Segment); h.file == nil {
+		return silent, err
 	}
 	h.remains = slices.Grow(h.remains[:0], len(record))[:len(record)]
 	n, err := vfs.ReadFunc(h.file.ReadAt).UpToBadPage(h.remains, at.Offset)
@@ -197,15 +198,18 @@ func (h *healer) compare(at format.Position, header format.Header, record []byte
 }
 
 // open makes file the given segment's, or with 0 closes it.
-func (h *healer) open(sequence uint64) {
+func (h *healer) open(sequence uint64) (err error) {
 	path := h.ours.Path(sequence)
 	if h.file != nil && h.file.Name() != path {
 		_ = h.file.Close() // only read
 		h.file = nil
 	}
 	if h.file == nil && sequence != 0 {
-		h.file, _ = h.log.Dir.Open(path, os.O_RDONLY, 0)
+		if h.file, err = h.log.Dir.Open(path, os.O_RDONLY, 0); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
 	}
+	return err
 }
 
 // provenByNeighbours reports whether the first later record that both have intact is identical, and

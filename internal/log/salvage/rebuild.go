@@ -28,7 +28,9 @@ func (p *Plan) rebuild(ctx context.Context, id format.LogID, stale *format.Contr
 		}
 	}
 	epoch := state.Epoch
-	if lock := control.ReadLock(p.log.Dir); lock.Log == id {
+	if lock := control.ReadLock(p.log.Dir); lock.Err != nil {
+		return lock.Err
+	} else if lock.Log == id {
 		if epoch = max(epoch, lock.End.Epoch); lock.Original {
 			reach(state, lock.End)
 		}

@@ -3,6 +3,7 @@
 package salvage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -107,7 +108,8 @@ func (p *Plan) decide(holes []recovery.Hole) {
 		next.First.Logical = min(next.First.Logical, end.Logical)
 	}
 	if last := len(holes) - 1; last >= 0 && holes[last].To.SamePlace(end) {
-		from := holes[last].From
+		// Were the log to end in an empty segment, nothing would show a second attempt which records of the one before are live.
+		from := cmp.Or(holes[last].Before, holes[last].From)
 		from.Logical = end.Logical
 		next.EndAt(from, end.Index)
 		next.LastSegment, holes = from.Segment, holes[:last]

@@ -3,6 +3,8 @@ package vfs
 import (
 	"errors"
 	"io"
+	"io/fs"
+	"os"
 	"syscall"
 )
 
@@ -37,7 +39,7 @@ func (read ReadFunc) UpToBadPage(p []byte, offset int64) (n int, err error) {
 // EachReadable gives use the bytes from one offset up to another or the end of the file, and passes over
 // unreadable pages. It returns the offset of the first of those, or -1.
 func (read ReadFunc) EachReadable(from, to int64, use func(p []byte, offset int64) error) (firstBad int64, err error) {
-	buf, firstBad := make([]byte, 64*ReadPage), -1
+	buf, firstBad := make([]byte, max(0, min(to-from, 64*ReadPage))), -1
 	for from < to {
 		p := buf[:min(int64(len(buf)), to-from)]
 		n, err := read.UpToBadPage(p, from)
@@ -57,4 +59,25 @@ func (read ReadFunc) EachReadable(from, to int64, use func(p []byte, offset int6
 		}
 	}
 	return firstBad, nil
+}
+
+// ReadStart fills p from the start of a file, as far as that exists and the medium can read it, and
+// returns the file's identity. Any other failure may pass, and so is an error.
+func (d *Dir) ReadStart(path string, p []byte) (Identity, error) {
+	file, err := d.Open(path, os.O_RDONLY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Identity{}, nil
+	}
+	if err != nil {
+		return Identity{}, err
+	}
+	defer file.Close() //nolint:errcheck // only read
+	info, err := file.Stat()
+	if err != nil {
+		return Identity{}, err
+	}
+	if _, err = ReadFunc(file.ReadAt).UpToBadPage(p, 0); IsUnreadable(err) {
+		err = nil
+	}
+	return Identify(info), err
 }
