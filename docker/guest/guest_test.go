@@ -25,8 +25,8 @@ type configuration struct {
 }
 
 var configurations = []configuration{
-	{"fsdax-ext4+poison", "--pmem fsdax --fs ext4", "TestFsdax TestADR TestPoison"},
-	{"fsdax-xfs+poison", "--pmem fsdax --fs xfs", "TestFsdax TestPoison"},
+	{"fsdax-ext4+poison", "--pmem fsdax --fs ext4", "TestFsdax TestADR TestPoison TestSalvage"},
+	{"fsdax-xfs+poison", "--pmem fsdax --fs xfs", "TestFsdax TestPoison TestSalvage"},
 	{"sector+disk", "--pmem sector --disk", "TestSector TestDisk"},
 	{"devdax", "--pmem devdax --disk", "TestDevdax TestDevdaxBuffer"},
 	{"eadr", "--pmem fsdax --eadr", "TestEADR"},

@@ -156,8 +156,10 @@ func locate(t *testing.T, dir string, index uint64) (path string, off int64) {
 
 // checkNotShorter accepts an error from Open or from a read, but not a log that ends early.
 func checkNotShorter(t *testing.T, dir string) {
-	_, err := wal.Verify(t.Context(), dir, nil)
-	require.ErrorIs(t, err, unix.EIO)
+	report, err := wal.Verify(t.Context(), dir, nil)
+	require.NoError(t, err)
+	require.NotEmpty(t, report.Damage)
+	require.ErrorIs(t, report.Damage[0], unix.EIO)
 	readOnly := &wal.Options{ReadOnly: true}
 	for _, opts := range []*wal.Options{readOnly, logOptions(walfile.Auto), logOptions(walfile.Fdatasync), readOnly} {
 		err := readAll(t, dir, opts)
@@ -173,7 +175,9 @@ func readAll(t *testing.T, dir string, opts *wal.Options) error {
 	}
 	defer l.Close()
 	first, next := l.Bounds()
-	require.Equal(t, []uint64{1, poisonedLogEnd}, []uint64{first, next})
+	require.EqualValues(t, 1, first)
+	// Poison can hide where a crashed log ends, and then reading up to that place is an error.
+	require.True(t, next == poisonedLogEnd || l.Recovery().Damaged, "the log ends at %d", next)
 	for r, err := range l.Records(first) {
 		if err != nil {
 			return err
