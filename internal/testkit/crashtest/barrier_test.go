@@ -65,7 +65,7 @@ var barrierNames = []string{
 // barrierCalls are barriers whose names other functions share.
 var barrierCalls = []string{
 	"r.mapping.Write", "r.Write", "s.ring.Write", "m.flusher.Flush", "t.sink.Restart",
-	"r.Release", "ring.Release", "l.Source.Release", "l.source.Release",
+	"r.Release", "ring.Release", "l.Source.Release", "l.source.Release", "p.write",
 }
 
 // ofBuffer matches the names of the buffer's barriers.

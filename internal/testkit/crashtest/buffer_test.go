@@ -186,7 +186,8 @@ func (h *logRun) loseRing() {
 	}
 	report, err := wal.Verify(context.Background(), h.dir(), nil)
 	h.must(err)
-	h.require(len(report.Damage) == 1 && report.Damage[0].Path == path, "Verify says %+v", report)
+	// A flush that was torn may show as damage before that.
+	h.require(len(report.Damage) > 0 && report.Damage[len(report.Damage)-1].Path == path, "Verify says %+v", report)
 	h.expect = logExpectation{Volume: h.volume, Buffered: true, Exists: true, Damaged: true, Models: []model{m}}
 }
 

@@ -53,7 +53,7 @@ func (h *logRun) wander(steps int, more ...func()) {
 		h.appendOne, h.appendOne, h.appendOne, h.appendMany, h.appendMany, h.appendMany, h.appendOversized,
 		h.appendAsync, h.appendAsync, h.appendContext, h.appendConcurrently, h.appendConcurrently,
 		h.truncateFront, h.truncateFront, h.truncateBack, h.truncateBack, h.reset, h.setMeta, h.setMeta,
-		h.close, h.readOnly, h.damage, h.backup,
+		h.skip, h.skip, h.close, h.readOnly, h.damage, h.damageForSalvage, h.backup,
 	}
 	operations = append(operations, more...)
 	for range steps {
@@ -61,6 +61,10 @@ func (h *logRun) wander(steps int, more ...func()) {
 			h.fill()
 		}
 		switch {
+		case h.expect.Damaged && h.expect.Salvage != nil:
+			h.machine.SetFree(h.volume, -1)
+			h.full = false
+			h.salvage()
 		case h.expect.Damaged:
 			h.repair()
 		case h.log != nil:
@@ -127,7 +131,7 @@ func (h *logRun) fill() {
 
 func (h *logRun) do(operation func()) []moment {
 	h.acked.Store(0)
-	return h.watch(h.faults && h.oneIn(4), operation)
+	return h.watch(h.faults && (h.reach > 0 || h.oneIn(4)), operation)
 }
 
 // excuse requires that an error comes from an injected fault, and says so.
@@ -163,7 +167,7 @@ func (h *logRun) conclude(operation string, moments []moment, during, after logE
 		}
 	}
 	odds := h.crashOdds
-	if operation == "Repair" || operation == "Open" {
+	if operation == "Repair" || operation == "Salvage" || operation == "Open" {
 		odds = min(odds, 3)
 	}
 	if odds == 0 || !h.oneIn(odds) {

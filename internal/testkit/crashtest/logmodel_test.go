@@ -46,11 +46,20 @@ type model struct {
 	Durable  uint64     // the index after the last record that must survive
 	CallEnds []uint64   // the indexes that follow each later call
 	Loose    [][]digest // failed calls, which may follow in any order
+	Porous   bool       // from Durable on, records may have become gaps, and calls may be cut
 }
 
 func (m model) admits(got contents) error {
 	want, next := m.Log, got.next()
 	shared := min(len(want.Records), len(got.Records))
+	if m.Porous {
+		want.Records = slices.Clone(want.Records)
+		for i, record := range got.Records[:shared] {
+			if record == noRecord && got.First+uint64(i) >= m.Durable {
+				want.Records[i] = noRecord
+			}
+		}
+	}
 	switch {
 	case got.First != want.First:
 		return fmt.Errorf("the first index is %d, not %d", got.First, want.First)
@@ -60,7 +69,7 @@ func (m model) admits(got contents) error {
 		return errors.New("a record is not the one that was appended")
 	case next > want.next() && !madeOf(got.Records[shared:], m.Loose):
 		return fmt.Errorf("records %d to %d should not exist", want.next(), next-1)
-	case next > m.Durable && next <= want.next() && !slices.Contains(m.CallEnds, next):
+	case next > m.Durable && next <= want.next() && !m.Porous && !slices.Contains(m.CallEnds, next):
 		return fmt.Errorf("the log ends inside a call, at %d", next)
 	case !maps.Equal(got.Meta, want.Meta):
 		return fmt.Errorf("the meta is %x, not %x", got.Meta, want.Meta)
@@ -93,8 +102,9 @@ type logExpectation struct {
 	Volume  string
 	Exists  bool              // an Open has returned
 	Models  []model           // the log must be one of these
-	Damaged bool              // no Repair has returned since the damage
-	Kept    map[string]digest // the files that Repair must keep
+	Damaged bool              // no Repair or Salvage has returned since the damage
+	Salvage *salvaging        // nil if the damage is for Repair
+	Kept    map[string]digest // the files that either must keep
 	Rescued []byte            // a record from the buffer, which Repair must keep too
 
 	Buffered bool   // the log may have a buffer
@@ -114,7 +124,7 @@ func (e logExpectation) admits(got contents) error {
 }
 
 func (e logExpectation) check(c crash) error {
-	if c.recovered != nil && *c.recovered != nil && !e.Damaged && e.Kept == nil && e.Vacant == "" {
+	if c.recovered != nil && *c.recovered != nil && !e.Damaged && e.Kept == nil && e.Salvage == nil && e.Vacant == "" {
 		return e.admits(**c.recovered)
 	}
 	rng := rand.New(rand.NewPCG(c.Seed, 0))
@@ -123,13 +133,21 @@ func (e logExpectation) check(c crash) error {
 	dir := m.Path(e.Volume, logDir)
 	options := wal.Options{Method: pickMethod(rng, e.Volume), SegmentSize: segmentSize, MustExist: e.Exists, Logger: quiet}
 	m.SetFree(e.Volume, -1)
-	if err := e.checkVacant(m); err != nil {
-		return err
+	err := e.checkVacant(m)
+	if e.Salvage == nil || !e.Salvage.Stale {
+		err = errors.Join(err, checkVersion(dir))
 	}
-	if e.Damaged {
-		if err := e.checkDamaged(dir, options); err != nil {
-			return err
-		}
+	switch {
+	case err != nil:
+	case e.Damaged && e.Salvage != nil:
+		err = e.checkSalvaged(dir)
+	case e.Damaged:
+		err = e.checkDamaged(dir, options)
+	case e.Salvage != nil:
+		err = errors.Join(e.checkUnopened(dir), e.checkEachIndex(dir))
+	}
+	if err != nil {
+		return err
 	}
 	if e.Exists && rng.IntN(16) == 0 {
 		if err := e.checkUnopened(dir); err != nil {
@@ -193,9 +211,9 @@ func (e logExpectation) checkKept(dir string) error {
 	for name, want := range e.Kept {
 		if !slices.ContainsFunc(names, func(sub string) bool {
 			data, err := readFile(filepath.Join(dir, sub, name))
-			return strings.HasPrefix(sub, "cut-") && err == nil && digestOf(data) == want
+			return (strings.HasPrefix(sub, "cut-") || strings.HasPrefix(sub, "salvage-")) && err == nil && digestOf(data) == want
 		}) {
-			return fmt.Errorf("Repair did not keep %s as it was", name)
+			return fmt.Errorf("%s was not kept as it was", name)
 		}
 	}
 	if e.Rescued != nil && !slices.ContainsFunc(names, func(sub string) bool {
@@ -221,22 +239,28 @@ func load(dir string, options wal.Options) (contents, error) {
 func contentsOf(l *wal.Log) (contents, error) {
 	first, next := l.Bounds()
 	got := contents{First: first, Records: make([]digest, 0, next-first), Meta: map[string]digest{}}
-	for record, err := range l.Records(first) {
-		if err != nil {
-			return got, err
+	for more := true; more; {
+		more = false
+		for record, err := range l.Records(got.next()) {
+			var gap *wal.GapError
+			switch {
+			case errors.As(err, &gap) && gap.First <= got.next() && gap.Next > got.next():
+				got.Records, more = append(got.Records, slices.Repeat([]digest{noRecord}, int(gap.Next-got.next()))...), true
+			case err != nil:
+				return got, err
+			case record.Index != got.next():
+				return got, fmt.Errorf("record %d came in place of %d", record.Index, got.next())
+			default:
+				got.Records = append(got.Records, digestOf(record.Data))
+			}
 		}
-		if record.Index != got.next() {
-			return got, fmt.Errorf("record %d came in place of %d", record.Index, got.next())
-		}
-		got.Records = append(got.Records, digestOf(record.Data))
 	}
 	if got.next() < next {
 		return got, fmt.Errorf("the records end at %d, before the bound of %d", got.next(), next)
 	}
-	// A lookup goes by the index, which iterating does not.
 	if middle := len(got.Records) / 2; middle > 0 {
-		if data, err := l.Read(first + uint64(middle)); err != nil || digestOf(data) != got.Records[middle] {
-			return got, errors.Join(fmt.Errorf("reading record %d disagrees with iterating", first+uint64(middle)), err)
+		if err := got.checkRead(l, middle); err != nil {
+			return got, err
 		}
 	}
 	for _, key := range l.MetaKeys() {
@@ -244,6 +268,15 @@ func contentsOf(l *wal.Log) (contents, error) {
 		got.Meta[key] = digestOf(value)
 	}
 	return got, nil
+}
+
+// checkRead looks up the ith of c's indexes. That goes by the sparse index, which iterating does not.
+func (c contents) checkRead(l *wal.Log, i int) error {
+	data, err := l.Read(c.First + uint64(i))
+	if err == nil && digestOf(data) == c.Records[i] || errors.Is(err, wal.ErrGap) && c.Records[i] == noRecord {
+		return nil
+	}
+	return errors.Join(fmt.Errorf("reading record %d disagrees with iterating", c.First+uint64(i)), err)
 }
 
 func readFile(path string) ([]byte, error) {

@@ -3,6 +3,7 @@ package crashtest
 import (
 	"bytes"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +19,7 @@ const (
 	flipBit harm = iota
 	cutShort
 	removeFile
+	flipHeader // of the segment
 )
 
 // place is where a record's data lies.
@@ -46,19 +48,13 @@ func (h *logRun) damageBy(kind harm) {
 		inRing = h.bytes(40)
 		c = h.appendUnwatched(c, inRing)
 	}
-	killed, state := h.oneIn(2), h.machine.Kill()
-	h.must(h.log.Close())
-	if h.log = nil; killed {
-		h.reboot(state, false)
-	} else {
-		h.unbind()
-	}
+	h.stop()
 	victim := places[h.IntN(len(places)-1)]
 	h.inflict(kind, victim)
 
 	report, err := wal.Verify(context.Background(), h.dir(), nil)
 	h.must(err)
-	h.note("  killed: %t; Verify: %+v", killed, report)
+	h.note("  Verify: %+v", report)
 	h.require(len(report.Damage) > 0, "Verify found no damage")
 	h.require(filepath.Base(report.Damage[0].Path) == victim.name, "Verify blames %v", report.Damage[0])
 	h.require(report.LostFrom >= c.First && report.LostFrom <= victim.index, "Verify would cut at %d", report.LostFrom)
@@ -77,6 +73,18 @@ func (h *logRun) damageBy(kind harm) {
 		if kind == flipBit {
 			h.expect.Rescued = inRing
 		}
+	}
+}
+
+// stop closes the log, or kills its writer.
+func (h *logRun) stop() {
+	killed, state := h.oneIn(2), h.machine.Kill()
+	h.note("stop; killed: %t", killed)
+	h.must(h.log.Close())
+	if h.log = nil; killed {
+		h.reboot(state, false)
+	} else {
+		h.unbind()
 	}
 }
 
@@ -107,12 +115,12 @@ func (h *logRun) locate() (places []place) {
 			files[name], _ = readFile(filepath.Join(h.dir(), name)) // a spare may come and go
 		}
 	}
-	first, _ := h.log.Bounds()
-	for record, err := range h.log.Records(first) {
-		h.must(err)
+	for index, next := h.log.Bounds(); index < next; index++ {
+		data, err := h.log.Read(index)
+		h.require(err == nil || errors.Is(err, wal.ErrGap), "%v", err)
 		for _, name := range names {
-			if at := bytes.Index(files[name], record.Data); at >= 0 && len(record.Data) >= 16 {
-				places = append(places, place{record.Index, name, int64(at)})
+			if at := bytes.Index(files[name], data); at >= 0 && len(data) >= 16 {
+				places = append(places, place{index, name, int64(at)})
 				break
 			}
 		}
@@ -133,8 +141,11 @@ func (h *logRun) inflict(kind harm, p place) {
 	case cutShort:
 		h.note("cut the file short in record %d", p.index)
 		h.must(f.Truncate(p.offset + 1))
-	case flipBit:
-		h.note("flip a bit of record %d", p.index)
+	case flipBit, flipHeader:
+		if kind == flipHeader {
+			p.offset = h.Int64N(format.SegmentHeaderSize)
+		}
+		h.note("flip a bit at %d in the segment of record %d", p.offset, p.index)
 		b := []byte{0}
 		_, err = f.ReadAt(b, p.offset)
 		h.must(err)

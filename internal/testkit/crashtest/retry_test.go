@@ -57,8 +57,8 @@ func retryRepair(kind harm) func(*run) {
 	}
 }
 
-// repairAfterKill loses the spare segment of a killed writer, so that Repair keeps a commit that
-// was never synced.
+// repairAfterKill loses the spare segment of a killed writer, so that Repair or Salvage keeps a commit
+// that was never synced.
 func repairAfterKill(r *run) {
 	h := newLogRun(r)
 	defer h.abandon()
@@ -74,8 +74,12 @@ func repairAfterKill(r *run) {
 		h.note("remove the spare segment")
 		h.must(vfs.Remove(filepath.Join(h.dir(), names[len(names)-1])))
 		h.must(vfs.SyncDir(h.dir()))
-		h.expect.Damaged = true
-		h.repair()
+		if h.expect.Damaged = true; h.oneIn(2) {
+			h.repair()
+			return
+		}
+		h.expect.Salvage = &salvaging{}
+		h.salvage()
 	})
 }
 

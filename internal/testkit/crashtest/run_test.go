@@ -56,11 +56,13 @@ type run struct {
 	trace   []string
 	states  map[uint64]cell // those checked, by hash
 	logs    map[uint64]**contents
+	sample  int                      // if not 0, only about this many of an operation's moments are examined, and its end
 	drops   func(crashsim.Call) bool // picks the barriers to leave out; may be nil
 
 	// The interceptor shares these with the history.
 	seen     func(*crashsim.State) uint64
 	fuse     atomic.Int64 // the calls until one fails
+	reach    int64        // if not 0, any of this many calls is as likely to be that one
 	injected atomic.Bool  // one has, since the last open
 	dropped  atomic.Bool
 	moments  []moment
@@ -69,8 +71,8 @@ type run struct {
 
 // The scripts that seeds choose from.
 var (
-	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playLog, playLog, playLog, playLog, playLog}
-	bufferScripts = []func(*run){playBuffered, playBufferRetries, playBuffered}
+	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playGaps, playLog, playLog, playLog, playLog, playLog}
+	bufferScripts = []func(*run){playBuffered, playBufferRetries, playBuffered, playBufferedGaps}
 	allScripts    = slices.Concat(plainScripts, bufferScripts)
 )
 
@@ -188,7 +190,9 @@ func (r *run) intercept(c crashsim.Call) crashsim.Outcome {
 // of its calls may fail.
 func (r *run) watch(faulty bool, operation func()) []moment {
 	r.fuse.Store(0)
-	if faulty {
+	if faulty && r.reach > 0 {
+		r.fuse.Store(1 + r.Int64N(r.reach))
+	} else if faulty {
 		r.fuse.Store(1 + r.Int64N(1+r.Int64N(16)))
 	}
 	r.machine.Intercept(r.intercept)
@@ -207,6 +211,9 @@ func (r *run) examine(operation, method string, moments []moment, expect func(mo
 	}
 	trace := r.trace
 	for i, at := range moments {
+		if r.sample > 0 && at.call != "" && r.noise.IntN(len(moments)) >= r.sample {
+			continue
+		}
 		expected := expect(at)
 		r.checks = append(r.checks, func() {
 			// The number of moments depends on timing, so it must not move the history's generator.
@@ -215,7 +222,11 @@ func (r *run) examine(operation, method string, moments []moment, expect func(mo
 				c := crash{State: at.state.PowerLoss(rng.Uint64()), Root: r.root, Seed: rng.Uint64()}
 				hash := c.State.Hash(format.LockName)
 				if _, known := r.states[hash]; !known {
-					r.states[hash], r.logs[hash] = cell{operation, method}, new(*contents)
+					r.states[hash] = cell{operation, method}
+				}
+				// The lock file makes no state distinct, but what it has published decides whether a log opens.
+				if hash = c.State.Hash(""); r.logs[hash] == nil {
+					r.logs[hash] = new(*contents)
 				}
 				c.recovered = r.logs[hash]
 				if err := expected.check(c); err != nil {
