@@ -1,6 +1,7 @@
 package raftstore_test
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -79,4 +80,30 @@ func TestTheCallersStoresMayNotReturn(t *testing.T) {
 	require.NoError(t, store.StoreLogs(entries(6, 6, 1, 10)))
 	require.NoError(t, store.DeleteRange(1, 2))
 	assert.Equal(t, [2]uint64{3, 6}, ends(t, store))
+}
+
+func TestDamagedEntryIsMissingOnlyOnceSalvaged(t *testing.T) {
+	dir := testenv.MemDir(t)
+	store, stored := open(t, dir), entries(1, 5, 1, 10)
+	stored[2].Data = []byte("the third")
+	require.NoError(t, store.StoreLogs(stored))
+	path := store.Log().Segments()[0].Path
+	require.NoError(t, store.Close())
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(path, bytes.Replace(content, stored[2].Data, []byte("the thirb"), 1), 0o600))
+
+	reader, err := raftstore.Open(dir, &wal.Options{ReadOnly: true})
+	require.NoError(t, err)
+	assert.ErrorIs(t, reader.GetLog(3, new(raft.Log)), wal.ErrCorrupt)
+	require.NoError(t, reader.Close())
+
+	_, err = wal.Salvage(t.Context(), dir, nil, nil)
+	require.NoError(t, err)
+	store = open(t, dir)
+	assert.Same(t, raft.ErrLogNotFound, store.GetLog(3, new(raft.Log)))
+	assert.NoError(t, store.GetLog(4, new(raft.Log)))
+	require.NoError(t, store.StoreLogs(entries(6, 6, 1, 10)))
+	require.NoError(t, store.DeleteRange(1, 3))
+	assert.Equal(t, [2]uint64{4, 6}, ends(t, store))
 }

@@ -92,10 +92,11 @@ func (s *Store) ends() (first, last uint64, err error) {
 	return first, next - 1, nil
 }
 
-// GetLog sets every field of entry, which owns its bytes, or returns raft.ErrLogNotFound.
+// GetLog sets every field of entry, which owns its bytes, or returns raft.ErrLogNotFound. So it
+// does for an entry that a salvage gave up, for which a leader then sends a snapshot.
 func (s *Store) GetLog(index uint64, entry *raft.Log) error {
 	record, err := s.log.Read(index)
-	if errors.Is(err, wal.ErrNotFound) {
+	if errors.Is(err, wal.ErrNotFound) || errors.Is(err, wal.ErrGap) {
 		return raft.ErrLogNotFound // which raft compares with ==
 	}
 	if err != nil {

@@ -49,7 +49,7 @@ bash-completion package, and zsh needs compinit.`,
 // addCompletions offers directories for the operands in cmd's usage line, method names for
 // --method and files for --buffer. The root's default leaves other flags with no offer.
 func addCompletions(cmd *cobra.Command) {
-	if cmd.ValidArgs == nil {
+	if cmd.ValidArgs == nil && cmd.ValidArgsFunction == nil {
 		wanted := len(strings.Fields(cmd.Use)) - 1
 		cmd.ValidArgsFunction = func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 			if len(args) < wanted {

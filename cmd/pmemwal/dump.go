@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"iter"
@@ -20,6 +21,7 @@ func init() { subcommands = append(subcommands, newDumpCommand) }
 
 func newDumpCommand() *cobra.Command {
 	var from, to indexFlag
+	var count countFlag
 	cmd := &cobra.Command{
 		Use:   "dump DIR",
 		Short: "Print a log's records, a line each",
@@ -28,61 +30,118 @@ opened read-only, and may have a live writer.
 
 A file or a pipe gets the exact bytes. On a terminal, a backslash, a character
 that does not print and a byte that is not UTF-8 are escaped as in a Go string:
-\\, \n, \x1b, \u009b, \xff.`,
-		Example: "  pmemwal dump data --from 100 --to 199\n  pmemwal dump data --follow --json",
-		Args:    operands("DIR"),
-		PreRunE: func(*cobra.Command, []string) error {
-			if to != 0 && from > to {
-				return fmt.Errorf("--from %d is after --to %d", from, to)
-			}
-			return nil
-		},
+\\, \n, \x1b, \u009b, \xff.
+
+A gap is named on standard error and passed. So is damage with --skip-damage,
+but the exit status is then 1.`,
+		Example: `  pmemwal dump data --from 100 --to 199
+  pmemwal dump data --last 10 --follow --json
+  pmemwal dump data --skip-damage --hex`,
+		Args: operands("DIR"),
 	}
-	asJSON := cmd.Flags().Bool("json", false, `print {"index":N,"data":"BASE64"} for each record`)
+	d := dumper{cmd: cmd}
+	cmd.Flags().BoolVar(&d.asJSON, "json", false, `print {"index":N,"data":"BASE64"} for each record`)
+	cmd.Flags().BoolVar(&d.asHex, "hex", false, "print each record in hexadecimal")
+	cmd.Flags().BoolVar(&d.skipsDamage, "skip-damage", false, "go on after damage")
 	follow := cmd.Flags().BoolP("follow", "f", false, "wait for more records, until --to or Ctrl-C")
 	cmd.Flags().Var(&from, "from", "first record to print (default: the log's first)")
 	cmd.Flags().Var(&to, "to", "last record to print (default: the log's last)")
+	cmd.Flags().Var(&count, "last", "print only this many records, up to the end or --to")
 	options := scanFlags(cmd)
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		switch {
+		case to != 0 && from > to:
+			return fmt.Errorf("--from %d is after --to %d", from, to)
+		case from != 0 && cmd.Flags().Changed("last"):
+			return errors.New("--from and --last exclude each other")
+		case d.asHex && d.asJSON:
+			return errors.New("--hex and --json exclude each other")
+		}
+		return nil
+	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		return withReadOnly(args[0], options(), func(log *wal.Log) error {
 			first, next := log.Bounds()
-			first, last := cmp.Or(uint64(from), first), cmp.Or(uint64(to), math.MaxUint64)
-			if first > last {
-				return nil
+			d.log, d.next, d.last = log, cmp.Or(uint64(from), first), cmp.Or(uint64(to), math.MaxUint64)
+			end := min(d.last, next-1) + 1
+			if cmd.Flags().Changed("last") {
+				state, err := readStatus(args[0])
+				if err != nil {
+					return err
+				}
+				d.next = startOfLast(log, span{first, end}, uint64(count), state.mayHaveGaps())
 			}
+			var err error
 			if *follow {
-				return followLog(cmd, log, first, last, *asJSON)
+				err = d.follow()
+			} else {
+				err = d.upTo(end)
 			}
-			records := log.Records(first)
-			// Only a file keeps the records off the terminal, where a pipe may lead back to it.
-			if file, ok := cmd.OutOrStdout().(*os.File); ok && hasType(file, regularFile) {
-				bar := newProgress(cmd, "dumping")
-				defer bar.finish()
-				records = metered(records, bar, first, min(last, next-1))
+			if err == nil && d.metDamage {
+				return damaged(args[0])
 			}
-			return dump(cmd, log, records, last, *asJSON)
+			return err
 		})
 	})
 	return cmd
 }
 
-// followLog is done, not failed, when Ctrl-C ends it.
-func followLog(cmd *cobra.Command, log *wal.Log, first, last uint64, asJSON bool) error {
-	ctx, cancel := whileRead(cmd.Context(), cmd.OutOrStdout())
+// startOfLast returns the index from which within has count records, or its first. Damaged records
+// count, and gaps do not. Whatever else goes wrong is left for the dump to meet.
+func startOfLast(log *wal.Log, within span, count uint64, mayHaveGaps bool) uint64 {
+	start := within.Next
+	for count > 0 && start > within.First {
+		end := start
+		start, count = end-min(count, end-within.First), 0
+		for at := start; mayHaveGaps && at < end; at++ {
+			var gap *wal.GapError
+			if _, err := log.Read(at); errors.As(err, &gap) {
+				count += min(gap.Next, end) - at
+				start, at = min(start, gap.First), gap.Next-1
+			}
+		}
+	}
+	return max(start, within.First)
+}
+
+// A dumper prints the records from next through last.
+type dumper struct {
+	cmd                        *cobra.Command
+	log                        *wal.Log
+	asJSON, asHex, skipsDamage bool
+
+	next, last uint64
+	metDamage  bool
+}
+
+// follow is done, not failed, when Ctrl-C ends it.
+func (d *dumper) follow() error {
+	ctx, cancel := whileRead(d.cmd.Context(), d.cmd.OutOrStdout())
 	defer cancel()
-	err := dump(cmd, log, log.Follow(ctx, first), last, asJSON)
+	err := d.run(func(from uint64) iter.Seq2[wal.Record, error] { return d.log.Follow(ctx, from) })
 	if errors.Is(err, context.Canceled) || errors.Is(err, errInterrupted) {
 		return nil
 	}
 	return err
 }
 
-// metered moves a bar as the records from first to last go by.
-func metered(records iter.Seq2[wal.Record, error], bar *progress, first, last uint64) iter.Seq2[wal.Record, error] {
+// upTo does not wait for records. It expects them to end before the given index.
+func (d *dumper) upTo(end uint64) error {
+	// Only a file keeps the records off the terminal, where a pipe may lead back to it.
+	if file, ok := d.cmd.OutOrStdout().(*os.File); !ok || !hasType(file, regularFile) {
+		return d.run(d.log.Records)
+	}
+	bar, whole := newProgress(d.cmd, "dumping"), span{d.next, end}
+	defer bar.finish()
+	return d.run(func(from uint64) iter.Seq2[wal.Record, error] { return metered(d.log.Records(from), bar, whole) })
+}
+
+// metered moves a bar as the records of whole go by.
+func metered(records iter.Seq2[wal.Record, error], bar *progress, whole span) iter.Seq2[wal.Record, error] {
 	return func(yield func(wal.Record, error) bool) {
 		for record, err := range records {
 			if err == nil {
-				bar.set(int64(record.Index-first), int64(last-first+1))
+				bar.set(int64(record.Index-whole.First), int64(whole.Next-whole.First))
 			}
 			if !yield(record, err) {
 				return
@@ -91,38 +150,72 @@ func metered(records iter.Seq2[wal.Record, error], bar *progress, first, last ui
 	}
 }
 
-// dump prints records through the one numbered last. If one cannot be read, or Ctrl-C comes,
-// those before it are still printed whole.
-func dump(cmd *cobra.Command, log *wal.Log, records iter.Seq2[wal.Record, error], last uint64, asJSON bool) error {
-	ctx, escape := cmd.Context(), isTerminal(cmd.OutOrStdout())
-	w := bufio.NewWriterSize(interruptibleWriter{ctx, cmd.OutOrStdout()}, 64<<10)
+// run starts a new iteration after each gap, and each damaged range that it may pass.
+func (d *dumper) run(records func(from uint64) iter.Seq2[wal.Record, error]) error {
+	w := bufio.NewWriterSize(interruptibleWriter{d.cmd.Context(), d.cmd.OutOrStdout()}, 64<<10)
+	for d.next <= d.last {
+		readErr := d.print(w, records(d.next))
+		writeErr := w.Flush()
+		if readErr != nil {
+			if err := d.pass(readErr); err != nil {
+				return err // it says more than writeErr, and must set the exit status
+			}
+		}
+		if readErr == nil || writeErr != nil {
+			return unlessClosedPipe(writeErr)
+		}
+	}
+	return nil
+}
+
+// pass moves past what a read has met and says so, or returns the error.
+func (d *dumper) pass(err error) error {
+	var gap *wal.GapError
+	var damage *wal.CorruptionError
+	switch {
+	case errors.As(err, &gap):
+		warn(d.cmd, "passed a gap: "+span(*gap).indexes())
+		d.next = gap.Next
+	case !errors.As(err, &damage) || damage.Next <= d.next:
+		return err
+	case !d.skipsDamage:
+		return fmt.Errorf("%w; --skip-damage prints the records after it", err)
+	default:
+		warn(d.cmd, "passed damage: "+place{damage.Path, damage.Offset, d.next, damage.Reason, damage.Next}.String())
+		d.next, d.metDamage = damage.Next, true
+	}
+	return nil
+}
+
+// print returns what ended records, or Ctrl-C. An error of writing is left in w, which keeps its first.
+func (d *dumper) print(w *bufio.Writer, records iter.Seq2[wal.Record, error]) error {
+	ctx, write := d.cmd.Context(), writerFor(d.cmd.OutOrStdout())
 	var line []byte
-	var next uint64
+	var end uint64
 	for record, err := range records {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
-			_ = w.Flush() // err says more, and must set the exit status
 			return err
 		}
-		// A bufio.Writer keeps its first error, for WriteByte and Flush to return.
 		switch {
-		case asJSON:
+		case d.asJSON:
 			line = fmt.Appendf(line[:0], `{"index":%d,"data":"`, record.Index)
 			line = append(base64.StdEncoding.AppendEncode(line, record.Data), `"}`...)
 			_, _ = w.Write(line)
-		case escape:
-			writeEscaped(w, record.Data)
+		case d.asHex:
+			line = hex.AppendEncode(line[:0], record.Data)
+			_, _ = w.Write(line)
 		default:
-			_, _ = w.Write(record.Data)
+			write(w, record.Data)
 		}
-		if w.WriteByte('\n') != nil || record.Index == last {
+		if d.next = record.Index + 1; w.WriteByte('\n') != nil || record.Index == d.last {
 			break
 		}
 		// Nothing stays buffered once the log's end is reached, as a follower may then wait.
-		if record.Index+1 >= next {
-			if _, next = log.Bounds(); w.Flush() != nil {
+		if d.next >= end {
+			if _, end = d.log.Bounds(); w.Flush() != nil {
 				break
 			}
 		}
 	}
-	return unlessClosedPipe(w.Flush())
+	return nil
 }

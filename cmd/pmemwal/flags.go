@@ -105,6 +105,21 @@ func (f *indexFlag) Set(text string) error {
 	return nil
 }
 
+// countFlag is a number of records, in decimal as indexFlag is.
+type countFlag uint64
+
+func (f *countFlag) Type() string   { return "number" }
+func (f *countFlag) String() string { return strconv.FormatUint(uint64(*f), 10) }
+
+func (f *countFlag) Set(text string) error {
+	count, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		return errors.New("want a number of records, which is 0 or more")
+	}
+	*f = countFlag(count)
+	return nil
+}
+
 // modeFlag is a file's permissions in octal, as chmod takes them.
 type modeFlag fs.FileMode
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/dustin/go-humanize"
@@ -18,30 +17,39 @@ func newInfoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "info DIR",
 		Short: "Describe a log",
-		Long: `Print the bounds, sizes and meta of the log in DIR, and the method and medium of
-its last writer. The log is opened read-only, and may have a live writer.
+		Long: `Print the bounds, sizes, gaps and meta of the log in DIR, and whether its last
+writer is live, closed it or crashed. The log is opened read-only.
+
+The exit status is 1 if damage is noticed, but only 'pmemwal verify' looks for
+it. A log is read whole only if it has held a gap, in order to list the gaps.
 
 Meta is quoted as in a Go string; in JSON, keys and values are base64.`,
 		Example: "  pmemwal info data\n  pmemwal info data --segments --json",
 		Args:    operands("DIR"),
 	}
 	asJSON, options := jsonFlag(cmd), movedBufferFlag(cmd)
-	segments := cmd.Flags().Bool("segments", false, "also list the segments")
+	segments := cmd.Flags().Bool("segments", false, "also list the segments and their indexes")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		return withReadOnly(args[0], options(), func(log *wal.Log) error {
-			return show(cmd, describe(log, *segments), *asJSON)
+			state, err := readStatus(args[0])
+			if err != nil {
+				return err
+			}
+			d := describe(log, state, *segments)
+			if state.mayHaveGaps() {
+				report, err := inspect(cmd, "listing gaps", wal.Verify, args[0], options())
+				if err != nil {
+					return err
+				}
+				d.Gaps, d.Damaged = spans(report.Gaps), d.Damaged || len(report.Damage) > 0
+			}
+			if err := show(cmd, d, *asJSON); err != nil || !d.Damaged {
+				return err
+			}
+			return damaged(args[0])
 		})
 	})
 	return cmd
-}
-
-func withReadOnly(dir string, opts *wal.Options, use func(*wal.Log) error) error {
-	opts.ReadOnly = true
-	log, err := wal.Open(dir, opts)
-	if err != nil {
-		return err
-	}
-	return errors.Join(use(log), log.Close())
 }
 
 type description struct {
@@ -54,54 +62,55 @@ type description struct {
 	Medium    pmem.Medium    `json:"medium"`
 	PowerSafe bool           `json:"power_safe"`
 	Closed    bool           `json:"closed"`
-	Buffer    string         `json:"buffer,omitempty"`
-	Meta      []metaPair     `json:"meta"`
-	Segments  []segmentFile  `json:"segments,omitempty"`
-}
-
-type metaPair struct {
-	Key   []byte `json:"key"`
-	Value []byte `json:"value"`
+	status
+	Damaged  bool          `json:"damaged"`
+	Gaps     []span        `json:"gaps"`
+	Buffer   string        `json:"buffer,omitempty"`
+	Meta     []metaPair    `json:"meta"`
+	Segments []segmentFile `json:"segments,omitempty"`
 }
 
 type segmentFile struct {
-	Path string `json:"path"`
-	Size int64  `json:"size"`
+	Path   string `json:"path"`
+	Size   int64  `json:"size"`
+	First  uint64 `json:"first"`
+	Next   uint64 `json:"next"`
+	Sealed bool   `json:"sealed"`
 }
 
-func describe(log *wal.Log, withSegments bool) description {
+func describe(log *wal.Log, state status, withSegments bool) description {
 	s := log.Stats()
 	d := description{
 		ID: s.ID, First: s.First, Next: s.Next, LiveBytes: s.LiveBytes, DiskBytes: s.DiskBytes, Method: s.Method,
-		Medium: s.Medium, PowerSafe: s.PowerSafe, Closed: log.Recovery().Clean, Buffer: s.Buffer.Path, Meta: []metaPair{},
-	}
-	for _, key := range log.MetaKeys() {
-		if value, ok := log.Meta(key); ok {
-			d.Meta = append(d.Meta, metaPair{[]byte(key), value})
-		}
+		Medium: s.Medium, PowerSafe: s.PowerSafe, Closed: log.Recovery().Clean, Buffer: s.Buffer.Path, Meta: metaPairs(log),
+		status: state, Damaged: log.Recovery().Damaged, Gaps: []span{},
 	}
 	if withSegments {
 		for _, segment := range log.Segments() {
-			d.Segments = append(d.Segments, segmentFile{segment.Path, segment.Size})
+			d.Segments = append(d.Segments, segmentFile(segment))
 		}
 	}
 	return d
 }
 
 func (d description) lines() []string {
-	safety, state := "power-safe", "closed"
+	safety := "power-safe"
 	if !d.PowerSafe {
 		safety = "not power-safe"
-	}
-	if !d.Closed {
-		state = "being written, or not closed by its last writer"
 	}
 	lines := []string{
 		"id:      " + d.ID,
 		fmt.Sprintf("holds:   %s; the next index is %d", describeRange(d.First, d.Next), d.Next),
 		"size:    " + describeSizes(d.LiveBytes, d.DiskBytes),
 		fmt.Sprintf("writer:  method %v, medium %v, %s", d.Method, d.Medium, safety),
-		"state:   " + state,
+		"state:   " + d.state(),
+		fmt.Sprintf("format:  version %d", d.Version),
+	}
+	if d.Damaged {
+		lines = append(lines, "damage:  found")
+	}
+	for _, gap := range d.Gaps {
+		lines = append(lines, "gap:     "+gap.indexes())
 	}
 	if d.Buffer != "" {
 		lines = append(lines, "buffer:  "+d.Buffer)
@@ -110,9 +119,34 @@ func (d description) lines() []string {
 		lines = append(lines, fmt.Sprintf("meta:    %q = %q", pair.Key, pair.Value))
 	}
 	for _, segment := range d.Segments {
-		lines = append(lines, fmt.Sprintf("segment: %s, %s", segment.Path, humanize.IBytes(uint64(segment.Size))))
+		lines = append(lines, fmt.Sprintf("segment: %s, %s, %s", segment.Path, humanize.IBytes(uint64(segment.Size)), segment.contents()))
 	}
 	return lines
+}
+
+func (d description) state() string {
+	process := ""
+	if d.WriterPID != 0 {
+		process = fmt.Sprintf(" (process %d)", d.WriterPID)
+	}
+	switch {
+	case d.WriterLive:
+		return "being written by a live writer" + process
+	case d.Closed:
+		return "closed"
+	}
+	return "not closed: its last writer" + process + " crashed, or this is a copy of an open log"
+}
+
+func (s segmentFile) contents() string {
+	text := "indexes hidden by damage"
+	if s.First != 0 && s.Next != 0 {
+		text = span{s.First, s.Next}.indexes()
+	}
+	if s.Sealed {
+		text += ", sealed"
+	}
+	return text
 }
 
 func describeSizes(live, disk int64) string {

@@ -1,4 +1,4 @@
-// Pmemwal writes and reads pmemkit's write-ahead logs. Run "pmemwal help" for
+// Pmemwal writes, reads and mends pmemkit's write-ahead logs. Run "pmemwal help" for
 // its commands.
 //
 // The exit status is 0 when the command is done, 1 when it failed or found

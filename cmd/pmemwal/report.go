@@ -20,7 +20,7 @@ func jsonFlag(cmd *cobra.Command) *bool {
 func show(cmd *cobra.Command, r report, asJSON bool) error {
 	output := cmd.OutOrStdout()
 	if asJSON {
-		return unlessClosedPipe(json.NewEncoder(output).Encode(r))
+		return showJSON(cmd, r)
 	}
 	w, escape := bufio.NewWriter(output), isTerminal(output)
 	for _, line := range r.lines() {
@@ -30,4 +30,16 @@ func show(cmd *cobra.Command, r report, asJSON bool) error {
 		_, _ = w.WriteString(line + "\n") // Flush reports it
 	}
 	return unlessClosedPipe(w.Flush())
+}
+
+func showJSON[T any](cmd *cobra.Command, result T) error {
+	return unlessClosedPipe(json.NewEncoder(cmd.OutOrStdout()).Encode(result))
+}
+
+// warn prints a line to standard error, and the command goes on.
+func warn(cmd *cobra.Command, message string) {
+	if isTerminal(cmd.ErrOrStderr()) {
+		message = withoutControls(message)
+	}
+	cmd.PrintErrln("pmemwal: " + message)
 }

@@ -16,6 +16,14 @@ func isTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
+// writerFor returns how to write a user's bytes on their way to output: escaped for a terminal, and otherwise exactly.
+func writerFor(output io.Writer) func(*bufio.Writer, []byte) {
+	if isTerminal(output) {
+		return writeEscaped
+	}
+	return func(w *bufio.Writer, data []byte) { _, _ = w.Write(data) } // any error is left in w
+}
+
 // writeEscaped writes data so that a terminal shows it and obeys none of it.
 // Backslashes are escaped too, so different data is never written alike. Any
 // error is left in w.

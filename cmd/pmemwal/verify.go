@@ -25,7 +25,7 @@ nothing, and the log may have a live writer. The exit status is 1 for damage.`,
 	}
 	asJSON, opts := jsonFlag(cmd), scanFlags(cmd)
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
-		return verify(cmd, args[0], opts(), *asJSON, "`pmemwal repair` says what a repair would cut")
+		return verify(cmd, args[0], opts(), *asJSON, salvageAdvice(args[0]))
 	})
 	return cmd
 }
@@ -37,7 +37,9 @@ func newRepairCommand() *cobra.Command {
 		Long: `Say what it would take to make the log in DIR readable again: dropping its
 first damaged record and all that follow. With --apply, do it; the files are
 kept as they were in a directory inside DIR. If a repair is interrupted, run it
-again. The exit status is 1 if damage remains.`,
+again. The exit status is 1 if damage remains.
+
+The indexes that are dropped are given out again. 'pmemwal salvage' loses less.`,
 		Example: "  pmemwal repair data\n  pmemwal repair data --apply",
 		Args:    operands("DIR"),
 	}
@@ -45,7 +47,7 @@ again. The exit status is 1 if damage remains.`,
 	apply := cmd.Flags().Bool("apply", false, "make the cut")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		if !*apply {
-			return verify(cmd, args[0], opts(), *asJSON, "nothing was changed; --apply makes the cut")
+			return verify(cmd, args[0], opts(), *asJSON, "nothing was changed; --apply makes the cut, but "+salvageAdvice(args[0]))
 		}
 		report, err := inspect(cmd, "repairing", wal.Repair, args[0], opts())
 		if err != nil {
@@ -56,7 +58,11 @@ again. The exit status is 1 if damage remains.`,
 	return cmd
 }
 
-// An inspection is wal.Verify or wal.Repair.
+func salvageAdvice(dir string) string {
+	return fmt.Sprintf("`pmemwal salvage %s` keeps every intact record, and with --from BACKUP heals others", dir)
+}
+
+// An inspection is wal.Verify, wal.Repair or wal.Salvage.
 type inspection func(context.Context, string, *wal.Options) (wal.Report, error)
 
 // inspect runs an inspection behind a bar.
@@ -76,67 +82,7 @@ func verify(cmd *cobra.Command, dir string, opts *wal.Options, asJSON bool, advi
 		return err
 	}
 	if report.First == 0 {
-		advice = "without its control file it cannot be repaired, so restore a copy"
+		advice = fmt.Sprintf("put its current control file back, or `pmemwal salvage %s` rebuilds one without the meta", dir)
 	}
 	return fmt.Errorf("%s: %w; %s", dir, errDamaged, advice)
-}
-
-// findings is a wal.Report as the command line gives it.
-type findings struct {
-	First    uint64   `json:"first"`
-	Next     uint64   `json:"next"`
-	Damage   []place  `json:"damage"`
-	LostFrom uint64   `json:"lost_from"`
-	LostTo   uint64   `json:"lost_to"`
-	Warnings []string `json:"warnings"`
-	Kept     string   `json:"kept,omitempty"`
-}
-
-type place struct {
-	Path   string `json:"path"`
-	Offset int64  `json:"offset"`
-	Index  uint64 `json:"index"`
-	Reason string `json:"reason"`
-}
-
-func newFindings(r wal.Report) findings {
-	f := findings{r.First, r.Next, []place{}, r.LostFrom, r.LostTo, append([]string{}, r.Warnings...), r.Kept}
-	for _, damage := range r.Damage {
-		f.Damage = append(f.Damage, place{damage.Path, damage.Offset, damage.Index, damage.Reason})
-	}
-	return f
-}
-
-func (f findings) lines() (lines []string) {
-	for _, warning := range f.Warnings {
-		lines = append(lines, "warning: "+warning)
-	}
-	for _, p := range f.Damage {
-		line := fmt.Sprintf("damage: %s in %s at offset %d", p.Reason, p.Path, p.Offset)
-		if p.Index != 0 {
-			line += fmt.Sprintf(" (record %d)", p.Index)
-		}
-		lines = append(lines, line)
-	}
-	kept, lost := describeRange(f.First, f.LostFrom), describeRange(f.LostFrom, f.LostTo)
-	switch {
-	case len(f.Damage) == 0:
-		return append(lines, "no damage: "+kept)
-	case f.Kept != "":
-		return append(lines, fmt.Sprintf("repaired: kept %s and dropped %s; the next index is %d", kept, lost, f.Next),
-			"the files as they were are in "+f.Kept)
-	case f.First != 0:
-		return append(lines, fmt.Sprintf("a repair would keep %s and drop %s", kept, lost))
-	}
-	return lines
-}
-
-func describeRange(first, next uint64) string {
-	switch next - first {
-	case 0:
-		return "no records"
-	case 1:
-		return fmt.Sprintf("record %d", first)
-	}
-	return fmt.Sprintf("records %d to %d", first, next-1)
 }

@@ -31,7 +31,7 @@ func TestVerifyAndRepair(t *testing.T) {
 	assert.Equal(t, exitFailed, got.status)
 	var found findings
 	require.NoError(t, json.Unmarshal([]byte(got.stdout), &found))
-	assert.Equal(t, []place{{paths[0], 4096 + 80, 3, "checksum mismatch"}}, found.Damage)
+	assert.Equal(t, []place{{paths[0], 4096 + 80, 3, "checksum mismatch", 4}}, found.Damage)
 
 	assert.Contains(t, succeed(t, "", "repair", dir, "--apply"), "dropped records 3 to 4; the next index is 3")
 	succeed(t, "again\n", "append", dir)

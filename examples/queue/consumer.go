@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"strconv"
 
 	"github.com/pmemkit/pmem/wal"
@@ -47,9 +49,18 @@ func consume(ctx context.Context, log *wal.Log, deliver func(wal.Record) error) 
 			saved = cursor
 		}
 	}
+	// A salvage leaves a gap where messages were lost. The later ones are still due.
+	var gap *wal.GapError
+	if errors.As(stopped, &gap) {
+		slog.Warn("messages were lost", "first", cursor, "last", gap.Next-1)
+		cursor = gap.Next
+	}
 	// An orderly stop repeats nothing.
 	if err := release(log, cursor); err != nil {
 		return err
+	}
+	if gap != nil {
+		return consume(ctx, log, deliver)
 	}
 	return stopped
 }

@@ -66,3 +66,25 @@ func TestBadCursorDropsNothing(t *testing.T) {
 		assert.EqualValues(t, 1, log.Stats().First)
 	}
 }
+
+func TestConsumerPassesAGap(t *testing.T) {
+	log, err := wal.Open(t.TempDir(), nil)
+	require.NoError(t, err)
+	defer log.Close()
+	for _, index := range []uint64{1, 5, 9} {
+		require.NoError(t, log.Skip(index))
+		_, err := log.Append([]byte("message"))
+		require.NoError(t, err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var delivered []uint64
+	err = consume(ctx, log, func(record wal.Record) error {
+		if delivered = append(delivered, record.Index); record.Index == 9 {
+			cancel()
+		}
+		return nil
+	})
+	require.ErrorIs(t, err, context.Canceled)
+	require.Equal(t, []uint64{1, 5, 9}, delivered)
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pmemkit/pmem/wal"
+)
+
+func init() { subcommands = append(subcommands, newTruncateCommand) }
+
+func newTruncateCommand() *cobra.Command {
+	var front, back indexFlag
+	cmd := &cobra.Command{
+		Use:   "truncate DIR",
+		Short: "Drop records from the front or the back of a log",
+		Long: `Say which records of the log in DIR would be dropped: with --front N those before
+N, and with --back N those from N on, whose indexes are then given out again.
+
+With --apply, drop them for good. Stop the log's writer first.`,
+		Example: "  pmemwal truncate data --front 1000\n  pmemwal truncate data --back 5000 --apply",
+		Args:    operands("DIR"),
+		PreRunE: func(*cobra.Command, []string) error {
+			switch {
+			case front == 0 && back == 0:
+				return errors.New("give --front or --back")
+			case back != 0 && front > back:
+				return fmt.Errorf("--front %d is after --back %d", front, back)
+			}
+			return nil
+		},
+	}
+	asJSON, options := jsonFlag(cmd), movedBufferFlag(cmd)
+	apply := cmd.Flags().Bool("apply", false, "drop the records")
+	cmd.Flags().Var(&front, "front", "first record to keep")
+	cmd.Flags().Var(&back, "back", "first record to drop, with all that follow")
+	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
+		open := withReadOnly
+		if *apply {
+			open = withWriter
+		}
+		var t truncation
+		err := open(args[0], options(), func(log *wal.Log) (err error) {
+			if log.Recovery().Damaged {
+				return damaged(args[0])
+			}
+			if t, err = planTruncation(log, uint64(front), uint64(back)); err != nil || !*apply {
+				return err
+			}
+			// The back goes first, as damage can refuse it, and then nothing has changed.
+			if err := log.TruncateBack(t.Next); err != nil {
+				return err
+			}
+			t.Applied = true
+			return log.TruncateFront(t.First)
+		})
+		if err != nil {
+			return err
+		}
+		return show(cmd, t, *asJSON)
+	})
+	return cmd
+}
+
+// A truncation has a log's bounds after it.
+type truncation struct {
+	span
+	Dropped []span `json:"dropped"`
+	Applied bool   `json:"applied"`
+}
+
+// planTruncation takes 0 for an end that stays.
+func planTruncation(log *wal.Log, front, back uint64) (truncation, error) {
+	first, next := log.Bounds()
+	t := truncation{span: span{max(front, first), min(cmp.Or(back, next), next)}, Dropped: []span{}}
+	holds := fmt.Sprintf("the log holds %s, and its next index is %d", describeRange(first, next), next)
+	switch {
+	case t.First > next:
+		return t, fmt.Errorf("--front %d is past the end: %s", front, holds)
+	case t.Next < first:
+		return t, fmt.Errorf("--back %d is before the front: %s", back, holds)
+	}
+	for _, dropped := range []span{{first, t.First}, {t.Next, next}} {
+		if dropped.First < dropped.Next {
+			t.Dropped = append(t.Dropped, dropped)
+		}
+	}
+	return t, nil
+}
+
+func (t truncation) lines() (lines []string) {
+	drop, outcome := "would drop ", "would keep %s, and the next index would be %d; nothing was changed, and --apply does it"
+	if t.Applied {
+		drop, outcome = "dropped ", "kept %s; the next index is %d"
+	}
+	if len(t.Dropped) == 0 {
+		outcome = "nothing to drop: the log holds %s; the next index is %d"
+	}
+	for _, dropped := range t.Dropped {
+		lines = append(lines, drop+dropped.records())
+	}
+	return append(lines, fmt.Sprintf(outcome, t.records(), t.Next))
+}
