@@ -55,6 +55,7 @@ func testFullDisk(t *testing.T, disk testenv.SmallDisk, fileSystem string, metho
 			{"new log", newLogOnFullDisk},
 			{"sparse copy", sparseCopyOnFullDisk},
 			{"sparse copy opened in time", sparseCopyBeforeFullDisk},
+			{"salvaged", salvagedOnFullDisk},
 			{"walfile.Create", createOnFullDisk},
 		} {
 			disk.Run(t, method.String()+"/"+scenario.name, func(t *testing.T) {
@@ -209,6 +210,26 @@ func spaceIsFreed(t *testing.T, c diskCase) {
 	c.Free(t)
 	require.NoError(t, receive(t, waiter))
 	c.reopen(t, log, 1, next+1)
+}
+
+func salvagedOnFullDisk(t *testing.T, c diskCase) {
+	s := newScript(t, c.open(t)).add(60)
+	require.NoError(t, s.log.Close())
+	for _, index := range []uint64{10, 60} {
+		path, offset := placeOf(t, c.dir, numbered(index))
+		xorByte(t, path, offset+9, 1)
+		delete(s.records, index)
+	}
+	c.Fill(t)
+	_, err := wal.Salvage(t.Context(), c.dir, nil, nil)
+	require.ErrorIs(t, err, syscall.ENOSPC)
+	require.ErrorContains(t, err, "NoCopy")
+	report := salvaged(t, c.dir, nil, wal.SalvageOptions{NoCopy: true})
+	require.Equal(t, spans(10, 11, 60, 61), report.Lost)
+	require.Empty(t, report.Kept)
+	requireFlawless(t, c.dir)
+	s.log = c.open(t)
+	requireHolds(t, s.skip(70).contents, readThrough(t, s.log))
 }
 
 func newLogOnFullDisk(t *testing.T, c diskCase) {

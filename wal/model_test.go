@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io/fs"
 	"iter"
 	"maps"
 	"os"
@@ -30,7 +31,7 @@ type machine struct {
 	reader  *wal.Log // read-only, and open throughout
 
 	first   uint64
-	records [][]byte
+	records [][]byte // nil in a gap
 	meta    map[string][]byte
 	serial  int
 	paused  []*pausedIterator
@@ -46,9 +47,26 @@ type pausedIterator struct {
 
 func (m *machine) next() uint64 { return m.first + uint64(len(m.records)) }
 
+// gapAt returns the error of reading an index within the bounds, or nil if it has a record.
+func (m *machine) gapAt(index uint64) error {
+	if m.records[index-m.first] != nil {
+		return nil
+	}
+	gap := &wal.GapError{First: index, Next: index}
+	for gap.First > m.first && m.records[gap.First-1-m.first] == nil {
+		gap.First--
+	}
+	for gap.Next < m.next() && m.records[gap.Next-m.first] == nil {
+		gap.Next++
+	}
+	return gap
+}
+
 func liveBytes(records [][]byte) (total int64) {
 	for _, r := range records {
-		total += int64(len(r)+32+7) &^ 7
+		if r != nil {
+			total += int64(len(r)+32+7) &^ 7
+		}
 	}
 	return total
 }
@@ -154,6 +172,17 @@ func (m *machine) TruncateBack(t *rapid.T) {
 	}
 }
 
+func (m *machine) Skip(t *rapid.T) {
+	next := rapid.Uint64Range(m.next()-1, m.next()+9).Draw(t, "next")
+	err := m.log.Skip(next)
+	if next < m.next() {
+		require.ErrorIs(t, err, fs.ErrInvalid)
+		return
+	}
+	require.NoError(t, err)
+	m.records = append(m.records, make([][]byte, next-m.next())...)
+}
+
 func (m *machine) Reset(t *rapid.T) {
 	next := rapid.OneOf(rapid.Uint64Range(0, m.next()+5), rapid.Just(uint64(1)<<50)).Draw(t, "next")
 	err := m.log.Reset(next)
@@ -194,6 +223,10 @@ func (m *machine) Reopen(t *rapid.T) {
 	m.stopIterators()
 	require.NoError(t, m.log.Close())
 	m.compare(t, m.reader)
+	report, err := wal.Verify(context.Background(), m.dir, nil)
+	require.NoError(t, err)
+	require.Empty(t, report.Damage)
+	require.Empty(t, report.Warnings)
 	m.open(t)
 	require.True(t, m.log.Recovery().Clean)
 }
@@ -205,7 +238,7 @@ func (m *machine) Read(t *rapid.T) {
 		require.ErrorIs(t, err, wal.ErrNotFound)
 		return
 	}
-	require.NoError(t, err)
+	require.Equal(t, m.gapAt(index), err)
 	require.True(t, bytes.Equal(m.records[index-m.first], got), "record %d", index)
 }
 
@@ -217,7 +250,9 @@ func (m *machine) Records(t *rapid.T) {
 			require.ErrorIs(t, err, wal.ErrNotFound)
 			return
 		}
-		require.NoError(t, err)
+		if require.Equal(t, m.gapAt(next), err); err != nil {
+			return
+		}
 		m.requireRecord(t, next, record)
 		next++
 	}
@@ -236,8 +271,9 @@ func (m *machine) StartFollowing(t *rapid.T) {
 	}
 	it := &pausedIterator{next: rapid.Uint64Range(m.first, m.next()-1).Draw(t, "from")}
 	it.pull, it.stop = iter.Pull2(m.either(t).Follow(context.Background(), it.next))
-	m.paused = append(m.paused, it)
-	m.advance(t, it)
+	if m.advance(t, it) {
+		m.paused = append(m.paused, it)
+	}
 }
 
 func (m *machine) GoOnFollowing(t *rapid.T) {
@@ -258,6 +294,8 @@ func (m *machine) advance(t *rapid.T, it *pausedIterator) bool {
 		require.ErrorIs(t, err, wal.ErrTruncated)
 	case it.next < m.first:
 		require.ErrorIs(t, err, wal.ErrNotFound)
+	case m.gapAt(it.next) != nil:
+		require.Equal(t, m.gapAt(it.next), err)
 	default:
 		require.NoError(t, err)
 		m.requireRecord(t, it.next, record)

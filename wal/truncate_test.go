@@ -76,6 +76,12 @@ type doomedLog struct {
 
 func openDoomed(t *testing.T, dir string) *doomedLog {
 	t.Helper()
+	return openDoomedWith(t, dir, wal.Options{})
+}
+
+func openDoomedWith(t *testing.T, dir string, opts wal.Options) *doomedLog {
+	t.Helper()
+	opts.SegmentSize, opts.Logger = smallSegment, quiet
 	d := &doomedLog{}
 	d.callsLeft.Store(math.MaxInt64)
 	d.unmount = spyfs.Intercept(t, dir, func(spyfs.Call) error {
@@ -85,7 +91,7 @@ func openDoomed(t *testing.T, dir string) *doomedLog {
 		return nil
 	})
 	var err error
-	d.Log, err = wal.Open(dir, &wal.Options{SegmentSize: smallSegment, Logger: quiet})
+	d.Log, err = wal.Open(dir, &opts)
 	require.NoError(t, err)
 	return d
 }

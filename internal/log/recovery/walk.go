@@ -32,7 +32,7 @@ func (w *walk) run(ctx context.Context) error {
 	defer w.cursor.Close()
 	w.Cut = w.State.First
 	due, at := w.Cut.Logical, w.Cut
-	for ; at.Before(w.End) || at.Index < w.End.Index && w.State.EndsInGap(w.End); at = w.cursor.Position() {
+	for ; at.Before(w.End) || at.Index < w.End.Index; at = w.cursor.Position() {
 		if err := ctx.Err(); err != nil {
 			return err
 		}

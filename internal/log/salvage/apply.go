@@ -44,7 +44,9 @@ func (p *Plan) Apply(ctx context.Context, modes recovery.Modes, keeps bool) (kep
 	if keeps {
 		// The epoch in the name makes a second attempt add to what the first one kept.
 		kept = dir.Join(fmt.Sprintf("salvage-%d", p.State.Epoch))
-		if err := p.Keep(ctx, kept, slices.Concat(touched, dropped), modes); err != nil {
+		if err := p.Keep(ctx, kept, slices.Concat(touched, dropped), modes); vfs.IsFull(err) {
+			return "", fmt.Errorf("%w; free some, or keep no copy (NoCopy, or --no-copy)", err)
+		} else if err != nil {
 			return "", err
 		}
 		if err := dir.SyncDir(kept); err != nil {

@@ -44,7 +44,21 @@ func (c *Cursor) Find(v *View, record uint64) (format.Header, error) {
 	if bound > at.Offset {
 		c.reach = min(bound-at.Offset, maxWindow)
 	}
-	return c.walkTo(record, true)
+	h, err := c.walkTo(record, true)
+	if err != nil && at.Index > v.State.First.Index {
+		c.widen(err, at.Index)
+	}
+	return h, err
+}
+
+// widen joins a gap that a walk met at its start to one before it. A segment without records has its seal in its index.
+func (c *Cursor) widen(err error, start uint64) {
+	var gap, earlier *Gap
+	if errors.As(err, &gap) && gap.First == start {
+		if _, _, err := c.catalog.Find(c.view, start-1); errors.As(err, &earlier) {
+			gap.First = earlier.First
+		}
+	}
 }
 
 func (c *Cursor) walkTo(record uint64, learns bool) (format.Header, error) {
