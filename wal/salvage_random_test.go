@@ -19,10 +19,14 @@ import (
 	"github.com/pmemkit/pmem/wal"
 )
 
-var salvageSeeds = flag.Int("salvage-seeds", 16, "how many logs TestSalvageOfRandomDamage makes")
+var (
+	salvageSeeds     = flag.Int("salvage-seeds", 16, "how many logs TestSalvageOfRandomDamage makes")
+	firstSalvageSeed = flag.Int("salvage-first-seed", 0, "the seed of its first log")
+)
 
 func TestSalvageOfRandomDamage(t *testing.T) {
 	for seed := range *salvageSeeds {
+		seed += *firstSalvageSeed
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			root := testenv.MemDir(t)

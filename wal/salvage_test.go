@@ -3,6 +3,7 @@ package wal_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -299,6 +300,43 @@ func TestAnotherHistoryHealsNothing(t *testing.T) {
 			require.Equal(t, spans(7, 8, 10, 11), report.Lost)
 		})
 	}
+}
+
+func TestDamageBeforeAWideGapCostsOnlyItsRecords(t *testing.T) {
+	p := newPatient(t, 10)
+	p.skip(far).add(5)
+	p.close()
+	p.flip(9)
+	p.flip(10)
+	require.Equal(t, spans(11, far), p.requireLoses(spans(9, 11)...).Gaps)
+}
+
+func TestDamagedBackupsHealTogether(t *testing.T) {
+	p := newPatient(t, 140)
+	one, another := p, p
+	one.dir, another.dir = p.backUp(), p.backUp()
+	gone := p.log.Segments()[1]
+	p.close()
+	one.flip(gone.First + 3)
+	another.flip(gone.First + 7)
+	require.NoError(t, errors.Join(os.Remove(segmentPaths(t, one.dir)[0]), os.Remove(gone.Path)))
+	report := salvaged(t, p.dir, nil, wal.SalvageOptions{From: []string{one.dir, another.dir}})
+	require.Equal(t, spans(gone.First, gone.Next), report.Healed)
+	requireWhole(t, p.dir, p.contents)
+}
+
+func TestSalvageGoesOnWithoutALostBuffer(t *testing.T) {
+	dir, buffer := testenv.MemDir(t), filepath.Join(testenv.MemDir(t), "buffer")
+	log := openDoomedWith(t, dir, wal.Options{BufferPath: buffer})
+	s := newScript(t, log.Log).add(60).skip(100).add(1)
+	log.crash()
+	require.NoError(t, os.Remove(buffer))
+	_, err := openLog(t, dir, wal.Options{ReadOnly: true}).Read(101)
+	require.ErrorIs(t, err, wal.ErrCorrupt)
+	report := salvaged(t, dir, nil, wal.SalvageOptions{})
+	require.Contains(t, fmt.Sprint(report.Warnings), "given out again")
+	require.Contains(t, []uint64{100, 101}, report.Next, "only the last record may not have been flushed")
+	requireWhole(t, dir, s.bound(nil, 1, report.Next).contents)
 }
 
 func TestSalvageRefuses(t *testing.T) {

@@ -27,7 +27,8 @@ type Report struct {
 	LostFrom, LostTo uint64
 	// Lost are the indexes whose records are gone: for Verify those that are damaged, and for Repair
 	// and Salvage those that are given up. Healed are those that Salvage takes from backups. Gaps are
-	// those that already had no records. Each list is in order, and no index is in two.
+	// those that already had no records. Each list is in order, and no index is in two. Damage
+	// can hide where a gap begins or ends, and its indexes then count as Lost.
 	Lost, Healed, Gaps []Range
 	// Warnings describe faults that cost no record, such as damage to one of two copies, and
 	// consequences that the other fields do not show.

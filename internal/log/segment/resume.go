@@ -10,6 +10,11 @@ import (
 // its epoch. If there is none, it moves to the end and returns 0. What it passes adds nothing to the logical offset.
 func (c *Cursor) Resume() (epoch uint64, err error) {
 	from, end, state := c.at, c.view.lastPlace(), c.view.State
+	// A wide gap does not say where it begins, but a valid header just before it does.
+	counted := from
+	if h, err := c.Header(); err == nil {
+		counted = from.After(h)
+	}
 	c.at.Offset += format.HeaderSize
 	err = c.Search(format.Epochs{Min: max(c.epoch, 1), Max: state.Epoch}, end, func(h format.Header) (bool, error) {
 		if h.Index < from.Index || h.Index > end.Index {
@@ -18,10 +23,14 @@ func (c *Cursor) Resume() (epoch uint64, err error) {
 		if live, err := c.catalog.Live(c.view, c.at, h); !live || err != nil {
 			return true, err
 		}
+		if c.at.Index = max(from.Index, h.First()); c.at.SamePlace(counted) && h.Follows(counted.Index) {
+			c.at.Index = counted.Index
+		}
 		if _, err := c.Verify(h); err != nil {
+			counted = c.at.After(h)
 			return true, ExceptDamage(err)
 		}
-		c.at.Index, epoch = max(from.Index, h.First()), h.Epoch
+		epoch = h.Epoch
 		return false, nil
 	})
 	if epoch == 0 {
