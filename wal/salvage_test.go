@@ -339,6 +339,22 @@ func TestSalvageGoesOnWithoutALostBuffer(t *testing.T) {
 	requireWhole(t, dir, s.bound(nil, 1, report.Next).contents)
 }
 
+// Records 6 to 20 are cut, and stay in their segment after its seal.
+func TestRecordsThatWereCutDoNotComeBack(t *testing.T) {
+	p := newPatient(t, 20)
+	backup := p.backUp()
+	path, seal := placeOf(t, p.dir, p.records[6])
+	p.back(6).addSized(smallSegment).add(20)
+	next := p.log.Segments()[1]
+	p.close()
+	xorByte(t, path, seal+9, 1)
+	require.NoError(t, os.Remove(next.Path))
+	report := salvaged(t, p.dir, nil, wal.SalvageOptions{From: []string{backup}})
+	require.Equal(t, spans(6, next.Next), report.Lost)
+	maps.DeleteFunc(p.records, func(index uint64, _ []byte) bool { return inRanges(report.Lost, index) })
+	requireWhole(t, p.dir, p.contents)
+}
+
 func TestSalvageRefuses(t *testing.T) {
 	p, other := newPatient(t, 10), newPatient(t, 10).backUp()
 	for _, dry := range []bool{true, false} {
