@@ -132,7 +132,7 @@ func TestZeroedBlockHasAnExtent(t *testing.T) {
 	report, err := wal.Verify(t.Context(), p.dir, nil)
 	require.NoError(t, err)
 	require.Len(t, report.Damage, 1)
-	require.Equal(t, lost, wal.Range{First: report.Damage[0].Index, Next: report.Damage[0].Next})
+	require.Equal(t, []wal.Range{lost}, spans(report.Damage[0].Index, report.Damage[0].Next))
 	log := openLog(t, p.dir, wal.Options{})
 	for index := lost.First; index < lost.Next; index++ {
 		var damage *wal.CorruptionError
