@@ -16,6 +16,7 @@ import (
 const (
 	defaultSegmentSize   = 64 << 20
 	defaultMaxRecordSize = 64 << 20
+	maxPreallocated      = 4096 // segments
 )
 
 // Options configure Open. The zero value, like a nil *Options, is safe and fast. None of them binds
@@ -34,6 +35,9 @@ type Options struct {
 	MaxRecordSize int
 	// MaxSize caps Stats.LiveBytes; 0 is no cap.
 	MaxSize int64
+	// Preallocate is how many bytes of segments Open makes ready for appends, which the log then keeps
+	// however little it holds. It is at most 4,096 times SegmentSize.
+	Preallocate int64
 	// CommitDelay is the longest that a commit waits for the writers of the one before it to come
 	// back. With 0 it is half a commit's time, and at most 200 µs. A lone writer never waits, and
 	// nor does a commit on pmem.
@@ -91,6 +95,8 @@ func (o *Options) check() error {
 		return invalid("MaxRecordSize %d is negative or over 1 GiB", o.MaxRecordSize)
 	case o.MaxSize < 0:
 		return invalid("MaxSize %d is negative", o.MaxSize)
+	case o.Preallocate < 0 || o.Preallocate > maxPreallocated*o.SegmentSize:
+		return invalid("Preallocate %d is negative or over %d times SegmentSize", o.Preallocate, maxPreallocated)
 	case o.BufferSize != 0 && (o.BufferSize < format.MinRingSize || o.BufferSize > format.MaxRingSize):
 		return invalid("BufferSize %d is not between 64 KiB and 4 GiB", o.BufferSize)
 	case o.BufferSize != 0 && o.BufferPath == "":
