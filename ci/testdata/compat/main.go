@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -24,6 +25,7 @@ var (
 	kill     = flag.Bool("kill", false, "writers end by SIGKILL instead of Close")
 	buffered = flag.Bool("buffer", false, "use a buffer beside the log's directory")
 	useRaft  = flag.Bool("raft", false, "go through raftstore")
+	newer    = flag.Bool("newer", false, "only check that the log is ErrVersion")
 )
 
 const (
@@ -61,7 +63,23 @@ func main() {
 	}
 }
 
+func checkRefused(dir string) error {
+	_, writeErr := wal.Open(dir, nil)
+	_, readErr := wal.Open(dir, &wal.Options{ReadOnly: true})
+	_, verifyErr := wal.Verify(context.Background(), dir, nil)
+	_, repairErr := wal.Repair(context.Background(), dir, nil)
+	for call, err := range map[string]error{"Open": writeErr, "read-only Open": readErr, "Verify": verifyErr, "Repair": repairErr} {
+		if !errors.Is(err, wal.ErrVersion) {
+			return fmt.Errorf("%s: got %v, want ErrVersion", call, err)
+		}
+	}
+	return nil
+}
+
 func run(dir string) error {
+	if *newer {
+		return checkRefused(dir)
+	}
 	s, err := open(dir)
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ const testSalt Salt = 0x0123456789abcdef
 
 func validRecord(s Salt, b []byte, offset int64) bool {
 	h, ok := s.ParseHeader(b, offset)
-	return ok && int(h.Length) <= len(b)-HeaderSize && s.Intact(b[:HeaderSize+int(h.Length)], offset)
+	return ok && h.DataLength() <= int64(len(b)-HeaderSize) && s.Intact(b[:HeaderSize+h.DataLength()], offset)
 }
 
 func TestRecordIsValidOnlyWhereItWasWritten(t *testing.T) {
@@ -50,6 +50,7 @@ func TestFullestControlFitsItsSlot(t *testing.T) {
 	want := NewControl(LogID{1})
 	want.Buffer = Binding{[16]byte{9}, strings.Repeat("p", MaxPathSize), strings.Repeat("h", MaxPathSize)}
 	want.Meta = map[string][]byte{"": {}, "k": make([]byte, MaxMetaSize-9)}
+	want.EndAt(want.Checkpoint, 9)
 	require.Equal(t, MaxMetaSize, MetaSize(want.Meta))
 	b := want.Encode()
 	require.LessOrEqual(t, len(b), SlotSize)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"hash/crc32"
+	"math"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -29,6 +30,12 @@ func FuzzControl(f *testing.F) {
 	used.Meta = map[string][]byte{"": {}, "vote": []byte("n1")}
 	f.Add(NewControl(LogID{1}).Encode(), uint32(0))
 	f.Add(used.Encode(), uint32(1000))
+	for _, c := range []*Control{used, NewControl(LogID{1})} {
+		c.EndAt(c.Checkpoint, 1<<40)
+		f.Add(c.Encode(), uint32(8*slotFixed))
+	}
+	used.Advance(Position{7, DataStart, 1<<40 + 1, 200040})
+	f.Add(used.Encode(), uint32(8*16))
 
 	f.Fuzz(func(t *testing.T, input []byte, bit uint32) {
 		slot := bytes.Clone(input)
@@ -46,19 +53,22 @@ func FuzzControl(f *testing.F) {
 func checkSlot(t *testing.T, slot []byte, bit uint32) {
 	c, err := ParseControl(slot)
 	if errors.Is(err, ErrVersion) {
-		require.Greater(t, le.Uint32(slot[16:]), uint32(Version))
+		require.Greater(t, le.Uint32(slot[16:]), uint32(GapVersion))
 	}
 	if err != nil {
 		require.Nil(t, c)
 		return
 	}
-	require.Equal(t, uint32(Version), le.Uint32(slot[16:]))
+	require.Equal(t, c.Version(), le.Uint32(slot[16:]))
+	if c.Gap != (Position{}) {
+		require.True(t, c.Gapped && c.EndsInGap(c.Checkpoint))
+	}
 
 	// Open allocates, seeks and subtracts by these without another look.
 	require.LessOrEqual(t, c.First.Segment, c.LastSegment+1)
 	require.LessOrEqual(t, c.LastSegment+1-c.First.Segment, uint64(MaxSegments))
 	require.False(t, c.Checkpoint.Before(c.First))
-	require.True(t, c.Checkpoint.Segment <= c.LastSegment || c.Checkpoint == c.First)
+	require.True(t, c.Checkpoint.Segment <= c.LastSegment || c.Checkpoint.SamePlace(c.First))
 	require.True(t, 0 < c.First.Index && c.First.Index <= c.Checkpoint.Index)
 	require.LessOrEqual(t, c.First.Logical, c.Checkpoint.Logical)
 	require.True(t, 0 < c.Epoch && c.Epoch < MaxEpoch)
@@ -154,9 +164,11 @@ func FuzzRecord(f *testing.F) {
 		{Index: 42, Epoch: 7, Length: 21, Lag: 3, Flags: EndOfBatch | Padded},
 		{Index: 1 << 40, Epoch: MaxEpoch - 1, Flags: Seal},
 		{Index: 2, Epoch: 1, Length: 300},
+		GapHeader(Range{5, 9}, 0, 3),
+		GapHeader(Range{5, 1 << 40}, 2*MaxRecordSize, 3),
 	} {
-		record := make([]byte, RecordSize(int(h.Length)))
-		testSalt.PutRecord(record, DataStart, h, bytes.Repeat([]byte{'x'}, int(h.Length)))
+		record := make([]byte, RecordSize(int(h.DataLength())))
+		testSalt.PutRecord(record, DataStart, h, bytes.Repeat([]byte{'x'}, int(h.DataLength())))
 		f.Add(record, uint64(testSalt), uint32(DataStart), h.Length)
 	}
 
@@ -167,7 +179,7 @@ func FuzzRecord(f *testing.F) {
 			return
 		}
 		le.PutUint32(b[4:], salt.check(offset, le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])))
-		end := min(HeaderSize+int64(le.Uint32(b[16:])), int64(len(b)))
+		end := min(HeaderSize+Header{Length: le.Uint32(b[16:]), Flags: Flags(b[24])}.DataLength(), int64(len(b)))
 		le.PutUint32(b, crc32.Update(salt.Seed(offset), castagnoli, b[4:end]))
 		checkRecord(t, salt, b, offset, bit)
 	})
@@ -178,10 +190,10 @@ func checkRecord(t *testing.T, salt Salt, b []byte, offset int64, bit uint32) {
 	if !ok {
 		return
 	}
-	require.LessOrEqual(t, h.Length, uint32(MaxRecordSize))
+	require.LessOrEqual(t, h.DataLength(), int64(MaxRecordSize))
 	require.Less(t, uint64(h.Lag), h.Index)
 	require.NotZero(t, h.Epoch)
-	require.Zero(t, h.Flags&^(EndOfBatch|Padded|Seal))
+	require.Zero(t, h.Flags&^(EndOfBatch|Padded|Seal|Gap))
 	require.Zero(t, Epochs{h.Epoch, h.Epoch}.Find(b), "recovery's scan would miss it")
 
 	start := Position{Segment: 1, Offset: offset, Index: h.Index}
@@ -193,10 +205,16 @@ func checkRecord(t *testing.T, salt Salt, b []byte, offset int64, bit uint32) {
 		require.True(t, 0 <= gap && gap < Line, "%d bytes to the next record", gap)
 	}
 
-	if int(h.Length) > len(b)-HeaderSize {
+	if h.Flags&(Gap|Seal) == Gap {
+		require.True(t, 0 < h.First() && h.First() <= h.Index && h.Follows(h.First()))
+		require.False(t, h.Index < math.MaxUint64 && h.Follows(h.Index+1), "a gap that leads backwards")
+		require.Equal(t, Position{1, next.Offset, h.Index, 0}, next, "a gap uses no index and no live bytes")
+	}
+
+	if h.DataLength() > int64(len(b)-HeaderSize) {
 		return
 	}
-	record := b[:HeaderSize+h.Length]
+	record := b[:HeaderSize+h.DataLength()]
 	encoded := make([]byte, len(record))
 	salt.PutRecord(encoded, offset, h, record[HeaderSize:])
 	intact := bytes.Equal(record, encoded)
@@ -208,6 +226,27 @@ func checkRecord(t *testing.T, salt Salt, b []byte, offset int64, bit uint32) {
 	require.False(t, validRecord(salt, encoded[:len(encoded)-1], offset), "a record cut short")
 	flip(encoded, bit)
 	require.False(t, validRecord(salt, encoded, offset))
+}
+
+func FuzzOwner(f *testing.F) {
+	f.Add(Owner{4242, LogID{1}, 1 << 33}.Encode(), uint32(0))
+	f.Add([]byte{}, uint32(200)) // a lock file of the first release
+
+	f.Fuzz(func(t *testing.T, input []byte, bit uint32) {
+		var b [OwnerSize]byte
+		copy(b[:], input)
+		owner, ok := ParseOwner(&b)
+		require.Equal(t, bytes.Equal(b[:], owner.Encode()), ok, "valid means exactly what a writer would write")
+		require.False(t, ok && b == [OwnerSize]byte{}, "zeros name no owner")
+
+		le.PutUint32(b[:], crc32.Checksum(b[4:], castagnoli))
+		owner, ok = ParseOwner(&b)
+		require.True(t, ok)
+		require.Equal(t, b[:], owner.Encode())
+		flip(b[:], bit)
+		_, ok = ParseOwner(&b)
+		require.False(t, ok)
+	})
 }
 
 func requireRecordOffset(t *testing.T, offset, end int64) {
