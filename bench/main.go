@@ -12,9 +12,10 @@ import (
 	"github.com/pmemkit/pmem/bench/opening"
 	"github.com/pmemkit/pmem/bench/raft"
 	"github.com/pmemkit/pmem/bench/reading"
+	"github.com/pmemkit/pmem/bench/salvage"
 )
 
 func main() {
 	harness.Main(appends.Disk, appends.Pmem, backup.Suite, buffer.Suite, cache.Suite,
-		experiment.Suite, raft.Suite, reading.Suite, idle.Suite, opening.Suite)
+		experiment.Suite, raft.Suite, reading.Suite, idle.Suite, opening.Suite, salvage.Suite)
 }
