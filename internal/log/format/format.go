@@ -45,6 +45,7 @@ func (d *Damage) Error() string {
 	return fmt.Sprintf("%s in %s at offset %d", d.Reason, d.Path, d.Offset)
 }
 
+// Is matches ErrCorrupt.
 func (d *Damage) Is(target error) bool { return target == ErrCorrupt }
 func (d *Damage) Unwrap() error        { return d.Cause }
 
