@@ -69,7 +69,7 @@ var barrierCalls = []string{
 }
 
 // ofBuffer matches the names of the buffer's barriers.
-var ofBuffer = regexp.MustCompile(`/buffer[/.]|Repair: r\.log\.rewriteTail$|Release$|Restart$`)
+var ofBuffer = regexp.MustCompile(`/buffer[/.]|Repair: r\.log\.rewriteTail$|syncTail: p\.write$|Release$|Restart$`)
 
 // belowSeam is the code that the simulator replaces, and so cannot judge.
 var belowSeam = []string{

@@ -210,6 +210,7 @@ func (h *logRun) open() {
 	h.method = pickMethod(h.Rand, h.volume)
 	options := wal.Options{Method: h.method, SegmentSize: segmentSize << (h.IntN(8) / 7), KeepCache: h.oneIn(2), Logger: quiet}
 	h.note("Open with %v on %s", h.method, h.volume)
+	h.expect.Salvage = nil // its promises end here
 	old := h.unbind()
 	h.pickBuffer(&options)
 	h.injected.Store(false)

@@ -104,6 +104,7 @@ type logExpectation struct {
 	Models  []model           // the log must be one of these
 	Damaged bool              // no Repair or Salvage has returned since the damage
 	Salvage *salvaging        // nil if the damage is for Repair
+	Stale   bool              // an older control file was put back, which may have an older version
 	Kept    map[string]digest // the files that either must keep
 	Rescued []byte            // a record from the buffer, which Repair must keep too
 
@@ -134,7 +135,7 @@ func (e logExpectation) check(c crash) error {
 	options := wal.Options{Method: pickMethod(rng, e.Volume), SegmentSize: segmentSize, MustExist: e.Exists, Logger: quiet}
 	m.SetFree(e.Volume, -1)
 	err := e.checkVacant(m)
-	if e.Salvage == nil || !e.Salvage.Stale {
+	if !e.Stale {
 		err = errors.Join(err, checkVersion(dir))
 	}
 	switch {
@@ -144,7 +145,7 @@ func (e logExpectation) check(c crash) error {
 	case e.Damaged:
 		err = e.checkDamaged(dir, options)
 	case e.Salvage != nil:
-		err = errors.Join(e.checkUnopened(dir), e.checkEachIndex(dir))
+		err = e.checkSound(dir)
 	}
 	if err != nil {
 		return err

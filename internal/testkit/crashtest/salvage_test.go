@@ -18,7 +18,6 @@ import (
 type salvaging struct {
 	How        wal.SalvageOptions
 	BufferPath string
-	Stale      bool // the control file is an older one, and so may have an older version
 }
 
 func (s salvaging) run(dir string) (wal.Report, error) {
@@ -37,7 +36,19 @@ func (e logExpectation) checkSalvaged(dir string) error {
 	if err != nil {
 		return err
 	}
-	return e.checkUnopened(dir)
+	return e.checkSound(dir)
+}
+
+// checkSound checks a log for which Salvage has returned.
+func (e logExpectation) checkSound(dir string) error {
+	report, err := wal.Verify(context.Background(), dir, nil)
+	if err == nil && len(report.Damage)+len(report.Warnings) > 0 {
+		err = fmt.Errorf("after Salvage, Verify says %+v", report)
+	}
+	if err != nil {
+		return err
+	}
+	return e.checkEachIndex(dir)
 }
 
 // checkEachIndex looks every index up, as an entry of a sparse index may lead into a new gap.
@@ -118,7 +129,6 @@ func (h *logRun) damageForSalvageBy(kinds ...harm) {
 	}
 	for i, victim := range victims {
 		h.require(kinds[i] != flipBit || among(report.Healed, victim.index) == (s.How.From != nil), "Salvage is wrong about healing record %d", victim.index)
-		// A segment is brought up to date from the buffer only after it has been copied.
 		if data, err := readFile(filepath.Join(h.dir(), victim.name)); err == nil && !s.How.NoCopy {
 			h.expect.Kept[victim.name] = digestOf(data)
 		}
@@ -186,7 +196,7 @@ func (h *logRun) loseControl(older []byte) {
 		s.BufferPath = ringPath(h.machine, h.bound)
 	}
 	path := filepath.Join(h.dir(), format.ControlName)
-	if s.Stale = h.oneIn(3); s.Stale {
+	if h.expect.Stale = h.oneIn(3); h.expect.Stale {
 		h.note("put an older control file back")
 		h.rewrite(path, func(data []byte) { copy(data, older) })
 	} else {
