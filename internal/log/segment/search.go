@@ -3,6 +3,7 @@ package segment
 import (
 	"cmp"
 	"errors"
+	"sort"
 
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
@@ -29,11 +30,22 @@ func (c *Cursor) Search(epochs format.Epochs, until format.Position, found func(
 			}
 		case inside && c.badPage != nil:
 			c.at.Offset = (c.at.Offset+int64(len(c.window)))&^(vfs.ReadPage-1) + vfs.ReadPage
+		case inside:
+			c.at.Offset = c.pastFile()
 		default:
 			c.at, c.segment = c.at.NextSegment(), nil
 		}
 	}
 	return damage
+}
+
+// pastFile returns where bytes go on after a file that ends early: where a buffer has them, or else at the limit.
+func (c *Cursor) pastFile() int64 {
+	from, file := c.at.Offset+format.Align, File{c.catalog, c.segment}
+	words := sort.Search(int((c.limit()-from)/format.Align), func(i int) bool {
+		return !c.catalog.source.InFile(file, from+int64(i+1)*format.Align)
+	})
+	return from + int64(words)*format.Align
 }
 
 // searchWindow moves past the next place in the window that could hold a header.
