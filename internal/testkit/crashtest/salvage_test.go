@@ -119,6 +119,7 @@ func (h *logRun) damageForSalvageBy(kinds ...harm) {
 	report := h.expectSalvage(s, c)
 	h.require(len(report.Damage) > 0, "Salvage finds no damage")
 	h.require(report.Next == c.next(), "Salvage would end the log at %d, not %d", report.Next, c.next())
+	h.require(h.bound == "" || slices.Contains(kinds, removeFile) || !among(report.Lost, c.next()-1), "Salvage would lose the record in the buffer")
 	for _, p := range places {
 		// What follows damage in its file may have been cut, and so may be lost too.
 		atRisk := false
