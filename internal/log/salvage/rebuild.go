@@ -49,7 +49,7 @@ func (p *Plan) rebuild(ctx context.Context, id format.LogID, stale *format.Contr
 	}
 	// The log goes on from the buffer's head, as after a crash, unless the segments are ahead of that.
 	if binding.Path != "" && head.Epoch >= state.Epoch && slices.Contains(p.sequences, head.Durable.Segment) {
-		if state.Empty() {
+		if state.Empty() || head.Durable.Before(state.First) { // a flush that was torn may lack its start
 			state.First = head.Durable
 		}
 		state.Clean, state.Buffer, state.Epoch, state.Checkpoint, state.LastSegment = false, binding, head.Epoch, head.Durable, head.Durable.Segment
