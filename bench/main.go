@@ -1,3 +1,5 @@
+//go:build linux
+
 // Command bench measures pmemkit beside its peers. Each suite has a folder, and what they share is under internal.
 package main
 

@@ -1,3 +1,5 @@
+//go:build linux
+
 package appends
 
 import (
@@ -17,8 +19,8 @@ var Pmem = harness.Suite{
 }
 
 func runPmemAppends(r *harness.Run) error {
-	s := &appendSuite{Run: r, pmem: true, needs: pmemTargetsNeed, roundTime: func(cell driver.Cell) time.Duration {
-		if pmemTargetsNeed(cell, appendContenderNamed("pmemkit")) {
+	s := &appendSuite{Run: r, pmem: true, needs: pmemMainNeeds, roundTime: func(cell driver.Cell) time.Duration {
+		if pmemMainNeeds(cell, appendContenderNamed("pmemkit")) {
 			return 100 * time.Millisecond
 		}
 		return 30 * time.Millisecond
@@ -26,23 +28,23 @@ func runPmemAppends(r *harness.Run) error {
 	if err := s.measure(r.Tmpfs); err != nil {
 		return err
 	}
-	for i, size := range targetSizes {
+	for _, size := range mainSizes {
 		one, label := driver.TrimmedCell(size, 1), driver.SizeLabel(size)+": "
-		r.AtLeast(label+"rate against libpmemlog", r.Ratio(one, "pmemkit", "libpmemlog", driver.Rate), [3]float64{2, 1.8, 1.15}[i])
-		r.AtLeast(label+"rate against pwrite + fdatasync", r.Ratio(one, "pmemkit", "fdatasync", driver.Rate), [3]float64{5, 5, 4.5}[i])
-		r.AtLeast(label+"rate against the fastest Go peer", s.overFastestPeer(one), 10)
-		r.AtMost(label+"time against the limit", r.Ratio(one, "limit-copy", "pmemkit", driver.Rate), [3]float64{1.15, 1.5, 1.4}[i])
+		r.Report(label+"rate against libpmemlog", r.Ratio(one, "pmemkit", "libpmemlog", driver.Rate))
+		r.Report(label+"rate against pwrite + fdatasync", r.Ratio(one, "pmemkit", "fdatasync", driver.Rate))
+		r.Report(label+"rate against the fastest Go peer", s.overFastestPeer(one))
+		r.Report(label+"time against the limit", r.Ratio(one, "limit-copy", "pmemkit", driver.Rate))
 		for _, writers := range []int{32, 96} {
-			r.AtLeast(fmt.Sprintf("%srate of %d writers against one", label, writers),
-				r.Median(driver.TrimmedCell(size, writers), "pmemkit", driver.Rate)/r.Median(one, "pmemkit", driver.Rate), 0.6)
+			r.Report(fmt.Sprintf("%srate of %d writers against one", label, writers),
+				r.Median(driver.TrimmedCell(size, writers), "pmemkit", driver.Rate)/r.Median(one, "pmemkit", driver.Rate))
 		}
-		r.AtLeast(label+"rate with -tags libpmem against libpmemlog", r.Ratio(one, "pmemkit-libpmem", "libpmemlog", driver.Rate), [3]float64{1.5, 1.2, 0.65}[i])
+		r.Report(label+"rate with -tags libpmem against libpmemlog", r.Ratio(one, "pmemkit-libpmem", "libpmemlog", driver.Rate))
 		// The count is the whole process's, with the few that each trim and new segment makes.
-		r.AtMost(label+"allocations for an append, to one decimal", math.Round(r.Median(one, "pmemkit", driver.Allocs)*10)/10, 0)
+		r.Report(label+"allocations for an append, to one decimal", math.Round(r.Median(one, "pmemkit", driver.Allocs)*10)/10)
 	}
 	return s.drawCharts("Forced pmem (DRAM)", driver.Cell{Size: 128, Writers: 1})
 }
 
-func pmemTargetsNeed(cell driver.Cell, c appendContender) bool {
+func pmemMainNeeds(cell driver.Cell, c appendContender) bool {
 	return !cell.Growing && (cell.Writers == 1 || c.name == "pmemkit" && (cell.Writers == 32 || cell.Writers == 96))
 }

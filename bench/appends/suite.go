@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package appends is the disk and pmem suites, which measure the same durable appends on two media.
 package appends
 
@@ -22,8 +24,8 @@ const (
 )
 
 var (
-	// targetSizes are the record sizes that a triple of targets is for.
-	targetSizes = [3]int{128, 1024, 8192}
+	// mainSizes are the record sizes of the summary.
+	mainSizes = [3]int{128, 1024, 8192}
 
 	appendSizes   = numbersFlag("sizes", "record `sizes` in bytes for the append suites (default 128,1024,8192)", maxAppendSize)
 	appendWriters = numbersFlag("writers", "`numbers` of writers for the append suites (default 1,16,32,64,96)", maxWriters)
@@ -94,7 +96,7 @@ func appendContenderNamed(name string) appendContender {
 type appendSuite struct {
 	*harness.Run
 	pmem bool
-	// needs reports whether a target needs a contender's figure in a cell.
+	// needs reports whether the summary needs a contender's figure in a cell.
 	needs func(driver.Cell, appendContender) bool
 	// roundTime is the usual length of a round.
 	roundTime func(driver.Cell) time.Duration
@@ -104,7 +106,7 @@ type appendSuite struct {
 }
 
 func (s *appendSuite) axes() (sizes, writers []int) {
-	sizes, writers = targetSizes[:], []int{1, 16, 32, 64, 96}
+	sizes, writers = mainSizes[:], []int{1, 16, 32, 64, 96}
 	if s.Quick {
 		sizes, writers = []int{128, 8192}, []int{1, 32}
 	}
@@ -128,7 +130,7 @@ func (s *appendSuite) measure(parent string) (err error) {
 	}
 	s.workers = map[string]*harness.Worker[appendRequest]{}
 	sizes, writerCounts := s.axes()
-	// Cells take turns too, since some targets compare one with another.
+	// Cells take turns too, since some ratios compare one with another.
 	for _, growing := range appendGrowing {
 		for round := range s.Rounds {
 			for _, size := range sizes {
@@ -152,7 +154,7 @@ func (s *appendSuite) contenders(cell driver.Cell) []harness.Contender {
 	}
 	for _, c := range appendContenders {
 		unfit := c.pmemOnly && !s.pmem || c.diskOnly && s.pmem || c.oneWriter && cell.Writers > 1 || c.neverGrows && cell.Growing
-		if unfit || s.TargetsOnly && !s.needs(cell, c) {
+		if unfit || s.MainOnly && !s.needs(cell, c) {
 			continue
 		}
 		add(c.name, c, cell.Growing)

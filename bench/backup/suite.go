@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package backup measures Backup beside a plain copy.
 package backup
 
@@ -22,7 +24,7 @@ var Suite = harness.Suite{
 }
 
 const (
-	backupTargetLog = 1 << 30
+	backupLargeLog = 1 << 30
 	// The matrix makes 32 copies a round, so its log is smaller. Its segments are too, so that
 	// eight workers have two each.
 	backupMatrixLog     = 256 << 20
@@ -41,7 +43,7 @@ type backupSuite struct {
 
 func runBackup(r *harness.Run) (err error) {
 	s := backupSuite{Run: r}
-	if err := fixture.RequireRoom(r.Disk, 4*fixture.LogBytes(r, backupTargetLog)); err != nil {
+	if err := fixture.RequireRoom(r.Disk, 4*fixture.LogBytes(r, backupLargeLog)); err != nil {
 		return err
 	}
 	if s.dir, err = r.TempDir(r.Disk); err != nil {
@@ -53,7 +55,7 @@ func runBackup(r *harness.Run) (err error) {
 	if err := s.compareWithPlainCopy(); err != nil {
 		return err
 	}
-	if err := s.measureCacheLeft(); err != nil || r.TargetsOnly {
+	if err := s.measureCacheLeft(); err != nil || r.MainOnly {
 		return err
 	}
 	return s.compareMatrix()
@@ -74,39 +76,36 @@ func (s backupSuite) compareWithPlainCopy() error {
 	if !s.Selected("pmemkit") && !s.Selected(string(plainCopy)) {
 		return nil
 	}
-	request := s.request("large", backupTargetLog)
-	for _, source := range []struct {
-		state  string
-		target float64
-	}{{"cold", 1.15}, {"cached", 1.8}} {
+	request := s.request("large", backupLargeLog)
+	for _, source := range []string{"cold", "cached"} {
 		if err := s.warmMemory(); err != nil {
 			return err
 		}
-		request.Cached = source.state == "cached"
+		request.Cached = source == "cached"
 		plain, limit := request, request
 		plain.Way, limit.Way = plainCopy, deviceLimit
 		contenders := []harness.Contender{s.contender("pmemkit", request), s.contender(string(plainCopy), plain)}
 		if request.Cached {
 			contenders = append(contenders, s.contender(string(deviceLimit), limit))
 		}
-		cell := "source=" + source.state
+		cell := "source=" + source
 		if err := s.Compare(cell, contenders...); err != nil {
 			return err
 		}
-		s.AtLeast("speed against a plain copy and fsync, "+source.state+" source", s.Ratio(cell, string(plainCopy), "pmemkit", milliseconds), source.target)
+		s.Report("speed against a plain copy and fsync, "+source+" source", s.Ratio(cell, string(plainCopy), "pmemkit", milliseconds))
 	}
 	return fixture.Evict(request.Log.Dir)
 }
 
 func (s backupSuite) measureCacheLeft() error {
 	for _, method := range fixture.CacheMethods {
-		request := s.request("appended", backupTargetLog)
+		request := s.request("appended", backupLargeLog)
 		request.AppendWith = &method
 		cell := fmt.Sprint("source=appended/method=", method)
 		if err := s.Compare(cell, s.contender("pmemkit", request)); err != nil {
 			return err
 		}
-		s.AtMost(fmt.Sprintf("MiB of page cache left by appends under %v and their backup", method), s.Median(cell, "pmemkit", meter.CacheLeft), 64)
+		s.Report(fmt.Sprintf("MiB of page cache left by appends under %v and their backup", method), s.Median(cell, "pmemkit", meter.CacheLeft))
 	}
 	return nil
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package cache measures what a log costs the page cache and its neighbors.
 package cache
 
@@ -43,7 +45,7 @@ const (
 var neighborSets = []int64{cacheMemoryLimit / 3, cacheMemoryLimit * 3 / 4}
 
 func runCache(r *harness.Run) error {
-	if r.TargetsOnly || !r.Selected(droppingCache) && !r.Selected(keepingCache) {
+	if r.MainOnly || !r.Selected(droppingCache) && !r.Selected(keepingCache) {
 		return nil
 	}
 	if err := fixture.RequireRoom(r.Disk, 4*fixture.LogBytes(r, cacheLogBytes)); err != nil {

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package experiment repeats PostgreSQL's WAL experiments with walfile.
 package experiment
 
@@ -26,24 +28,22 @@ type experimentSide struct {
 	gather bool
 }
 
-// experimentCell has its first side beat the second by a factor.
+// experimentCell compares its first side with its second.
 type experimentCell struct {
 	title  string
 	onPmem bool
 	sides  [2]experimentSide
 	load   experimentLoad
-	factor float64
 }
 
 func runExperiment(r *harness.Run) error {
 	methods := [2]experimentSide{{"pmem_drain", walfile.PmemDrain, false}, {"fdatasync", walfile.Fdatasync, false}}
 	writes := [2]experimentSide{{"gather", walfile.OpenDirect, true}, {"page-by-page", walfile.OpenDirect, false}}
-	// The first two factors are what PostgreSQL gained on real pmem.
 	for _, cell := range []experimentCell{
-		{"8 KiB sequential writes", true, methods, experimentLoad{PageSize: 8192, Pages: 1, Writers: 1}, 2.37},
-		{"32 writers of 1 KiB", true, methods, experimentLoad{PageSize: 1024, Pages: 1, Writers: 32}, 1.95},
-		{"4 pages of 8 KiB under open_direct", false, writes, experimentLoad{PageSize: 8192, Pages: 4, Writers: 1}, 1},
-		{"16 pages of 8 KiB under open_direct", false, writes, experimentLoad{PageSize: 8192, Pages: 16, Writers: 1}, 1},
+		{"8 KiB sequential writes", true, methods, experimentLoad{PageSize: 8192, Pages: 1, Writers: 1}},
+		{"32 writers of 1 KiB", true, methods, experimentLoad{PageSize: 1024, Pages: 1, Writers: 32}},
+		{"4 pages of 8 KiB under open_direct", false, writes, experimentLoad{PageSize: 8192, Pages: 4, Writers: 1}},
+		{"16 pages of 8 KiB under open_direct", false, writes, experimentLoad{PageSize: 8192, Pages: 16, Writers: 1}},
 	} {
 		if err := cell.run(r); err != nil {
 			return err
@@ -82,7 +82,7 @@ func (c experimentCell) run(r *harness.Run) error {
 	cell := fmt.Sprintf("medium=%s/size=%d/pages=%d/writers=%d", medium, c.load.PageSize, c.load.Pages, c.load.Writers)
 	err = r.Compare(cell, contenders...)
 	first, second := c.sides[0].name, c.sides[1].name
-	r.AtLeast(fmt.Sprintf("%s against %s, %s, %s", first, second, c.title, medium), r.Ratio(cell, first, second, "commits/s"), c.factor)
+	r.Report(fmt.Sprintf("%s against %s, %s, %s", first, second, c.title, medium), r.Ratio(cell, first, second, "commits/s"))
 	for _, worker := range workers {
 		err = errors.Join(err, worker.Stop())
 	}

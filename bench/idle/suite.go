@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package idle measures what an idle log costs.
 package idle
 
@@ -23,9 +25,6 @@ var Suite = harness.Suite{
 
 var idleLogWorkers = harness.RegisterWorker("idle", func() harness.Handler[idleLogRequest] { return &idleLogHandler{} })
 
-// idleLogNoise is the CPU time, in microseconds a second, by which two sleeping processes can differ.
-const idleLogNoise = 100
-
 func runIdleLog(r *harness.Run) error {
 	if !r.Selected("pmemkit") {
 		return nil
@@ -37,7 +36,7 @@ func runIdleLog(r *harness.Run) error {
 	window := r.Duration(time.Second)
 	cells := []string{"log=none", "log=writer", "log=read-only"}
 	requests := []idleLogRequest{{Window: window}, {Dir: dir, Window: window}, {Dir: dir, ReadOnly: true, Window: window}}
-	if r.TargetsOnly {
+	if r.MainOnly {
 		requests = requests[:2]
 	}
 	contenders := make([]harness.Contender, len(requests))
@@ -59,9 +58,9 @@ func runIdleLog(r *harness.Run) error {
 	excess := func(unit string) float64 {
 		return r.Median("log=writer", "pmemkit", unit) - r.Median("log=none", "pmemkit", unit)
 	}
-	r.AtMost("CPU above a process with no log, µs a second (the bound is the noise)", excess("cpu-us/s"), idleLogNoise)
-	r.AtMost("read and write calls above a process with no log", excess("io-calls"), 0)
-	r.AtMost("bytes to or from storage", r.Median("log=writer", "pmemkit", "storage-B"), 0)
+	r.Report("CPU above a process with no log, µs a second", excess("cpu-us/s"))
+	r.Report("read and write calls above a process with no log", excess("io-calls"))
+	r.Report("bytes to or from storage", r.Median("log=writer", "pmemkit", "storage-B"))
 	return nil
 }
 

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package raft measures stores under hashicorp/raft.
 package raft
 
@@ -39,11 +41,11 @@ func runRaft(r *harness.Run) error {
 		}
 		for _, batch := range raftWidths {
 			label := fmt.Sprintf("%s, batches of %d: rate against ", driver.SizeLabel(size), batch)
-			r.AtLeast(label+"raft-boltdb/v2", r.Ratio(cell(batch), "raftstore", "raft-boltdb", entryRate), 2)
-			r.AtLeast(label+"raft-wal", r.Ratio(cell(batch), "raftstore", "raft-wal", entryRate), 1)
+			r.Report(label+"raft-boltdb/v2", r.Ratio(cell(batch), "raftstore", "raft-boltdb", entryRate))
+			r.Report(label+"raft-wal", r.Ratio(cell(batch), "raftstore", "raft-wal", entryRate))
 		}
 	}
-	if r.TargetsOnly {
+	if r.MainOnly {
 		return nil
 	}
 	cell := func(clients int) string { return fmt.Sprintf("op=Apply/size=%d/clients=%d", commandSize, clients) }

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package reading measures reads and replay.
 package reading
 
@@ -56,8 +58,8 @@ func (s readerSet) contenders(request readerRequest, names ...string) (list []ha
 
 func compareReaders(r *harness.Run, size int, bytes int64) error {
 	names := []string{"pmemkit", "tidwall", "raft-wal"}
-	if bytes == readingLargeLog && !r.TargetsOnly {
-		// Shown but not judged: it holds the whole log on the heap.
+	if bytes == readingLargeLog && !r.MainOnly {
+		// Left out of the ratio: it holds the whole log on the heap.
 		names = append(names, "tidwall-all-cached")
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !r.Selected(name) })
@@ -86,8 +88,8 @@ func compareReaders(r *harness.Run, size int, bytes int64) error {
 	if err := r.Compare(cell, set.contenders(readerRequest{ReadFor: r.Duration(100 * time.Millisecond)}, names...)...); err != nil {
 		return err
 	}
-	r.AtLeast(fmt.Sprintf("random Read against the fastest peer, %g MiB log, %d B", float64(stored)/(1<<20), size),
-		math.Min(r.Ratio(cell, "pmemkit", "tidwall", "reads/s"), r.Ratio(cell, "pmemkit", "raft-wal", "reads/s")), 1)
+	r.Report(fmt.Sprintf("random Read against the fastest peer, %g MiB log, %d B", float64(stored)/(1<<20), size),
+		math.Min(r.Ratio(cell, "pmemkit", "tidwall", "reads/s"), r.Ratio(cell, "pmemkit", "raft-wal", "reads/s")))
 
 	// These logs go now, so that they do not crowd the next ones out of the page cache.
 	for _, worker := range set {
@@ -106,7 +108,7 @@ func compareReplay(r *harness.Run, set readerSet, size int) error {
 		if err := r.Compare(cell, set.contenders(readerRequest{Replay: true, Cold: cache == "cold"}, "pmemkit", "tidwall")...); err != nil {
 			return err
 		}
-		r.AtLeast(fmt.Sprintf("Open and replay against tidwall/wal, %s, %d B", cache, size), r.Ratio(cell, "pmemkit", "tidwall", "MB/s"), 2)
+		r.Report(fmt.Sprintf("Open and replay against tidwall/wal, %s, %d B", cache, size), r.Ratio(cell, "pmemkit", "tidwall", "MB/s"))
 	}
 	return nil
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package driver runs rounds of durable appends against a store.
 package driver
 

@@ -1,6 +1,8 @@
+//go:build linux
+
 // Package harness runs benchmark suites. A suite compares contenders in cells,
 // round by round in turn, so that a machine's drift falls on all alike, and
-// then judges ratios of their medians against targets.
+// then reports ratios of their medians.
 package harness
 
 import (
@@ -17,7 +19,7 @@ import (
 	"time"
 )
 
-// Suite is a group of cells and their targets.
+// Suite is a group of cells and their summary.
 type Suite struct {
 	Name string
 	// Doc is a sentence for -list and the report.
@@ -29,9 +31,9 @@ type Suite struct {
 type Config struct {
 	// Quick asks for the least work that still runs all the code.
 	Quick bool
-	// TargetsOnly asks for only the cells and contenders of the main comparisons.
-	TargetsOnly bool
-	Rounds      int
+	// MainOnly asks for only the cells and contenders of the main comparisons.
+	MainOnly bool
+	Rounds   int
 	// RoundTime is how long a timed round lasts; 0 leaves it to the suite.
 	RoundTime time.Duration
 	// Contenders holds patterns for path.Match; none selects all.
@@ -54,7 +56,7 @@ func command(suites []Suite) error {
 	}
 	var config Config
 	flag.BoolVar(&config.Quick, "quick", false, "only check that everything runs; the figures mean nothing")
-	flag.BoolVar(&config.TargetsOnly, "targets", false, "run only the main comparisons")
+	flag.BoolVar(&config.MainOnly, "main", false, "run only the main comparisons")
 	flag.IntVar(&config.Rounds, "rounds", 0, "rounds for each cell (default 5, or 1 with -quick)")
 	flag.DurationVar(&config.RoundTime, "time", 0, "length of a timed round (default: the suite's)")
 	flag.StringVar(&config.Disk, "disk", "/var/tmp", "`directory` on the disk to measure")
@@ -129,7 +131,7 @@ func runSuites(config Config, selected []Suite) error {
 		if err := run.execute(); err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", suite.Name, err))
 		}
-		measured = measured || len(run.results) > 0 || len(run.targets) > 0
+		measured = measured || len(run.results) > 0 || len(run.summary) > 0
 		lines.WriteString(run.lines.String())
 		report.WriteString(run.markdown())
 		fmt.Fprintf(os.Stderr, "bench: %s took %.1f s\n", suite.Name, time.Since(start).Seconds())

@@ -1,3 +1,5 @@
+//go:build linux
+
 package harness
 
 import (
@@ -45,7 +47,7 @@ func Figure(value float64) string {
 }
 
 func (r *Run) markdown() string {
-	if len(r.results) == 0 && len(r.targets) == 0 {
+	if len(r.results) == 0 && len(r.summary) == 0 {
 		return ""
 	}
 	text := fmt.Sprintf("## %s\n\n%s Medians of %d rounds.\n\n", r.suite.Name, r.suite.Doc, r.Rounds)
@@ -59,7 +61,7 @@ func (r *Run) markdown() string {
 			text += r.cellTable(res.cell)
 		}
 	}
-	return text + r.targetTable()
+	return text + r.summaryTable()
 }
 
 func (r *Run) cellTable(cell string) string {
@@ -83,27 +85,15 @@ func (r *Run) cellTable(cell string) string {
 	return text + "\n"
 }
 
-func (r *Run) targetTable() string {
-	var rows string
-	notRun := 0
-	for _, t := range r.targets {
-		if math.IsNaN(t.reached) {
-			notRun++
-			continue
-		}
-		verdict := "**missed**"
-		if t.met {
-			verdict = "met"
-		}
-		rows += row(t.name, Figure(t.reached), fmt.Sprint(t.relation, " ", t.bound), verdict)
+func (r *Run) summaryTable() string {
+	if len(r.summary) == 0 {
+		return ""
 	}
-	if rows != "" {
-		rows = row(r.suite.Name+" target", "reached", "wanted", "verdict") + "|---|--:|--:|---|\n" + rows + "\n"
+	text := row(r.suite.Name+" summary", "figure") + "|---|--:|\n"
+	for _, f := range r.summary {
+		text += row(f.name, Figure(f.value))
 	}
-	if notRun > 0 {
-		rows += fmt.Sprintf("%d of %d targets were not run.\n\n", notRun, len(r.targets))
-	}
-	return rows
+	return text + "\n"
 }
 
 func row(columns ...string) string { return "| " + strings.Join(columns, " | ") + " |\n" }

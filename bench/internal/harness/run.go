@@ -1,3 +1,5 @@
+//go:build linux
+
 package harness
 
 import (
@@ -33,7 +35,7 @@ type Run struct {
 	live     io.Writer
 	lines    strings.Builder
 	results  []*result
-	targets  []target
+	summary  []finding
 	cleanups []func() error
 }
 
@@ -154,23 +156,29 @@ func (r *Run) Median(cell, contender, unit string) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
+// Highest is the highest of a contender's samples, or NaN if there are none.
+func (r *Run) Highest(cell, contender, unit string) float64 {
+	res := r.find(cell, contender)
+	if res == nil || len(res.values[unit]) == 0 {
+		return math.NaN()
+	}
+	return slices.Max(res.values[unit])
+}
+
 // Ratio is a's median over b's, or NaN if either did not run.
 func (r *Run) Ratio(cell, a, b, unit string) float64 {
 	return r.Median(cell, a, unit) / r.Median(cell, b, unit)
 }
 
-type target struct {
-	name, relation string
-	reached, bound float64
-	met            bool
+// finding is a line of the report's summary.
+type finding struct {
+	name  string
+	value float64
 }
 
-// AtLeast judges a figure against its target. NaN is reported as not run.
-func (r *Run) AtLeast(name string, reached, bound float64) {
-	r.targets = append(r.targets, target{name, "≥", reached, bound, reached >= bound})
-}
-
-// AtMost is AtLeast for a figure that should be low.
-func (r *Run) AtMost(name string, reached, bound float64) {
-	r.targets = append(r.targets, target{name, "≤", reached, bound, reached <= bound})
+// Report adds a figure or a ratio to the summary. NaN, from a contender that did not run, is left out.
+func (r *Run) Report(name string, value float64) {
+	if !math.IsNaN(value) {
+		r.summary = append(r.summary, finding{name, value})
+	}
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 package harness
 
 import (
@@ -7,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestRoundsInterleaveAndTargetsJudgeMedians(t *testing.T) {
+func TestRoundsInterleaveAndTheSummaryHasRatiosOfMedians(t *testing.T) {
 	r := &Run{Config: Config{Rounds: 3, Contenders: []string{"[ab]"}}, ctx: t.Context(), suite: Suite{Name: "demo"}, live: io.Discard}
 	var order string
 	contender := func(name string, rates ...float64) Contender {
@@ -22,8 +24,8 @@ func TestRoundsInterleaveAndTargetsJudgeMedians(t *testing.T) {
 	require.Equal(t, "abbaab", order)
 	require.Contains(t, r.lines.String(), "BenchmarkDemo/n=1/impl=a 1 900.0 op/s\n")
 
-	r.AtLeast("enough", r.Ratio("n=1", "a", "b", "op/s"), 2)
-	r.AtMost("too much", r.Ratio("n=1", "a", "b", "op/s"), 1.5)
-	r.AtLeast("absent", r.Ratio("n=1", "a", "c", "op/s"), 1)
-	require.Contains(t, r.markdown(), "| enough | 2.000 | ≥ 2 | met |\n| too much | 2.000 | ≤ 1.5 | **missed** |\n\n1 of 3 targets were not run.")
+	r.Report("a over b", r.Ratio("n=1", "a", "b", "op/s"))
+	r.Report("a over c", r.Ratio("n=1", "a", "c", "op/s"))
+	r.Report("a at best", r.Highest("n=1", "a", "op/s"))
+	require.Contains(t, r.markdown(), "| a over b | 2.000 |\n| a at best | 900.0 |\n")
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package meter measures the I/O and memory of a process.
 package meter
 

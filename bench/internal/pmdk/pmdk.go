@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package pmdk calls PMDK from loops in C, so that cgo's cost is not charged to it.
 package pmdk
 
