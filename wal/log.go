@@ -63,7 +63,8 @@ type Recovery struct {
 	// left unfinished after that. No Append had returned for them, unless the very end of the
 	// log was damaged after the crash, which looks the same.
 	DiscardedBytes int64
-	// Damaged is true if a read-only Open found damage for which a writable one would fail.
+	// Damaged is true if a read-only Open met damage while it looked for the log's end. It reads
+	// few records, so only Verify shows that there is none.
 	Damaged bool
 }
 
