@@ -1,11 +1,16 @@
 package wal
 
-import "time"
+import (
+	"fmt"
+	"time"
+
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
 
 const (
 	// idlePeriod is how long a log goes without an append before it gives back the space that it is not using.
 	idlePeriod = 15 * time.Second
-	// keptWhenEmpty is the size of the segments that an empty log keeps, to spare it making them again.
+	// keptWhenEmpty is the size of the segments that an empty log keeps beyond Preallocate, to spare it making them again.
 	keptWhenEmpty = 512 << 10
 )
 
@@ -22,7 +27,7 @@ func (w *idleWatch) stop() {
 	}
 }
 
-// watchIdle has the log shrink once appends have stopped. The caller holds changeMu.
+// watchIdle has the log shrink once appends have slowed or stopped. The caller holds changeMu.
 func (l *Log) watchIdle() {
 	if l.idle.timer == nil {
 		counts, _ := l.queue.Counts()
@@ -33,7 +38,7 @@ func (l *Log) watchIdle() {
 func (l *Log) shrinkIfIdle() {
 	idle := false
 	// A failure ends the Log, so the next call hears of it.
-	_ = l.truncate("", func() error {
+	err := l.truncate("", func() error {
 		counts, _ := l.queue.Counts()
 		if l.idle.timer, idle = nil, counts.Appends == l.idle.appends; !idle {
 			l.watchIdle()
@@ -46,13 +51,27 @@ func (l *Log) shrinkIfIdle() {
 			return l.final(l.tail.DropSegments())
 		})
 	})
-	if idle {
-		l.manager.DropFree()
+	switch {
+	case idle:
+		l.manager.Rest()
+	case err == nil:
+		l.manager.TrimUnused()
 	}
 }
 
 // holdsOnlySpace reports whether the log is empty, and its segments are worth giving up. Nothing may be queued.
 func (l *Log) holdsOnlySpace() bool {
 	first, next := l.catalog.View().Bounds()
-	return first == next && !l.control.State().Empty() && l.manager.DiskBytes() > keptWhenEmpty
+	return first == next && !l.control.State().Empty() && l.manager.DiskBytes() > l.options.Preallocate+keptWhenEmpty
+}
+
+func (l *Log) preallocate() error {
+	if l.options.Preallocate == 0 {
+		return nil
+	}
+	err := l.manager.Preallocate()
+	if vfs.IsFull(err) {
+		return fmt.Errorf("%w: there is no room to preallocate %d bytes: %w; lower Preallocate or free some space", ErrFull, l.options.Preallocate, err)
+	}
+	return err
 }

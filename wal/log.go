@@ -105,7 +105,7 @@ func (l *Log) closeTail(failed bool) error {
 
 // files returns what recovery needs of the log.
 func (l *Log) files() recovery.Log {
-	return recovery.Log{Dir: l.dir, Control: l.control, Source: l.source, KeepCache: l.options.KeepCache}
+	return recovery.Log{Dir: l.dir, Control: l.control, Source: l.source, KeepCache: l.options.KeepCache, KeepFree: l.options.Preallocate > 0}
 }
 
 // release closes whichever parts are open. The lock goes last.

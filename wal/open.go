@@ -136,7 +136,7 @@ func (l *Log) start() (err error) {
 	if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
 		return err
 	}
-	config := manager.Config{File: l.options.file(l.dir), Mode: l.options.Mode, Size: l.options.SegmentSize}
+	config := manager.Config{File: l.options.file(l.dir), Mode: l.options.Mode, Size: l.options.SegmentSize, Preallocate: l.options.Preallocate}
 	method, medium, err := l.segmentMethod()
 	if err != nil {
 		return err
@@ -159,6 +159,9 @@ func (l *Log) start() (err error) {
 		commit.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Publish: l.tail.Publisher.Publish, Check: l.tail.Check, MakeRoom: l.tail.MakeRoom},
 		commit.Limits{RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay})
 	l.catalog.Owned = func() error { return l.final(l.control.CheckOwn()) }
+	if err := l.preallocate(); err != nil {
+		return err
+	}
 	l.syncsAtOpen = l.dir.Syncs()
 	l.report() // before any timer, as the Logger may panic
 	if l.holdsOnlySpace() {

@@ -35,8 +35,9 @@ type Options struct {
 	MaxRecordSize int
 	// MaxSize caps Stats.LiveBytes; 0 is no cap.
 	MaxSize int64
-	// Preallocate is how many bytes of segments Open makes ready for appends, which the log then keeps
-	// however little it holds. It is at most 4,096 times SegmentSize.
+	// Preallocate is how many bytes of segments the log keeps however little it holds, also once it
+	// is closed. Open makes those that are missing ready for appends, or fails with ErrFull. It is at
+	// most 4,096 times SegmentSize, and is rounded up to a multiple of 4 KiB and to at least 64 KiB.
 	Preallocate int64
 	// CommitDelay is the longest that a commit waits for the writers of the one before it to come
 	// back. With 0 it is half a commit's time, and at most 200 µs. A lone writer never waits, and
@@ -80,6 +81,9 @@ func (o *Options) withDefaults() (Options, error) {
 	filled.Logger = cmp.Or(filled.Logger, slog.Default())
 	err := filled.check()
 	filled.SegmentSize &^= format.DataStart - 1
+	if filled.Preallocate > 0 {
+		filled.Preallocate = max(format.MinSegmentSize, (filled.Preallocate+format.DataStart-1)&^(format.DataStart-1))
+	}
 	return filled, err
 }
 

@@ -45,6 +45,9 @@ func (id LogID) Sequences(names []string) (sequences []uint64) {
 	return sequences
 }
 
+// FreeNumber returns the n of which name is the FreeName, if it is one.
+func (id LogID) FreeNumber(name string) (uint64, bool) { return id.number(name, freeSuffix) }
+
 // IsFree reports whether name is a FreeName of this log.
 func (id LogID) IsFree(name string) bool {
 	_, ok := id.number(name, freeSuffix)

@@ -4,7 +4,6 @@ import (
 	"os"
 	"slices"
 
-	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -88,18 +87,21 @@ func (p *pool) dispose(sequence uint64) {
 }
 
 // keep makes a segment a free file, if there is a place for one.
-func (p *pool) keep(path string, open *fileio.File) bool {
-	if p.freeBytes() >= maxFree*p.config.Size || !p.recyclable(path) || isSymlink(path) || p.owned() != nil {
+func (p *pool) keep(path string, open *handle) bool {
+	limit := p.freeLimit()
+	size, ok := p.recyclable(path)
+	if size < p.config.Size {
+		limit = p.config.Preallocate // which need not be a whole number of segments
+	}
+	if !ok || p.freeBytes()+size > limit || isSymlink(path) || p.owned() != nil {
 		return false
 	}
 	// TruncateBack gives out sequence numbers again, so a free file cannot keep its name.
-	freePath := p.dir.Join(p.log.FreeName(p.freed.Add(1)))
+	freePath := p.newFreePath()
 	if p.dir.Rename(path, freePath) != nil {
 		return false
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.free = append(p.free, freeFile{freePath, open})
+	p.addFree(freeFile{freePath, size, open})
 	return true
 }
 
@@ -110,9 +112,9 @@ func isSymlink(path string) bool {
 }
 
 // discard gives a file's blocks back even if a reader has it open.
-func (p *pool) discard(path string, open *fileio.File) { p.unlink(path, open, true) }
+func (p *pool) discard(path string, open *handle) { p.unlink(path, open, true) }
 
-func (p *pool) unlink(path string, open *fileio.File, empty bool) {
+func (p *pool) unlink(path string, open *handle, empty bool) {
 	if open != nil {
 		_ = open.Close() // its contents no longer matter
 	}

@@ -23,6 +23,8 @@ type Config struct {
 	File fileio.Options // with Method resolved
 	Mode fs.FileMode
 	Size int64
+	// Preallocate is the least that the segments and the free files add up to. It is a multiple of format.DataStart.
+	Preallocate int64
 }
 
 // RetryableError is a want of space, descriptors or memory that harmed nothing. Any other error of
@@ -95,14 +97,47 @@ func (m *Manager) watchCheckpoint() {
 }
 
 // Sweep disposes of the segments that truncations have retired. Nothing else waits for it, so call it with no lock held.
-func (m *Manager) Sweep() { m.pool.sweep() }
+func (m *Manager) Sweep() {
+	m.pool.sweep()
+	if limit := m.pool.freeLimit(); m.pool.freeBytes() > limit {
+		m.pool.trim(limit)
+	}
+}
 
-// DropFree deletes the files that wait for recycling.
-func (m *Manager) DropFree() { m.pool.dropFree() }
+// Preallocate takes over the free files that are in the directory, and makes those that are missing. It precedes any append.
+func (m *Manager) Preallocate() error {
+	want := m.shortfall()
+	m.pool.claim(0)
+	if err := m.pool.adoptFree(want); err != nil {
+		return err
+	}
+	return m.pool.fill(want)
+}
+
+// shortfall returns by how much the range is smaller than Config.Preallocate.
+func (m *Manager) shortfall() int64 {
+	if m.pool.config.Preallocate == 0 {
+		return 0
+	}
+	return max(0, m.pool.config.Preallocate-m.rangeBytes()) &^ (format.DataStart - 1)
+}
+
+// TrimUnused deletes the free files that the log will not need soon, at its rate since the last call.
+func (m *Manager) TrimUnused() { m.pool.trimUnused() }
+
+// Rest leaves an idle log with just the free files that Config.Preallocate asks for.
+func (m *Manager) Rest() {
+	want := m.shortfall()
+	m.pool.trim(want)
+	m.pool.forgetDemand()
+	_ = m.pool.fill(want) // an append that needs the space will ask again
+}
 
 // DiskBytes returns the size of the log's segments, with those prepared or waiting for recycling.
-func (m *Manager) DiskBytes() int64 {
-	total := m.catalog.DiskBytes() + m.pool.freeBytes()
+func (m *Manager) DiskBytes() int64 { return m.rangeBytes() + m.pool.freeBytes() }
+
+func (m *Manager) rangeBytes() int64 {
+	total := m.catalog.DiskBytes()
 	if p := m.spare.Load(); p != nil {
 		select {
 		case <-p.done:
@@ -136,13 +171,13 @@ func (m *Manager) classify(err error) error {
 	return err
 }
 
-// nextSize is twice what the last segment was given, so that a small log stays small.
+// nextSize is twice what the last segment was given, so that a small log stays small, unless a free file suits.
 func (m *Manager) nextSize() int64 {
-	written := m.written.Load()
-	if m.pool.freeBytes() > 0 && written > format.MinSegmentSize/2 {
-		return m.pool.config.Size
+	written, free, config := m.written.Load(), m.pool.nextFreeSize(), &m.pool.config
+	if free == config.Size && (written > format.MinSegmentSize/2 || config.Preallocate > 0) || free > 0 && m.shortfall() > 0 {
+		return free
 	}
-	return max(format.MinSegmentSize, min(2*written&^(format.DataStart-1), m.pool.config.Size))
+	return max(format.MinSegmentSize, min(2*written&^(format.DataStart-1), config.Size))
 }
 
 // prepare starts on the segment after the tail, in the background.
@@ -226,7 +261,7 @@ func (m *Manager) nextSegment(need int64, durable format.Position) (*file, error
 			return f, m.classify(err)
 		}
 		m.pool.sweep()
-		m.pool.dropFree()
+		m.pool.trim(0)
 	}
 }
 
@@ -239,11 +274,9 @@ func (m *Manager) resume(end format.Position) (*file, error) {
 	if err != nil {
 		return nil, m.classify(err)
 	}
-	open := m.pool.takeMapped(end.Segment)
-	if open == nil {
-		if open, err = m.pool.open(m.catalog.Path(end.Segment), end.Offset); err != nil {
-			return nil, m.classify(err)
-		}
+	open, err := m.pool.reopen(m.pool.takeMapped(end.Segment), m.catalog.Path(end.Segment), end.Offset)
+	if err != nil {
+		return nil, m.classify(err)
 	}
 	return &file{open, header, index}, nil
 }

@@ -6,7 +6,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -16,24 +18,11 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
-const (
-	// maxFree bounds the files that wait to be recycled.
-	maxFree = 3
-	// maxMapped bounds the sealed segments that stay mapped until they are freed.
-	maxMapped = 8
-)
-
 // file is a segment open for writing.
 type file struct {
-	*fileio.File
+	*handle
 	header format.SegmentHeader
 	index  *format.Index
-}
-
-// freeFile waits to be recycled.
-type freeFile struct {
-	path string
-	open *fileio.File // nil unless it stayed mapped
 }
 
 // pool makes segment files, and takes them back for recycling. It is safe for concurrent use.
@@ -48,17 +37,21 @@ type pool struct {
 	freed   atomic.Uint64 // names free files
 
 	mu       sync.Mutex // never held across I/O
-	changed  sync.Cond  // of closing, dropping and disposed
-	mapped   map[uint64]*fileio.File
+	changed  sync.Cond  // of closing, resizing and disposed
+	demand   demand
+	claimed  int                // of the process's shared mappings
+	mapped   map[uint64]*handle // sealed segments, since mapping a file afresh costs more than filling it
 	free     []freeFile
+	freeSize int64
+	closed   bool
 	closing  bool   // a file that was set aside is being closed
-	dropping bool   // free files are being deleted
+	resizing bool   // free files are being made or deleted
 	retired  []span // segments that have left the range, and are still in the directory
 	disposed uint64 // the one that is being disposed of, or 0
 }
 
 func newPool(catalog *segment.Catalog, config Config, owned func() error) *pool {
-	p := &pool{catalog: catalog, dir: catalog.Dir(), log: catalog.View().State.Log, config: config, owned: owned, mapped: map[uint64]*fileio.File{}}
+	p := &pool{catalog: catalog, dir: catalog.Dir(), log: catalog.View().State.Log, config: config, owned: owned, mapped: map[uint64]*handle{}}
 	p.changed.L = &p.mu
 	return p
 }
@@ -73,7 +66,9 @@ func (p *pool) make(ctx context.Context, sequence uint64, size int64) (*file, er
 	path := p.catalog.Path(sequence)
 	open, err := p.recycle(path, size)
 	if open == nil && err == nil {
-		open, err = p.create(ctx, path, size)
+		if err = p.create(ctx, path, size, size); err == nil {
+			open, err = p.open(path, 0)
+		}
 	}
 	if p.starved.Store(vfs.IsFull(err)); err != nil {
 		p.discard(path, nil) // the next attempt, or Open, tries again
@@ -81,7 +76,7 @@ func (p *pool) make(ctx context.Context, sequence uint64, size int64) (*file, er
 	}
 	var salt [8]byte
 	_, _ = rand.Read(salt[:]) // cannot fail
-	f := &file{File: open, header: format.SegmentHeader{
+	f := &file{handle: open, header: format.SegmentHeader{
 		Log: p.log, Sequence: sequence, Salt: format.Salt(binary.LittleEndian.Uint64(salt[:])), Size: size,
 	}}
 	if err = f.WriteTail(f.header.Encode(), 0); err == nil {
@@ -97,73 +92,86 @@ func (p *pool) make(ctx context.Context, sequence uint64, size int64) (*file, er
 	return f, nil
 }
 
-func (p *pool) create(ctx context.Context, path string, size int64) (*fileio.File, error) {
+// create makes a file of the given size, if the disk has room for needed bytes.
+func (p *pool) create(ctx context.Context, path string, size, needed int64) error {
 	if err := p.dir.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+		return err
 	}
 	raw, err := p.dir.Open(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, p.config.Mode)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	// Overwriting zeros syncs faster than filling unwritten extents. On pmem the prefault does it.
-	if err = raw.Reserve(ctx, size, p.config.File.Method != fileio.PmemDrain); err == nil {
+	if needed > size {
+		err = raw.CheckRoom(needed)
+	}
+	if err == nil {
+		// Overwriting zeros syncs faster than filling unwritten extents. On pmem populating does it.
+		err = raw.Reserve(ctx, size, p.config.File.Method != fileio.PmemDrain)
+	}
+	if err == nil {
 		err = raw.Sync()
 	}
-	if err = errors.Join(err, raw.Close()); err != nil {
-		return nil, err
-	}
-	return p.open(path, 0)
+	return errors.Join(err, raw.Close())
 }
 
 // recycle moves a free file of the given size to path, or returns nil if there is none.
-func (p *pool) recycle(path string, size int64) (*fileio.File, error) {
-	p.mu.Lock()
-	if size != p.config.Size || len(p.free) == 0 {
-		p.mu.Unlock()
+func (p *pool) recycle(path string, size int64) (*handle, error) {
+	f, ok := p.takeFree(size)
+	if !ok {
 		return nil, nil
 	}
-	f := p.free[len(p.free)-1]
-	p.free = p.free[:len(p.free)-1]
-	p.mu.Unlock()
-	if !p.recyclable(f.path) || f.open != nil && p.lostName(f.path, f.open) || p.dir.Rename(f.path, path) != nil {
+	if now, ok := p.recyclable(f.path); !ok || now != size || f.open != nil && p.lostName(f.path, f.open) || p.dir.Rename(f.path, path) != nil {
 		p.discard(f.path, f.open)
 		return nil, nil
 	}
-	if f.open == nil {
-		return p.open(path, 0)
-	}
-	f.open.SetName(path)
-	return f.open, nil
+	return p.reopen(f.open, path, 0)
 }
 
-// recyclable reports whether the file has the full size and no other name, under which it would be expected to stay as it is.
-func (p *pool) recyclable(path string) bool {
+// recyclable reports whether the file has a size that suits a segment, and no other name, under
+// which it would be expected to stay as it is.
+func (p *pool) recyclable(path string) (size int64, ok bool) {
 	info, err := p.dir.Stat(path)
-	return err == nil && info.Size() == p.config.Size && vfs.Identify(info).Links <= 1
+	if err != nil {
+		return 0, false
+	}
+	size = info.Size()
+	return size, format.MinSegmentSize <= size && size <= p.config.Size && size%format.DataStart == 0 && vfs.Identify(info).Links <= 1
 }
 
 // lostName reports whether path is known not to name the open file.
-func (p *pool) lostName(path string, open *fileio.File) bool {
+func (p *pool) lostName(path string, open *handle) bool {
 	info, err := open.Handle().Stat()
 	return err == nil && p.dir.Replaced(path, info)
 }
 
-// open opens a segment so that writing it from the given offset on needs no more space and
-// takes no page fault. A copy of a log may have holes.
-func (p *pool) open(path string, from int64) (*fileio.File, error) {
+// open opens a segment so that writing it from the given offset on needs no more space, and
+// begins to populate it. A copy of a log may have holes.
+func (p *pool) open(path string, from int64) (*handle, error) {
 	f, err := fileio.Open(path, p.config.File)
 	if err != nil {
 		return nil, err
 	}
 	from &^= format.DataStart - 1
-	err = vfs.IfSupported(f.Handle().Allocate(from, f.Size()-from))
-	if m := f.Mapping(); m != nil && err == nil {
-		err = m.Prefault(from, f.Size()-from)
-	}
-	if err != nil {
+	if err := vfs.IfSupported(f.Handle().Allocate(from, f.Size()-from)); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	return f, nil
+	return p.reopen(newHandle(f), path, from)
+}
+
+// reopen is open for a file that may have stayed mapped, as h.
+func (p *pool) reopen(h *handle, path string, from int64) (*handle, error) {
+	if h == nil {
+		return p.open(path, from)
+	}
+	if from < h.from { // it was opened further on, so this part may have holes
+		_ = h.Close() // all that was written is durable
+		return p.open(path, from)
+	}
+	h.SetName(path)
+	if err := h.populateFrom(from); err != nil {
+		return nil, errors.Join(err, h.Close())
+	}
+	return h, nil
 }
 
 // setAside takes a segment that is no longer written, or nil. It keeps it mapped if that is worth it.
@@ -171,10 +179,11 @@ func (p *pool) setAside(f *file) {
 	if f == nil {
 		return
 	}
+	f.stop()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if f.Mapping() != nil && len(p.mapped) < maxMapped {
-		p.mapped[f.header.Sequence] = f.File
+	if f.Mapping() != nil && p.spareMappings() > 0 {
+		p.mapped[f.header.Sequence] = f.handle
 		return
 	}
 	for p.closing {
@@ -191,7 +200,7 @@ func (p *pool) setAside(f *file) {
 	}()
 }
 
-func (p *pool) takeMapped(sequence uint64) *fileio.File {
+func (p *pool) takeMapped(sequence uint64) *handle {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	f := p.mapped[sequence]
@@ -199,46 +208,32 @@ func (p *pool) takeMapped(sequence uint64) *fileio.File {
 	return f
 }
 
-func (p *pool) freeBytes() int64 {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return int64(len(p.free)) * p.config.Size
-}
-
 // isEmpty reports whether the pool has no file to give up.
 func (p *pool) isEmpty() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.free) == 0 && len(p.retired) == 0 && p.disposed == 0 && !p.dropping
+	return len(p.free) == 0 && len(p.retired) == 0 && p.disposed == 0 && !p.resizing
 }
 
-// dropFree returns once the free files are deleted, also those that another call has begun on.
-func (p *pool) dropFree() {
+// close leaves at most keep bytes of free files.
+func (p *pool) close(keep int64) (err error) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	for p.dropping {
-		p.changed.Wait()
-	}
-	free := p.free
-	p.free, p.dropping = nil, true
+	p.closed = true
 	p.mu.Unlock()
-	for _, f := range free {
-		p.discard(f.path, f.open)
-	}
-	p.mu.Lock()
-	p.dropping = false
-	p.changed.Broadcast()
-}
-
-func (p *pool) close() (err error) {
 	p.sweep()
-	p.dropFree()
+	p.trim(keep)
+	p.claim(0)
 	p.mu.Lock()
-	mapped := p.mapped
-	p.mapped = nil
+	open := slices.Collect(maps.Values(p.mapped))
+	for _, f := range p.free {
+		if f.open != nil {
+			open = append(open, f.open)
+		}
+	}
+	p.mapped, p.free = nil, nil
 	p.mu.Unlock()
-	for _, f := range mapped {
-		err = errors.Join(err, f.Close())
+	for _, h := range open {
+		err = errors.Join(err, h.Close())
 	}
 	return err
 }

@@ -67,9 +67,14 @@ func (t *Tail) MakeRoom(size int64) error {
 	if err != nil {
 		return err
 	}
+	// The margin is for the padding of the batch's last line.
+	populated, err := t.file.await(t.Encoder.Next.Offset + size + format.Line)
+	if err != nil {
+		return t.manager.classify(err)
+	}
 	// A commit would wait for the Sink too, but a wait here is one that the caller can give up.
 	limit, err := t.sink.Reserve(size + format.Line)
-	t.Encoder.Limit = min(format.Limit(t.file.header.Size), limit-format.Line)
+	t.Encoder.Limit = min(format.Limit(t.file.header.Size), min(limit, populated)-format.Line)
 	return err
 }
 
@@ -156,6 +161,7 @@ func (t *Tail) rotate() error {
 // seal closes the tail to records. The seal is durable before the next segment takes any, so a
 // record there proves that everything here was durable.
 func (t *Tail) seal() error {
+	t.file.stop()
 	// A gap is not published here, so that no log ends in the room that is kept for its seal.
 	if t.gapFrom != 0 {
 		if err := t.writeGap(); err != nil {
@@ -229,5 +235,5 @@ func (t *Tail) Abandon() error {
 	err := t.manager.stopPreparing()
 	t.manager.flusher.Stop()
 	t.leave()
-	return errors.Join(err, t.manager.pool.close(), t.sink.Close())
+	return errors.Join(err, t.manager.pool.close(t.manager.shortfall()), t.sink.Close())
 }

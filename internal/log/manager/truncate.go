@@ -23,6 +23,7 @@ func (m *Manager) TruncateFront(first format.Position, priorEpoch uint64, durabl
 		return err
 	}
 	m.catalog.Trim(m.control.State())
+	m.pool.noteTruncation(first.Segment-old, durable.Segment+1-old)
 	m.pool.retire(old, first.Segment-1)
 	return nil
 }
@@ -99,6 +100,8 @@ func (t *Tail) newEpoch(change func(*format.Control)) error {
 	t.restart(state)
 	m.catalog.Restart(state)
 	m.watchCheckpoint()
+	held := old.LastSegment + 1 - old.First.Segment
+	m.pool.noteTruncation(held-(state.LastSegment+1-state.First.Segment), held)
 	m.pool.retire(old.First.Segment, state.First.Segment-1)
 	m.pool.retire(state.LastSegment+1, old.LastSegment)
 	return t.sink.Restart(t.end())

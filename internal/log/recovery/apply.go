@@ -37,7 +37,9 @@ func (l Log) Recover(lock *control.Lock, also func(*format.Control)) (*segment.C
 	}
 	// What cannot be removed is left for the next time.
 	for _, name := range plan.garbage {
-		_ = l.Dir.Remove(l.Dir.Join(name))
+		if !l.KeepFree || !old.Log.IsFree(name) {
+			_ = l.Dir.Remove(l.Dir.Join(name))
+		}
 	}
 	for sequence := plan.End.Segment + 1; sequence <= old.LastSegment; sequence++ {
 		_ = l.Dir.Remove(catalog.Path(sequence))

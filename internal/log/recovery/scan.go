@@ -23,6 +23,7 @@ type Log struct {
 	Control   *control.File
 	Source    *buffer.Reader
 	KeepCache bool // what is read stays in the page cache
+	KeepFree  bool // Recover leaves the free files
 	// Headers stand in for those of segments whose own are damaged.
 	Headers map[uint64]format.SegmentHeader
 }
