@@ -46,6 +46,7 @@ type Log struct {
 	follower *recovery.Follower
 
 	changeMu    sync.Mutex // held by truncations, Reset, SetMeta and Close
+	metaQueue   metaQueue
 	closed      atomic.Bool
 	idle        idleWatch
 	syncsAtOpen uint64
