@@ -141,7 +141,7 @@ func (l *Log) start() (err error) {
 	if err != nil {
 		return err
 	}
-	config.File.Method = method
+	config.File.Method, config.File.Tune = method, config.File.Method == fileio.Auto
 	if err := l.openControl(); err != nil {
 		return err
 	}

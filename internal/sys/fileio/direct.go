@@ -30,6 +30,8 @@ type blockIO struct {
 	block  int64
 	whole  int64
 
+	flushes bool // each write to file is followed by fdatasync, in place of O_DSYNC
+
 	staging   []byte
 	window    []byte // a copy of the file's blocks from windowOff on
 	windowOff int64
@@ -135,6 +137,9 @@ func (b *blockIO) complete(buf []byte, off, end int64, keepRest, sequential bool
 		return err
 	}
 	b.remember(buf, start, end < stop)
+	if b.flushes {
+		return b.file.Datasync()
+	}
 	return nil
 }
 

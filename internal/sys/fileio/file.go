@@ -29,6 +29,7 @@ type File struct {
 	size     int64
 	readOnly bool
 	evicts   bool
+	tunes    bool
 
 	handle  *vfs.File
 	mapping *mapping.Mapping // under the mapped methods

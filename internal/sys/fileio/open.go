@@ -23,6 +23,9 @@ type Options struct {
 	ReadOnly    bool
 	RequirePmem bool // refuse any medium but real pmem
 	KeepCache   bool // leave durable bytes in the page cache
+	// Tune lets OpenDirect follow each write with fdatasync in place of O_DSYNC, on a device where
+	// that is faster. Auto implies it.
+	Tune bool
 }
 
 // Resolve returns the method and medium that Open would give an existing file,
@@ -62,7 +65,7 @@ func (f *File) open(opts Options) (err error) {
 	if err := f.checkMedium(opts.RequirePmem); err != nil {
 		return err
 	}
-	if f.method == Auto {
+	if f.tunes = opts.Tune || f.method == Auto; f.method == Auto {
 		return f.choose()
 	}
 	return f.start()
@@ -160,7 +163,12 @@ func (f *File) startMapped() (err error) {
 }
 
 func (f *File) startDirect() error {
-	direct, err := f.dir.Open(f.Name(), f.flags(f.method), 0)
+	flags := f.flags(f.method)
+	flushes := f.tunes && f.method == OpenDirect && !f.readOnly && devices.prefersFlush(f)
+	if flushes {
+		flags &^= vfs.Dsync
+	}
+	direct, err := f.dir.Open(f.Name(), flags, 0)
 	if err != nil {
 		return err
 	}
@@ -173,7 +181,7 @@ func (f *File) startDirect() error {
 		return err
 	}
 	_ = f.handle.Close() // nothing was written
-	f.handle, f.blocks = direct, blocks
+	f.handle, f.blocks, blocks.flushes = direct, blocks, flushes
 	return nil
 }
 
