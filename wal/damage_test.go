@@ -63,7 +63,7 @@ func storedLog(t *testing.T, closed bool) (dir string, records [][]byte) {
 	}
 	// The last segment is under half full, so nothing is being prepared meanwhile.
 	records = append(records, pattern("filler", 60_000), pattern("almost last", 3000), pattern("the last", 3000))
-	require.NoError(t, log.SetMeta("checkpoint", nil))
+	require.NoError(t, log.SetMeta("checkpoint", []byte{1}))
 	for _, record := range records[140:] {
 		_, err := log.Append(record)
 		require.NoError(t, err)
