@@ -15,9 +15,12 @@ import (
 	"github.com/pmemkit/pmem/bench/raft"
 	"github.com/pmemkit/pmem/bench/reading"
 	"github.com/pmemkit/pmem/bench/salvage"
+	"github.com/pmemkit/pmem/bench/workloads"
 )
 
 func main() {
-	harness.Main(appends.Disk, appends.Pmem, backup.Suite, buffer.Suite, cache.Suite,
+	harness.Main(appends.Disk, appends.Pmem,
+		workloads.Checkpoints, workloads.Growth, workloads.Records, workloads.Followers, workloads.Levels,
+		backup.Suite, buffer.Suite, cache.Suite,
 		experiment.Suite, raft.Suite, reading.Suite, idle.Suite, opening.Suite, salvage.Suite)
 }

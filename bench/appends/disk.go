@@ -36,6 +36,12 @@ func runDiskAppends(r *harness.Run) error {
 	}
 	r.Report("8 KiB, 1 writer: growing against recycling", growth(1))
 	r.Report("8 KiB, 32 writers: growing against recycling", growth(32))
+	if err := s.compareRandomArrivals(); err != nil {
+		return err
+	}
+	if err := measureMeta(r); err != nil {
+		return err
+	}
 	return s.drawCharts("Disk", driver.Cell{Size: 1024, Writers: 32})
 }
 

@@ -14,7 +14,7 @@ import (
 // Pmem is the pmem suite.
 var Pmem = harness.Suite{
 	Name: "pmem",
-	Doc:  fmt.Sprintf("Durable appends on forced pmem: real flush instructions, on DRAM. Latencies are of one append in %d.", driver.PmemStride),
+	Doc:  fmt.Sprintf("Durable appends on forced pmem: real flush instructions, on DRAM. Latencies are of one append in %d, but of all in the cells of arrivals.", driver.PmemStride),
 	Run:  runPmemAppends,
 }
 
@@ -41,6 +41,12 @@ func runPmemAppends(r *harness.Run) error {
 		r.Report(label+"rate with -tags libpmem against libpmemlog", r.Ratio(one, "pmemkit-libpmem", "libpmemlog", driver.Rate))
 		// The count is the whole process's, with the few that each trim and new segment makes.
 		r.Report(label+"allocations for an append, to one decimal", math.Round(r.Median(one, "pmemkit", driver.Allocs)*10)/10)
+	}
+	if err := s.compareBusyCrowd(); err != nil {
+		return err
+	}
+	if err := s.compareRandomArrivals(); err != nil {
+		return err
 	}
 	return s.drawCharts("Forced pmem (DRAM)", driver.Cell{Size: 128, Writers: 1})
 }

@@ -2,13 +2,20 @@
 
 package driver
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/pmemkit/pmem/bench/internal/harness"
+)
 
 // The units of a round's sample.
 const (
-	Rate   = "appends/s"
-	P99    = "p99-ns"
-	Allocs = "allocs/op"
+	Rate    = "appends/s"
+	P50     = "p50-ns"
+	P99     = "p99-ns"
+	P9999   = "p99.99-ns"
+	Longest = "max-ns"
+	Allocs  = "allocs/op"
 )
 
 // Cell is one combination of what the append suites vary.
@@ -40,4 +47,11 @@ func SizeLabel(size int) string {
 		return fmt.Sprint(size/1024, " KiB")
 	}
 	return fmt.Sprint(size, " B")
+}
+
+// ReportStalls adds a contender's slowest appends to the summary, if all were timed.
+func ReportStalls(r *harness.Run, label, cell, contender string) {
+	r.Report(label+": p99.99, µs", r.Median(cell, contender, P9999)/1e3)
+	r.Report(label+": longest append of a round, ms", r.Median(cell, contender, Longest)/1e6)
+	r.Report(label+": longest append of all rounds, ms", r.Highest(cell, contender, Longest)/1e6)
 }

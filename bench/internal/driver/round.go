@@ -5,8 +5,8 @@ package driver
 import (
 	"crypto/rand"
 	"errors"
+	mathrand "math/rand/v2"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,6 +28,10 @@ const (
 type Load struct {
 	Size, Writers int
 	Time          time.Duration
+	// Pause is the mean of the random time that a writer waits before each append. It needs TimeAll.
+	Pause time.Duration
+	// TimeAll times every append on pmem too.
+	TimeAll bool
 }
 
 // Meter drives a store, round after round.
@@ -38,11 +42,11 @@ type Meter struct {
 	// the distance to the next trim from one round to the next.
 	Written   atomic.Int64
 	trimming  sync.Mutex
-	latencies [][]time.Duration
+	latencies []Histogram
 }
 
-func (m *Meter) stride() int {
-	if m.Setup.Pmem {
+func (m *Meter) stride(load Load) int {
+	if m.Setup.Pmem && !load.TimeAll {
 		return PmemStride
 	}
 	return 1
@@ -50,9 +54,10 @@ func (m *Meter) stride() int {
 
 // Round runs load, and returns its figures.
 func (m *Meter) Round(load Load) (harness.Sample, error) {
-	for len(m.latencies) < load.Writers {
-		m.latencies = append(m.latencies, make([]time.Duration, 0, 1024+(1<<16)/(len(m.latencies)+1)))
+	if len(m.latencies) < load.Writers {
+		m.latencies = make([]Histogram, load.Writers)
 	}
+	clear(m.latencies)
 	var start time.Time
 	var writers sync.WaitGroup
 	gate := make(chan struct{})
@@ -63,7 +68,7 @@ func (m *Meter) Round(load Load) (harness.Sample, error) {
 		_, _ = rand.Read(record) // It never fails.
 		writers.Go(func() {
 			<-gate
-			m.latencies[i], failures[i] = m.write(record, start, load.Time, limit, m.latencies[i][:0])
+			failures[i] = m.write(record, start, load, limit, &m.latencies[i])
 		})
 	}
 	var before, after runtime.MemStats
@@ -79,38 +84,44 @@ func (m *Meter) Round(load Load) (harness.Sample, error) {
 		return nil, err
 	}
 
-	timed := slices.Concat(m.latencies[:load.Writers]...)
-	slices.Sort(timed)
-	appends := float64(len(timed) * m.stride())
-	return harness.Sample{
-		Rate:        appends / elapsed.Seconds(),
-		"p50-ns":    float64(timed[len(timed)/2]),
-		P99:         float64(timed[len(timed)*99/100]),
-		"max-ns":    float64(timed[len(timed)-1]),
-		"cpu-ns/op": float64(cpu) / appends,
-		Allocs:      float64(after.Mallocs-before.Mallocs) / appends,
-	}, nil
+	timed := &m.latencies[0]
+	for i := 1; i < load.Writers; i++ {
+		timed.merge(&m.latencies[i])
+	}
+	sample := timed.Sample()
+	if m.stride(load) > 1 { // The rare stalls are most likely among the appends that were not timed.
+		delete(sample, P9999)
+		delete(sample, Longest)
+	}
+	appends := float64(timed.total) * float64(m.stride(load))
+	sample[Rate] = appends / elapsed.Seconds()
+	sample["cpu-ns/op"] = float64(cpu) / appends
+	sample[Allocs] = float64(after.Mallocs-before.Mallocs) / appends
+	return sample, nil
 }
 
 // write is one writer's loop. It adds a latency for each stride of appends.
-func (m *Meter) write(record []byte, start time.Time, length time.Duration, limit int64, latencies []time.Duration) ([]time.Duration, error) {
-	stride, trimBytes := m.stride(), int64(m.Setup.TrimBytes())
+func (m *Meter) write(record []byte, start time.Time, load Load, limit int64, latencies *Histogram) error {
+	stride, trimBytes := m.stride(load), int64(m.Setup.TrimBytes())
 	// No contender takes more room than a 32-byte header and padding to a cache line.
 	step := int64(stride * ((len(record) + 32 + 63) &^ 63))
 	trimmer, trims := m.Store.(Trimmer)
 	trims = trims && !m.Setup.Growing
 	for {
+		if load.Pause > 0 {
+			time.Sleep(time.Duration(mathrand.ExpFloat64() * float64(load.Pause)))
+		}
 		if stride > 1 {
 			if err := m.Store.Append(record, stride-1); err != nil {
-				return nil, err
+				return err
 			}
 		}
 		began := time.Since(start)
 		if err := m.Store.Append(record, 1); err != nil {
-			return nil, err
+			return err
 		}
 		ended := time.Since(start)
-		latencies = append(latencies, ended-began)
+		latencies.Add(ended - began)
 
 		written := m.Written.Add(step)
 		if trims && written%trimBytes < step {
@@ -118,11 +129,11 @@ func (m *Meter) write(record []byte, start time.Time, length time.Duration, limi
 			err := trimmer.Trim()
 			m.trimming.Unlock()
 			if err != nil {
-				return nil, err
+				return err
 			}
 		}
-		if ended >= length || m.Setup.Growing && written >= limit {
-			return latencies, nil
+		if ended >= load.Time || m.Setup.Growing && written >= limit {
+			return nil
 		}
 	}
 }

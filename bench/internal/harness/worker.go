@@ -33,6 +33,8 @@ type Process struct {
 	Libpmem bool
 	// ForcePmem sets PMEM_IS_PMEM_FORCE=1.
 	ForcePmem bool
+	// CPUOff names the features of the CPU that GODEBUG hides from it.
+	CPUOff []string
 }
 
 type reply struct {
@@ -97,6 +99,9 @@ func (k WorkerKind[R]) Start(r *Run, p Process) (*Worker[R], error) {
 	cmd.Env = append(cmd.Env, workerVariable+"="+k.name)
 	if p.ForcePmem {
 		cmd.Env = append(cmd.Env, "PMEM_IS_PMEM_FORCE=1")
+	}
+	if len(p.CPUOff) > 0 {
+		cmd.Env = append(cmd.Env, "GODEBUG=cpu."+strings.Join(p.CPUOff, "=off,cpu.")+"=off")
 	}
 	cmd.Stderr = os.Stderr
 	// Ctrl-C reaches only the parent, which then stops its workers in order.

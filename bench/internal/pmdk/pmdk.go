@@ -7,6 +7,7 @@ package pmdk
 #cgo CFLAGS: -O2 -Wno-deprecated-declarations
 #cgo LDFLAGS: -lpmemlog -lpmem
 #include <errno.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <libpmem.h>
 #include <libpmemlog.h>
@@ -19,6 +20,20 @@ static int append_loop(PMEMlogpool *pool, const void *record, size_t size, int c
 			pmemlog_rewind(pool);
 		else
 			return -1;
+	}
+	return 0;
+}
+
+static int append_each(PMEMlogpool *pool, const char *records, const int32_t *lengths, int kinds, int count) {
+	const char *record = records;
+	for (int i = 0; count > 0; count--) {
+		if (append_loop(pool, record, lengths[i], 1) != 0)
+			return -1;
+		record += lengths[i];
+		if (++i == kinds) {
+			i = 0;
+			record = records;
+		}
 	}
 	return 0;
 }
@@ -37,8 +52,11 @@ static size_t copy_loop(char *base, size_t length, size_t offset, const void *re
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 const pageSize = 4096
@@ -70,6 +88,14 @@ func (l *Log) Append(record []byte, count int) error {
 	return nil
 }
 
+// AppendEach durably appends count records, going round those that lie end to end from first on.
+func (l *Log) AppendEach(first []byte, lengths []int32, count int) error {
+	if status, err := C.append_each(l.pool, (*C.char)(unsafe.Pointer(&first[0])), (*C.int32_t)(&lengths[0]), C.int(len(lengths)), C.int(count)); status != 0 {
+		return fmt.Errorf("pmemlog_append: %w", err)
+	}
+	return nil
+}
+
 // Close unmaps the pool.
 func (l *Log) Close() error {
 	C.pmemlog_close(l.pool)
@@ -84,6 +110,15 @@ type Ring struct {
 
 // CreateRing maps a new file and touches all its pages.
 func CreateRing(path string, size int) (*Ring, error) {
+	r, err := CreatePopulatedRing(path, size)
+	if err != nil {
+		return nil, err
+	}
+	return r, r.Append(make([]byte, pageSize), size/pageSize)
+}
+
+// CreatePopulatedRing maps a new file, and has the kernel fault all its pages in with one call.
+func CreatePopulatedRing(path string, size int) (*Ring, error) {
 	name := C.CString(path)
 	defer C.free(unsafe.Pointer(name))
 	base, err := C.pmem_map_file(name, C.size_t(size), C.PMEM_FILE_CREATE, 0o600, nil, nil)
@@ -91,7 +126,10 @@ func CreateRing(path string, size int) (*Ring, error) {
 		return nil, fmt.Errorf("pmem_map_file %s: %w", path, err)
 	}
 	r := &Ring{base: base, length: C.size_t(size)}
-	return r, r.Append(make([]byte, pageSize), size/pageSize)
+	if err := unix.Madvise(unsafe.Slice((*byte)(base), size), unix.MADV_POPULATE_WRITE); err != nil {
+		return nil, errors.Join(fmt.Errorf("populate %s: %w", path, err), r.Close())
+	}
+	return r, nil
 }
 
 // Append copies record to the next cache line and drains, count times. It must not be empty, and must fit the ring.
