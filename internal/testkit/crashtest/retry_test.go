@@ -1,6 +1,7 @@
 package crashtest
 
 import (
+	"context"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal"
 )
 
 // kill is a moment from which a history can go on.
@@ -75,12 +77,20 @@ func repairAfterKill(r *run) {
 		h.must(vfs.Remove(filepath.Join(h.dir(), names[len(names)-1])))
 		h.must(vfs.SyncDir(h.dir()))
 		if h.expect.Damaged = true; h.oneIn(2) {
-			h.repair()
+			h.retry(h.repair, h.openIfSound)
 			return
 		}
 		h.expect.Salvage = &salvaging{}
-		h.salvage()
+		h.retry(h.salvage, h.openIfSound)
 	})
+}
+
+// openIfSound is a user who takes an interrupted Repair or Salvage for done, as the damage no longer shows.
+func (h *logRun) openIfSound() {
+	report, err := wal.Verify(context.Background(), h.dir(), nil)
+	if h.must(err); len(report.Damage) == 0 {
+		h.open()
+	}
 }
 
 func playRetries(r *run) {
