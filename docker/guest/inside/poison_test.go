@@ -43,6 +43,13 @@ func poison(t *testing.T, path string, off int64) {
 	require.NoError(t, os.WriteFile(list, entry, 0))
 	_, err = f.ReadAt(make([]byte, 1), off)
 	require.ErrorIs(t, err, unix.EIO, "the poison did not take")
+
+	// Nothing clears poison here, so the block must stay in use when Salvage replaces the file. A mount
+	// holds it beyond this process, and unlike a second name gives Salvage no other reason to do that.
+	holder, err := os.CreateTemp("/tmp", "poisoned")
+	require.NoError(t, err)
+	require.NoError(t, holder.Close())
+	require.NoError(t, unix.Mount(path, holder.Name(), "", unix.MS_BIND, ""))
 }
 
 func TestPoison(t *testing.T) {
