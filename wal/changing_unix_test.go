@@ -45,7 +45,7 @@ func TestRecordChangedDuringAppend(t *testing.T) {
 			log := openLog(t, dir, options)
 			whileChanging(t, func(data []byte) {
 				for range rounds {
-					for _, batch := range [][][]byte{{data[:20]}, {data[:200]}, {data[:2200]}, {data[:3000]}, {data[:50], data[:300]}} {
+					for _, batch := range [][][]byte{{data[:20]}, {data[:200]}, {data[:2200]}, {data[:3000]}, {data[:50], data[:300]}, {data[:999], data}} {
 						_, err := log.Append(batch...)
 						require.NoError(t, err)
 					}
@@ -53,7 +53,7 @@ func TestRecordChangedDuringAppend(t *testing.T) {
 			})
 			require.NoError(t, log.Close())
 			requireFlawless(t, dir)
-			require.Len(t, readAll(t, openLog(t, dir, options)), 6*rounds)
+			require.Len(t, readAll(t, openLog(t, dir, options)), 8*rounds)
 		})
 	}
 }

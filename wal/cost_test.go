@@ -57,7 +57,7 @@ func TestAllocationsOfSeesASingleOne(t *testing.T) {
 	assert.Zero(t, allocationsOf(func() {}))
 }
 
-// costOfAppends makes n appends of 1 KiB early in a full-sized segment, so that the next one is not
+// costOfAppends makes n appends of 1 or 2 KiB early in a full-sized segment, so that the next one is not
 // yet due. Background work has ended before them, and what they start has ended before it returns.
 func costOfAppends(t *testing.T, root string, opts wal.Options, n int) (calls, allocations int64) {
 	synctest.Test(t, func(t *testing.T) {
@@ -77,9 +77,10 @@ func costOfAppends(t *testing.T, root string, opts wal.Options, n int) (calls, a
 		require.Positive(t, seen.Swap(0))
 
 		allocations = allocationsOf(func() {
-			for range n {
+			for i := range n {
 				var record [1024]byte // stays on the stack unless Append lets it escape
-				if _, err := log.Append(record[:]); err != nil {
+				batch := [][]byte{record[:], record[:]}
+				if _, err := log.Append(batch[:1+i%2]...); err != nil {
 					t.Fatal(err)
 				}
 			}

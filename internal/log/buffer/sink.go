@@ -79,6 +79,23 @@ func (s *Sink) Commit(buf []byte, offset int64, end format.Position) error {
 	return nil
 }
 
+// Frames implements sink.Framer. It leaves to Commit a batch that wraps round the ring or bypasses
+// it, and the report of a Flusher that has failed.
+func (s *Sink) Frames(offset, size int64) (*mapping.Mapping, int64) {
+	r := s.ring
+	at := offset % r.capacity
+	if !r.mapping.TakesFrames() || at+size > r.capacity || r.bypassedBy(size) {
+		return nil, 0
+	}
+	if _, err := s.flusher.awaitRoom(size); err != nil {
+		return nil, 0
+	}
+	return r.mapping, format.RingStart + at
+}
+
+// Framed implements sink.Framer.
+func (s *Sink) Framed(end format.Position) { s.flusher.committed(end) }
+
 // bypass commits straight to the tail, while the ring is empty and the Flusher idle. The records
 // count once the head has passed them.
 func (s *Sink) bypass(records []byte, offset int64, end format.End) error {

@@ -65,7 +65,7 @@ type Queue struct {
 	env          Env
 	limits       Limits
 	maxUngrouped int64
-	mapped       *sink.Mapped // env.Sink, if it is one
+	framer       sink.Framer // env.Sink, if it is one
 
 	ended   atomic.Pointer[error] // ErrClosed, or the first failure
 	failure atomic.Pointer[error]
@@ -92,7 +92,7 @@ type Queue struct {
 // New returns a Queue that goes on from the Encoder's next position.
 func New(env Env, limits Limits) *Queue {
 	q := &Queue{env: env, limits: limits, maxUngrouped: env.Sink.MaxUngrouped(), checked: time.Now()}
-	q.mapped, _ = env.Sink.(*sink.Mapped)
+	q.framer, _ = env.Sink.(sink.Framer)
 	q.idle.L, q.groups.checked = &q.mu, q.checked
 	return q
 }

@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"runtime"
 	"slices"
 	"time"
 
@@ -18,8 +19,8 @@ func (q *Queue) commitAlone(records [][]byte, size int64) (last uint64, err erro
 	if timed {
 		start = time.Now()
 	}
-	if frames := q.mapped.Frames(); frames != nil && q.env.Encoder.IsFrame(records) {
-		err = q.commitFrame(frames, records[0])
+	if frames, at := q.placeFrames(records, size); frames != nil {
+		err = q.commitFrames(frames, at, records)
 	} else {
 		err = q.commitCopy(records, size)
 	}
@@ -34,19 +35,40 @@ func (q *Queue) commitAlone(records [][]byte, size int64) (last uint64, err erro
 	return q.env.Encoder.Next.Index - 1, nil
 }
 
-// commitFrame takes a lone record from the caller's slice to the mapping in one pass.
-func (q *Queue) commitFrame(frames *mapping.Mapping, data []byte) error {
+// placeFrames returns where the batch goes as frames, or nil if it cannot.
+func (q *Queue) placeFrames(records [][]byte, size int64) (frames *mapping.Mapping, at int64) {
+	framed := q.env.Encoder.FramedSize(records, size)
+	if framed == 0 || q.framer == nil {
+		return nil, 0
+	}
+	return q.framer.Frames(q.env.Encoder.Next.Offset, framed)
+}
+
+// commitFrames takes each record from the caller's slice to the mapping in one pass, and fences after the last.
+func (q *Queue) commitFrames(frames *mapping.Mapping, at int64, records [][]byte) error {
+	if len(records) > 1 {
+		// A fence orders only the stores of its own thread.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+	}
 	e := q.env.Encoder
 	var header [format.HeaderSize]byte
-	seed := e.FrameHeader(&header, e.Next.Index, len(data))
-	if err := frames.WriteFrame(&header, data, seed, e.Next.Offset); err != nil {
-		return err
+	end := e.Next
+	for i, data := range records {
+		last := i == len(records)-1
+		seed := e.FrameHeader(&header, end, e.Next.Index, len(data), last)
+		if err := frames.WriteFrame(&header, data, seed, at+end.Offset-e.Next.Offset, last); err != nil {
+			return err
+		}
+		end = end.AfterPadded(len(data))
 	}
 	// What can wait comes after the fence, where it runs while the stores drain. An atomic store
 	// waits for them, so those come last.
-	end := e.Next.AfterPadded(len(data))
+	q.framer.Framed(end)
 	err := q.env.Publish(end)
-	e.Pass(end)
+	for _, data := range records {
+		e.Pass(e.Next.AfterPadded(len(data)))
+	}
 	return err
 }
 

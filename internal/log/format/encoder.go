@@ -2,8 +2,12 @@ package format
 
 import "github.com/pmemkit/pmem/internal/sys/cacheline"
 
-// minStreamed is the size from which a record is worth its line padding on a disk.
-const minStreamed = 2 << 10
+const (
+	// minStreamed is the size from which a record is worth its line padding on a disk.
+	minStreamed = 2 << 10
+	// A batch may grow by one part in paddingShare so that each of its records starts on a line.
+	paddingShare = 16
+)
 
 // Encoder gives records their positions in a segment, and their bytes. It is for one goroutine at a time.
 type Encoder struct {
@@ -16,11 +20,6 @@ type Encoder struct {
 
 // Fits reports whether a batch of size bytes can be encoded at Next.
 func (e *Encoder) Fits(size int64) bool { return e.Next.Offset+size <= e.Limit }
-
-// header describes the next record, in a commit whose first record has the given index.
-func (e *Encoder) header(first uint64, length int, flags Flags) Header {
-	return Header{Index: e.Next.Index, Epoch: e.Epoch, Length: uint32(length), Lag: uint32(e.Next.Index - first), Flags: flags}
-}
 
 // Pass moves past the record at Next, which ends at end.
 func (e *Encoder) Pass(end Position) {
@@ -50,28 +49,45 @@ func (e *Encoder) Append(buf []byte, first uint64, records [][]byte, flags Flags
 // AppendForDevice is Append for a buf that a device has just read, and whose lines are aligned as
 // the segment's are. Non-temporal stores save fetching each of those lines back first.
 func (e *Encoder) AppendForDevice(buf []byte, first uint64, records [][]byte, size int64) []byte {
-	if size < minStreamed || len(records) > 1 || !cacheline.Folds() {
+	if size < minStreamed || len(records) > 1 || !cacheline.Fuses() {
 		return e.Append(buf, first, records, 0)
 	}
-	if !e.IsFrame(records) {
+	if e.FramedSize(records, size) == 0 {
 		return e.Append(buf, first, records, Padded) // so that the next is aligned
 	}
 	var header [HeaderSize]byte
-	offset, seed := e.Next.Offset, e.FrameHeader(&header, first, len(records[0]))
+	offset, seed := e.Next.Offset, e.FrameHeader(&header, e.Next, first, len(records[0]), true)
 	cacheline.PersistFrame(buf[len(buf):cap(buf)], &header, records[0], seed)
 	e.Pass(e.Next.AfterPadded(len(records[0])))
 	return buf[:len(buf)+int(e.Next.Offset-offset)]
 }
 
-// IsFrame reports whether the batch suits cacheline.PersistFrame, which copies and checksums in one pass.
-func (e *Encoder) IsFrame(records [][]byte) bool {
-	return len(records) == 1 && e.Next.Offset%Line == 0 && len(records[0]) <= cacheline.MaxFrameData
+// FramedSize returns the bytes that a batch of the given size takes at Next as frames, which package
+// cacheline copies and checksums in one pass. It returns 0 if the batch does not suit that. Every frame is
+// Padded, and the room for a batch includes only the last one's padding, so the others' must be small and fit.
+func (e *Encoder) FramedSize(records [][]byte, size int64) (framed int64) {
+	for _, data := range records {
+		if len(data) > cacheline.MaxFrameData {
+			return 0
+		}
+		framed += int64(cacheline.FrameSize(len(data)))
+	}
+	least := framed - (Line - Align) // of a batch that is padded to the same end
+	if e.Next.Offset%Line != 0 || least > size+size/paddingShare || !e.Fits(least) {
+		return 0
+	}
+	return framed
 }
 
-// FrameHeader encodes the header of a frame at Next, and returns the seed of its CRC. Pass must follow.
-func (e *Encoder) FrameHeader(b *[HeaderSize]byte, first uint64, length int) (seed uint32) {
-	e.Salt.PutHeader(b, e.Next.Offset, e.header(first, length, EndOfBatch|Padded))
-	return e.Salt.Seed(e.Next.Offset)
+// FrameHeader encodes the header of a frame at the given position, in a commit whose first record
+// has index first. It returns the seed of the frame's CRC.
+func (e *Encoder) FrameHeader(b *[HeaderSize]byte, at Position, first uint64, length int, endsBatch bool) (seed uint32) {
+	h := Header{Index: at.Index, Epoch: e.Epoch, Length: uint32(length), Lag: uint32(at.Index - first), Flags: Padded}
+	if endsBatch {
+		h.Flags |= EndOfBatch
+	}
+	e.Salt.PutHeader(b, at.Offset, h)
+	return e.Salt.Seed(at.Offset)
 }
 
 // Seal returns the record that ends the segment at Next, and the bytes that end its file.
@@ -79,7 +95,7 @@ func (e *Encoder) Seal() (record, trailer []byte) {
 	if len(e.Index.Entries()) == 0 {
 		e.Index.Note(e.Next)
 	}
-	return e.Salt.AppendEmpty(nil, e.Next.Offset, e.header(e.Next.Index, 0, Seal)), e.Salt.EncodeTrailer(e.Index.Trailer())
+	return e.Salt.AppendEmpty(nil, e.Next.Offset, Header{Index: e.Next.Index, Epoch: e.Epoch, Flags: Seal}), e.Salt.EncodeTrailer(e.Index.Trailer())
 }
 
 // Gap returns the record that stands for the indexes from first up to the next, and moves past it.

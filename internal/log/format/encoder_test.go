@@ -82,3 +82,28 @@ func TestIndexFindsTheNearestRecordAStrideApart(t *testing.T) {
 		}
 	}
 }
+
+func TestBatchIsFramedOnlyIfItsPaddingIsSmallAndFits(t *testing.T) {
+	for name, c := range map[string]struct {
+		lengths           []int
+		skew, spare, want int64 // spare is the room beyond the batch's size
+	}{
+		"one empty record":  {lengths: []int{0}, want: 64},
+		"one, most padded":  {lengths: []int{33}, want: 128},
+		"off a line":        {lengths: []int{1024}, skew: Align, spare: 4096},
+		"too long":          {lengths: []int{1024, 256<<10 + 1}, spare: 4096},
+		"whole lines":       {lengths: []int{32, 96, 32}, want: 256},
+		"small records":     {lengths: []int{128, 128, 128, 128}, spare: 4096},
+		"large records":     {lengths: []int{1024, 1024, 1024, 1024}, spare: 72, want: 4352},
+		"no room to pad in": {lengths: []int{1024, 1024, 1024, 1024}, spare: 64},
+	} {
+		e, size := newEncoder(), int64(0)
+		var records [][]byte
+		for _, length := range c.lengths {
+			records, size = append(records, make([]byte, length)), size+RecordSize(length)
+		}
+		e.Next.Offset += c.skew
+		e.Limit = e.Next.Offset + size + c.spare
+		assert.Equal(t, c.want, e.FramedSize(records, size), name)
+	}
+}

@@ -33,6 +33,15 @@ type Sink interface {
 	Close() error
 }
 
+// A Framer is a Sink that lets its caller write a batch as frames, in place of a Commit. It is not
+// given the records, as an interface would move them to the heap.
+type Framer interface {
+	// Frames returns the place for the size bytes that belong at offset, or nil if they need a Commit.
+	Frames(offset, size int64) (m *mapping.Mapping, at int64)
+	// Framed says that the frames up to end are durable there.
+	Framed(end format.Position)
+}
+
 // A Flusher moves what a Sink has committed on to the segments. It is safe for concurrent use.
 type Flusher interface {
 	// Flushed returns a position up to which the segments themselves are durable, given one up to which the log is.
@@ -142,11 +151,8 @@ func (s *Mapped) Commit(buf []byte, offset int64, _ format.Position) error {
 	return s.tail.Write(buf, offset)
 }
 
-// Frames returns the mapping to which a frame may be written in place of a Commit, or nil. That
-// call is no method of Sink, as an interface would move every caller's record to the heap.
-func (s *Mapped) Frames() *mapping.Mapping {
-	if s == nil {
-		return nil
-	}
-	return s.frames
-}
+// Frames implements Framer.
+func (s *Mapped) Frames(offset, _ int64) (*mapping.Mapping, int64) { return s.frames, offset }
+
+// Framed implements Framer.
+func (*Mapped) Framed(format.Position) {}

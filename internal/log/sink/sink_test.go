@@ -160,12 +160,12 @@ func TestOnlyPmemIsUngroupedAndEachCommitHasOneBarrier(t *testing.T) {
 }
 
 func TestFramesGoToTheCurrentTail(t *testing.T) {
-	assert.Nil(t, (*Mapped)(nil).Frames())
 	f := newFixture(t, fileio.PmemDrain)
-	mapped := f.sink.(*Mapped)
-	assert.Nil(t, mapped.Frames())
 	for _, name := range []string{"old", "new"} {
-		assert.Same(t, f.aim(name).Mapping(), mapped.Frames())
+		tail := f.aim(name)
+		frames, at := f.sink.(Framer).Frames(format.DataStart, format.Line)
+		assert.Same(t, tail.Mapping(), frames)
+		assert.EqualValues(t, format.DataStart, at)
 	}
 }
 

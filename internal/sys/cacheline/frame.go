@@ -9,7 +9,7 @@ import (
 // CRC-32C of the rest of the header and the data.
 const (
 	FrameHeader = 32
-	// MaxFrameData is the most data that PersistFrame takes.
+	// MaxFrameData is the most data that a frame takes.
 	MaxFrameData = piece
 )
 
@@ -18,25 +18,36 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // FrameSize returns the size of a frame with n bytes of data.
 func FrameSize(n int) int { return (FrameHeader + n + Size - 1) &^ (Size - 1) }
 
-// Folds reports whether the CPU can checksum vectors as it copies them, which makes PersistFrame fast.
-func Folds() bool { return folds }
+// Fuses reports whether the CPU can checksum a frame as it copies it, which makes frames fast.
+func Fuses() bool { return fuses }
 
-// PersistFrame stores a frame at the start of dst, which starts on a line, and fences. seed is the
-// initial CRC. The CRC is of the bytes that are stored, even if data changes meanwhile. Where the CPU Folds,
-// each vector is checksummed while its store is on the way.
-func PersistFrame(dst []byte, header *[FrameHeader]byte, data []byte, seed uint32) {
-	if len(data) > MaxFrameData || len(dst) < FrameSize(len(data)) || lineOffset(dst) != 0 {
-		panic("cacheline: PersistFrame's conditions are not met")
-	}
-	if !folds {
-		storeFrameGo(dst, header, data, seed)
-		Persist(dst[:FrameSize(len(data))])
-		return
-	}
-	storeFrame(&dst[0], header, data, seed)
+// CopyFrame stores a frame at the start of dst, which starts on a line, and begins to write it back,
+// without a fence. seed is the initial CRC. The CRC is of the bytes that are stored, even if data changes meanwhile.
+func CopyFrame(dst []byte, header *[FrameHeader]byte, data []byte, seed uint32) {
+	copyFrame(dst, header, data, seed, false)
 }
 
-// Checksum is crc32.Update for CRC-32C, and faster where the CPU Folds.
+// PersistFrame is CopyFrame and Fence on one CPU.
+func PersistFrame(dst []byte, header *[FrameHeader]byte, data []byte, seed uint32) {
+	copyFrame(dst, header, data, seed, true)
+}
+
+func copyFrame(dst []byte, header *[FrameHeader]byte, data []byte, seed uint32, fence bool) {
+	if len(data) > MaxFrameData || len(dst) < FrameSize(len(data)) || lineOffset(dst) != 0 {
+		panic("cacheline: a frame is too long, or does not start on a line")
+	}
+	switch {
+	case !fuses:
+		storeFrameGo(dst, header, data, seed)
+		flushPieces(dst[:FrameSize(len(data))], fence)
+	case folds:
+		storeFrameAVX512(&dst[0], header, data, seed, fence)
+	default:
+		storeFrameSSE(&dst[0], header, data, seed, fence)
+	}
+}
+
+// Checksum is crc32.Update for CRC-32C, and faster with VPCLMULQDQ.
 func Checksum(crc uint32, p []byte) uint32 {
 	if !folds || len(p) > piece {
 		return checksumLong(crc, p)

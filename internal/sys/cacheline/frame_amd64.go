@@ -6,8 +6,12 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-var folds = active.store == storeAVX512 && cpu.X86.HasAVX512VPCLMULQDQ && cpu.X86.HasAVX512BW &&
-	cpu.X86.HasAVX512VL && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VBMI2 && cpu.X86.HasBMI2 && cpu.X86.HasSSE42
+// fuses says that the CPU can run the SSE routine, and folds that it can run those for AVX-512 too.
+var (
+	fuses = cpu.X86.HasSSE41 && cpu.X86.HasSSE42 && cpu.X86.HasPCLMULQDQ
+	folds = active.store == storeAVX512 && cpu.X86.HasAVX512VPCLMULQDQ && cpu.X86.HasAVX512BW &&
+		cpu.X86.HasAVX512VL && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VBMI2 && cpu.X86.HasBMI2 && cpu.X86.HasSSE42
+)
 
 // multipliers is read by the assembly: pairs that carry 16 bytes forward by two lines, by one, and
 // from each lane of a line to its last.
@@ -32,4 +36,7 @@ func power(n int) uint64 {
 func checksum(crc uint32, p []byte) uint32
 
 //go:noescape
-func storeFrame(dst *byte, header *[FrameHeader]byte, data []byte, seed uint32)
+func storeFrameAVX512(dst *byte, header *[FrameHeader]byte, data []byte, seed uint32, fence bool)
+
+//go:noescape
+func storeFrameSSE(dst *byte, header *[FrameHeader]byte, data []byte, seed uint32, fence bool)

@@ -2,12 +2,9 @@
 
 package cacheline
 
-import "unsafe"
-
-const folds = false
+const fuses, folds = false, false
 
 func checksum(crc uint32, p []byte) uint32 { return checksumGo(crc, p) }
 
-func storeFrame(dst *byte, header *[FrameHeader]byte, data []byte, seed uint32) {
-	storeFrameGo(unsafe.Slice(dst, FrameSize(len(data))), header, data, seed)
-}
+func storeFrameAVX512(*byte, *[FrameHeader]byte, []byte, uint32, bool) { panic("unreachable") }
+func storeFrameSSE(*byte, *[FrameHeader]byte, []byte, uint32, bool)    { panic("unreachable") }

@@ -44,7 +44,14 @@ func TestChecksumMatchesItsTwin(t *testing.T) {
 	check(randomBytes(make([]byte, 2*piece+5)))
 }
 
-func TestPersistFrameMatchesItsTwin(t *testing.T) {
+func TestFramesMatchTheirTwin(t *testing.T) {
+	atEachFrameLevel(t, func(t *testing.T) {
+		matchTwin(t, PersistFrame)
+		matchTwin(t, CopyFrame)
+	})
+}
+
+func matchTwin(t *testing.T, store func(dst []byte, header *[FrameHeader]byte, data []byte, seed uint32)) {
 	header := (*[FrameHeader]byte)(randomBytes(make([]byte, FrameHeader)))
 	all, page := fenced(t)
 	large, want := aligned(FrameSize(MaxFrameData), 1), make([]byte, FrameSize(MaxFrameData))
@@ -53,19 +60,24 @@ func TestPersistFrameMatchesItsTwin(t *testing.T) {
 		if size <= len(page) {
 			dst = randomBytes(page[len(page)-size:])
 		}
-		PersistFrame(dst, header, data, seed)
+		store(dst, header, data, seed)
+		Fence()
 		if storeFrameGo(want, header, data, seed); !bytes.Equal(want[:size], dst) {
 			t.Fatalf("%d bytes at %d into a line", len(data), lineOffset(data))
 		}
 	})
 	for _, n := range []int{1, 40, 1000} {
-		require.True(t, faults(func() { PersistFrame(all, header, page[:n], 0) }), "to a bad page")
-		require.True(t, faults(func() { PersistFrame(page, header, all[:n], 0) }), "from a bad page")
+		require.True(t, faults(func() { store(all, header, page[:n], 0) }), "to a bad page")
+		require.True(t, faults(func() { store(page, header, all[:n], 0) }), "from a bad page")
 	}
 }
 
-// The source is not on the Go heap, so the race detector lets this race pass.
 func TestPersistFrameChecksumsWhatItStores(t *testing.T) {
+	atEachFrameLevel(t, checksumWhileChanging)
+}
+
+// The source is not on the Go heap, so the race detector lets this race pass.
+func checksumWhileChanging(t *testing.T) {
 	_, page := fenced(t)
 	var stop atomic.Bool
 	var changer sync.WaitGroup
@@ -82,8 +94,8 @@ func TestPersistFrameChecksumsWhatItStores(t *testing.T) {
 	})
 	var header [FrameHeader]byte
 	dst := aligned(FrameSize(longest), 1)
-	for range 20_000 {
-		for _, n := range []int{20, 32, 50, 128, 287, 288, longest} {
+	for range 10_000 {
+		for _, n := range []int{7, 20, 32, 50, 128, 287, 288, longest} {
 			for _, data := range [][]byte{page[:n], page[len(page)-n:]} {
 				PersistFrame(dst, &header, data, 0)
 				if binary.LittleEndian.Uint32(dst) != checksumGo(0, dst[4:FrameHeader+n]) {

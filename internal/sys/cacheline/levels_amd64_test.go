@@ -46,3 +46,16 @@ func TestSwitchesOnlyLowerTheLevel(t *testing.T) {
 	assert.Equal(t, middle, chooseWith("PMEM_AVX512F=0", "PMEM_NO_CLWB=1"))
 	assert.Equal(t, level{storeSSE2, flushCLFLUSH}, chooseWith("PMEM_AVX512F=0", "PMEM_NO_CLWB=1", "PMEM_AVX=0", "PMEM_NO_CLFLUSHOPT=1"))
 }
+
+// atEachFrameLevel runs test with every way to store a frame that this CPU allows.
+func atEachFrameLevel(t *testing.T, test func(t *testing.T)) {
+	defer func(fused, folded bool) { fuses, folds = fused, folded }(fuses, folds)
+	if folds {
+		t.Run("vpclmulqdq", test)
+	}
+	if folds = false; fuses {
+		atEachLevel(t, test)
+	}
+	fuses = false
+	t.Run("go", test)
+}

@@ -89,17 +89,24 @@ func (m *Mapping) Write(p []byte, off int64) (err error) {
 // TakesFrames reports whether WriteFrame can be used, and is worth it. On simulated pmem it always
 // is, so that the path is crash-tested on any CPU and under either tag.
 func (m *Mapping) TakesFrames() bool {
-	return m.streams && (m.hooks != nil || streamsFrames && cacheline.Folds())
+	return m.streams && (m.hooks != nil || streamsFrames && cacheline.Fuses())
 }
 
 // WriteFrame is Write for cacheline.PersistFrame's frame, at an offset that starts a line. It does
-// not go through raw, as libpmem has no call that checksums what it copies, in one pass.
-func (m *Mapping) WriteFrame(header *[cacheline.FrameHeader]byte, data []byte, seed uint32, off int64) (err error) {
+// not go through raw, as libpmem has no call that checksums what it copies, in one pass. Without fence,
+// the frame is durable only after a later one with it, and both belong under runtime.LockOSThread.
+func (m *Mapping) WriteFrame(header *[cacheline.FrameHeader]byte, data []byte, seed uint32, off int64, fence bool) (err error) {
 	defer m.guard("write", debug.SetPanicOnFault(true), &err)
-	cacheline.PersistFrame(m.data[off:], header, data, seed)
+	if fence {
+		cacheline.PersistFrame(m.data[off:], header, data, seed)
+	} else {
+		cacheline.CopyFrame(m.data[off:], header, data, seed)
+	}
 	if m.hooks != nil {
 		m.reportStream(off, int64(cacheline.FrameSize(len(data))))
-		m.reportFence()
+		if fence {
+			m.reportFence()
+		}
 	}
 	return nil
 }

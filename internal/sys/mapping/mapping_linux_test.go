@@ -161,7 +161,8 @@ func TestSimulatedFrameIsFlushedAndFenced(t *testing.T) {
 		ops = append(ops, c.Op)
 		return crashsim.Proceed
 	})
-	require.NoError(t, m.WriteFrame(new([cacheline.FrameHeader]byte), []byte("hello"), 0, cacheline.Size))
-	assert.Equal(t, []crashsim.Op{crashsim.OpFlush, crashsim.OpFence}, ops)
+	require.NoError(t, m.WriteFrame(new([cacheline.FrameHeader]byte), nil, 0, 0, false))
+	require.NoError(t, m.WriteFrame(new([cacheline.FrameHeader]byte), []byte("hello"), 0, cacheline.Size, true))
+	assert.Equal(t, []crashsim.Op{crashsim.OpFlush, crashsim.OpFlush, crashsim.OpFence}, ops)
 	assert.Equal(t, "hello", string(m.Bytes()[cacheline.Size+cacheline.FrameHeader:][:5]))
 }

@@ -31,6 +31,7 @@ const patience = 4000
 // uncaught explains each barrier whose loss no history can notice. All others must be caught.
 var uncaught = map[string]string{
 	"internal/sys/mapping/access.go WriteFrame: cacheline.PersistFrame":      instruction,
+	"internal/sys/mapping/access.go WriteFrame: cacheline.CopyFrame":         instruction,
 	"internal/log/format/encoder.go AppendForDevice: cacheline.PersistFrame": "it only fills a group's buffer, in ordinary memory",
 	"internal/sys/mapping/access.go Write: streamAndDrain":                   instruction,
 	"internal/sys/mapping/access.go Persist: flushAndDrain":                  instruction,
@@ -57,7 +58,7 @@ const instruction = "a CPU instruction, which nothing can observe; a simulated m
 
 // barrierNames are the functions that are barriers, or only pass one on.
 var barrierNames = []string{
-	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "PersistRanges", "Fence", "Drain", "rewriteTail",
+	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "CopyFrame", "PersistRanges", "Fence", "Drain", "rewriteTail",
 	"flush", "drain", "flushAndDrain", "streamAndDrain", "reportStream", "reportFlush", "reportFence", "syncAncestors",
 	"syncSegment", "SetHead", "Bind", "syncAndSetHead",
 }

@@ -140,8 +140,8 @@ rest:
 // The caller may be changing data, so each byte is loaded once. CRC32Q, which cannot read a vector
 // register, reads a copy on the stack at R11: FOLD_MIN bytes that start on a line.
 //
-// func storeFrame(dst *byte, header *[FrameHeader]byte, data []byte, seed uint32)
-TEXT ·storeFrame(SB), NOSPLIT, $320-44
+// func storeFrameAVX512(dst *byte, header *[FrameHeader]byte, data []byte, seed uint32, fence bool)
+TEXT ·storeFrameAVX512(SB), NOSPLIT, $320-45
 	MOVQ dst+0(FP), R8
 	MOVQ header+8(FP), R9
 	MOVQ data_base+16(FP), SI
@@ -216,5 +216,9 @@ sum:
 	VINSERTI32X4 $1, X17, Y16, Y16
 	VINSERTI64X4 $1, Y24, Z16, Z16
 	VMOVNTDQ     Z16, (R8)
+	CMPB         fence+44(FP), $0
+	JEQ          unfenced
 	SFENCE
+
+unfenced:
 	RET
