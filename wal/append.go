@@ -60,7 +60,7 @@ func (l *Log) WaitDurable(ctx context.Context, index uint64) error {
 	}
 	for {
 		// The end is read last, so that a commit cannot slip between these.
-		changed, pending := l.catalog.Changed.Next(), false
+		version, pending := l.catalog.Changed.Version(), false
 		if l.queue != nil {
 			pending, err = l.queue.Given(index), l.queue.Err()
 		}
@@ -71,11 +71,9 @@ func (l *Log) WaitDurable(ctx context.Context, index uint64) error {
 			return l.wrap("wait for", err)
 		case !pending:
 			return l.wrap("wait for", outside(index, first, next))
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
+		case ctx.Err() != nil:
 			return ctx.Err()
 		}
+		l.catalog.Changed.Wait(ctx, version, index, nil)
 	}
 }

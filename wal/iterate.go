@@ -201,7 +201,7 @@ func (it *iterator) read() (record Record, ok bool, err error) {
 // wait returns when the log may have changed.
 func (it *iterator) wait(ctx context.Context) error {
 	l := it.log
-	changed := l.catalog.Changed.Next()
+	version := l.catalog.Changed.Version()
 	failure := l.hiddenEnd()
 	if l.queue != nil {
 		failure = l.queue.Err()
@@ -218,10 +218,6 @@ func (it *iterator) wait(ctx context.Context) error {
 		it.poll = min(max(2*it.poll, minPoll), maxPoll)
 		poll = time.After(it.poll)
 	}
-	select {
-	case <-changed:
-	case <-poll:
-	case <-ctx.Done():
-	}
+	l.catalog.Changed.Wait(ctx, version, it.next, poll)
 	return nil
 }

@@ -22,7 +22,7 @@ type segment struct {
 
 // Catalog holds a log's current View, and a bounded set of descriptors for reading it.
 type Catalog struct {
-	// Changed is notified when the View is replaced or its end moves.
+	// Changed is notified when the View is replaced, and follows its end.
 	Changed Signal
 	// Owned, if set, fails once the directory may hold another copy of the log, whose segments
 	// have the same names. It is asked each time that one has been looked up.
@@ -48,6 +48,7 @@ type Catalog struct {
 // NewCatalog returns a Catalog of the log in dir, whose records end at durable.
 func NewCatalog(dir *vfs.Dir, state *format.Control, durable format.Position, source Source) *Catalog {
 	c := &Catalog{dir: dir, id: state.Log, source: source}
+	c.Changed.view = &c.view
 	c.Replace(state, durable)
 	return c
 }
@@ -85,7 +86,7 @@ func (c *Catalog) Restart(state *format.Control) {
 func (c *Catalog) Advance(durable format.Position) {
 	if e := c.View().end; e.segment == durable.Segment {
 		e.store(durable)
-		c.Changed.Notify()
+		c.Changed.reach(durable.Index)
 		return
 	}
 	c.mu.Lock()

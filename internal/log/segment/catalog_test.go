@@ -53,10 +53,12 @@ func TestViewKeepsItsRangeWhileItsEndMoves(t *testing.T) {
 	c := newCatalog(t, l, l.Start(2), Files)
 	old := c.View()
 	notifies := func(change func()) {
-		changed := c.Changed.Next()
-		require.False(t, isClosed(changed))
-		change()
-		assert.True(t, isClosed(changed))
+		synctest.Test(t, func(t *testing.T) {
+			woken := startWaiters(t.Context(), c, c.View().End().Index)
+			require.Empty(t, woken())
+			change()
+			assert.Len(t, woken(), 1)
+		})
 	}
 
 	notifies(func() { c.Advance(l.Start(4)) })
@@ -81,15 +83,6 @@ func TestViewKeepsItsRangeWhileItsEndMoves(t *testing.T) {
 	notifies(c.Close)
 	_, err = c.Read(c.View(), 6, nil)
 	assert.ErrorIs(t, err, fs.ErrClosed)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 func TestNewEpochMakesOlderViewsStale(t *testing.T) {

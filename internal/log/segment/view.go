@@ -79,30 +79,3 @@ func (v *View) segment(sequence uint64) *segment {
 	}
 	return nil
 }
-
-// Signal wakes the goroutines that wait for a change, and costs one load when none does.
-type Signal struct{ channel atomic.Pointer[chan struct{}] }
-
-// Next returns a channel that the next Notify closes. Call it before testing the condition.
-func (s *Signal) Next() <-chan struct{} {
-	for {
-		if c := s.channel.Load(); c != nil {
-			return *c
-		}
-		c := make(chan struct{})
-		s.channel.CompareAndSwap(nil, &c)
-	}
-}
-
-// Notify wakes every waiter.
-func (s *Signal) Notify() {
-	if s.channel.Load() != nil {
-		s.wake()
-	}
-}
-
-func (s *Signal) wake() {
-	if c := s.channel.Swap(nil); c != nil {
-		close(*c)
-	}
-}
