@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/pmemkit/pmem/internal/log/format"
@@ -61,6 +62,9 @@ type iterator struct {
 	cursor  *segment.Cursor
 	placed  bool // the cursor is at next
 
+	copied  []byte // the last record that came from the cache
+	fetched uint64 // the log's end before the cursor last read, so it holds nothing from there on
+
 	next, stop uint64
 	lastEpoch  uint64 // of the last record delivered; 0 before the first
 	poll       time.Duration
@@ -85,11 +89,12 @@ func (it *iterator) run(ctx context.Context, yield func(Record, error) bool) err
 		case it.next < first:
 			return outside(it.next, first, end)
 		case it.next >= end:
+			it.log.cache.NoteReader(0, 0)
 			if err := it.wait(ctx); err != nil {
 				return err
 			}
 		default:
-			record, ok, err := it.read()
+			record, ok, err := it.read(end)
 			if err != nil || ok && !yield(record, nil) {
 				return err
 			}
@@ -174,7 +179,23 @@ func (it *iterator) checkDelivered(v *segment.View) error {
 }
 
 // read returns the next record, or false if a truncation got in the way.
-func (it *iterator) read() (record Record, ok bool, err error) {
+// It asks the cache only where the cursor would have to read, so a replay does not pay for it.
+func (it *iterator) read(end uint64) (record Record, ok bool, err error) {
+	if it.placed && it.next < it.fetched {
+		return it.readFiles(end)
+	}
+	cache, epoch := it.log.cache, it.view.State.Epoch
+	if data, hit := cache.GetWritten(epoch, it.next, it.copied); hit {
+		record, ok = Record{it.next, slices.Clip(data)}, true
+		it.copied, it.next, it.lastEpoch, it.placed = data, it.next+1, epoch, false
+	} else if record, ok, err = it.readFiles(end); !ok {
+		return record, ok, err
+	}
+	cache.NoteReader(end-record.Index, len(record.Data))
+	return record, true, nil
+}
+
+func (it *iterator) readFiles(end uint64) (record Record, ok bool, err error) {
 	reads := it.cursor.Reads()
 	if !it.placed {
 		_, err = it.cursor.Find(it.view, it.next)
@@ -184,6 +205,7 @@ func (it *iterator) read() (record Record, ok bool, err error) {
 		h, record.Data, err = it.cursor.Next()
 	}
 	if err != nil || it.cursor.Reads() != reads {
+		it.fetched = end
 		now, viewErr := it.log.view()
 		if viewErr != nil || overtaken(it.view, now, err) {
 			it.placed = false

@@ -3,7 +3,7 @@
 // concurrent appends share one write.
 //
 // A record whose Append returned is kept until it is truncated. After a crash the log is a prefix
-// of what was appended, in whole batches. Readers see only durable records, every read is
+// of what was appended, in whole batches. Readers see only durable records, every read of a file is
 // checksummed, and damage is an error that names the place, never a shorter log.
 //
 // Everything is safe for concurrent use.
@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/pmemkit/pmem/internal/log/buffer"
+	"github.com/pmemkit/pmem/internal/log/cache"
 	"github.com/pmemkit/pmem/internal/log/commit"
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/manager"
@@ -35,6 +36,7 @@ type Log struct {
 	control *control.File
 	source  *buffer.Reader
 	catalog *segment.Catalog
+	cache   *cache.Cache // only Read and iterators use it
 
 	// A writable Log has these.
 	lock    *control.Lock
@@ -117,6 +119,7 @@ func (l *Log) release() (err error) {
 	if l.catalog != nil {
 		l.catalog.Close()
 	}
+	l.cache.Release()
 	err = errors.Join(err, l.closeBuffer())
 	if l.control != nil {
 		err = errors.Join(err, l.control.Close())

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 
 	"github.com/pmemkit/pmem"
+	"github.com/pmemkit/pmem/internal/log/cache"
 	"github.com/pmemkit/pmem/internal/log/commit"
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
@@ -66,7 +67,7 @@ func locate(dir string, opts *Options) (l *Log, err error) {
 	if err := l.resolveBuffer(); err != nil {
 		return l, err
 	}
-	l.source = l.newSource()
+	l.source, l.cache = l.newSource(), cache.New(l.options.CacheSize)
 	exists := false
 	if l.dir, err = vfs.OpenDir(l.path); err == nil {
 		exists, err = holdsLog(l.dir)
@@ -156,7 +157,7 @@ func (l *Log) start() (err error) {
 	l.manager = manager.New(l.catalog, l.control, flusher, config)
 	l.tail = manager.NewTail(l.manager, commits, l.lock)
 	l.queue = commit.New(
-		commit.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Publish: l.tail.Publisher.Publish, Check: l.tail.Check, MakeRoom: l.tail.MakeRoom},
+		commit.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Cache: l.cache, Publish: l.tail.Publisher.Publish, Check: l.tail.Check, MakeRoom: l.tail.MakeRoom},
 		commit.Limits{RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay})
 	l.catalog.Owned = func() error { return l.final(l.control.CheckOwn()) }
 	if err := l.preallocate(); err != nil {

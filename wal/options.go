@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/pmemkit/pmem/internal/log/cache"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
@@ -16,6 +17,7 @@ import (
 const (
 	defaultSegmentSize   = 64 << 20
 	defaultMaxRecordSize = 64 << 20
+	defaultCacheSize     = 8 << 20
 	maxPreallocated      = 4096 // segments
 )
 
@@ -43,9 +45,12 @@ type Options struct {
 	// back. With 0 it is half a commit's time, and at most 200 µs. A lone writer never waits, and
 	// nor does a commit on pmem.
 	CommitDelay time.Duration
+	// CacheSize is the memory for recently written and read records, which is taken only once
+	// something reads: up to 64 GiB, 8 MiB by default, and none if it is negative.
+	CacheSize int64
 	// KeepCache leaves in the page cache what is written, under the methods that use it, and what
 	// Open, iterators and Verify read. By default they leave it as they found it, but for the
-	// log's last few megabytes. Read always uses the cache.
+	// log's last few megabytes. Read always uses the page cache.
 	KeepCache bool
 	// MustExist makes a missing log fs.ErrNotExist, not a new one.
 	MustExist bool
@@ -78,6 +83,7 @@ func (o *Options) withDefaults() (Options, error) {
 	filled.Mode = cmp.Or(filled.Mode, 0o600)
 	filled.SegmentSize = cmp.Or(filled.SegmentSize, defaultSegmentSize)
 	filled.MaxRecordSize = cmp.Or(filled.MaxRecordSize, defaultMaxRecordSize)
+	filled.CacheSize = cmp.Or(filled.CacheSize, defaultCacheSize)
 	filled.Logger = cmp.Or(filled.Logger, slog.Default())
 	err := filled.check()
 	filled.SegmentSize &^= format.DataStart - 1
@@ -105,6 +111,8 @@ func (o *Options) check() error {
 		return invalid("BufferSize %d is not between 64 KiB and 4 GiB", o.BufferSize)
 	case o.BufferSize != 0 && o.BufferPath == "":
 		return invalid("BufferSize needs a BufferPath")
+	case o.CacheSize > cache.MaxSize:
+		return invalid("CacheSize %d is over 64 GiB", o.CacheSize)
 	case o.CommitDelay < 0:
 		return invalid("CommitDelay %v is negative", o.CommitDelay)
 	}

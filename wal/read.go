@@ -19,26 +19,48 @@ func (l *Log) Bounds() (first, next uint64) {
 func (l *Log) Read(index uint64) ([]byte, error) { return l.ReadInto(nil, index) }
 
 // ReadInto is Read that overwrites buf from its start, and allocates nothing if the record fits
-// its capacity.
+// its capacity, but for the cache's own memory.
 func (l *Log) ReadInto(buf []byte, index uint64) ([]byte, error) {
 	v, err := l.view()
 	for err == nil {
-		if first, next := v.Bounds(); index < first || index >= next {
+		first, next := v.Bounds()
+		if index < first || index >= next {
 			if err := l.hiddenEnd(); err != nil && index >= next {
 				return nil, l.wrap("read", err)
 			}
 			return nil, l.wrap("read", outside(index, first, next))
 		}
-		data, readErr := l.catalog.Read(v, index, buf)
+		if data, ok := l.cache.Get(v.State.Epoch, index, buf); ok {
+			l.cache.NoteReader(next-index, len(data))
+			return data, nil
+		}
+		data, readErr := l.load(v, index, buf)
 		old := v
 		if v, err = l.view(); err == nil && !overtaken(old, v, readErr) {
 			if readErr != nil {
 				return nil, l.wrap("read", l.explain(readErr, index))
 			}
+			l.cache.NoteReader(next-index, len(data))
 			return data, nil
 		}
 	}
 	return nil, l.wrap("read", err)
+}
+
+// load reads a record that the cache lacks, and offers the cache what it read.
+func (l *Log) load(v *segment.View, index uint64, buf []byte) ([]byte, error) {
+	if !l.cache.Admits(v.State.Epoch, index) {
+		return l.catalog.Read(v, index, buf)
+	}
+	durable := v.End().Index
+	if l.follower != nil {
+		durable = l.follower.Promised(v)
+	}
+	return l.catalog.ReadAround(v, index, buf, func(index uint64, data []byte) {
+		if index < durable {
+			l.cache.Load(v.State.Epoch, index, data)
+		}
+	})
 }
 
 // hiddenEnd returns the damage, if any, that may hide records after the end of a read-only Log.

@@ -30,7 +30,9 @@ type recordReader struct {
 }
 
 var readingLibraries = map[string]readingLibrary{
-	"pmemkit":            {buildStoredLog, readStoredLog, fixture.Replay},
+	"pmemkit":            {buildStoredLog, storedLogReader(0), fixture.Replay},
+	"pmemkit-same-cache": {build: buildStoredLog, open: storedLogReader(tidwall.DefaultOptions.SegmentCacheSize * tidwall.DefaultOptions.SegmentSize)},
+	"pmemkit-uncached":   {build: buildStoredLog, open: storedLogReader(-1)},
 	"tidwall":            {build: buildTidwallLog, open: tidwallReader(tidwall.DefaultOptions.SegmentCacheSize), replay: replayTidwallLog},
 	"tidwall-all-cached": {build: buildTidwallLog, open: tidwallReader(readingLargeLog/tidwall.DefaultOptions.SegmentSize + 2)},
 	"raft-wal":           {build: buildRaftLog, open: readRaftLog},
@@ -44,12 +46,14 @@ func buildStoredLog(s fixture.Log) error {
 	return errors.Join(fixture.Append(log, s), log.Close())
 }
 
-func readStoredLog(s fixture.Log) (*recordReader, error) {
-	log, err := fixture.Open(s, wal.Options{KeepCache: true})
-	if err != nil {
-		return nil, err
+func storedLogReader(cacheSize int) func(fixture.Log) (*recordReader, error) {
+	return func(s fixture.Log) (*recordReader, error) {
+		log, err := fixture.Open(s, wal.Options{KeepCache: true, CacheSize: int64(cacheSize)})
+		if err != nil {
+			return nil, err
+		}
+		return &recordReader{log.Read, log.Close}, nil
 	}
-	return &recordReader{log.Read, log.Close}, nil
 }
 
 func buildTidwallLog(s fixture.Log) error {

@@ -18,7 +18,7 @@ import (
 // Suite is the reading suite.
 var Suite = harness.Suite{
 	Name: "reading",
-	Doc:  "Open and replay, and random reads, on disk. Only pmemkit checksums what it reads.",
+	Doc:  "Open and replay, random reads, and reads of the latest records, on disk. Only pmemkit checksums what it reads.",
 	Run:  runReading,
 }
 
@@ -40,6 +40,9 @@ func runReading(r *harness.Run) error {
 				return err
 			}
 		}
+		if err := compareRecent(r, size); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -59,8 +62,11 @@ func (s readerSet) contenders(request readerRequest, names ...string) (list []ha
 func compareReaders(r *harness.Run, size int, bytes int64) error {
 	names := []string{"pmemkit", "tidwall", "raft-wal"}
 	if bytes == readingLargeLog && !r.MainOnly {
-		// Left out of the ratio: it holds the whole log on the heap.
-		names = append(names, "tidwall-all-cached")
+		// Left out of the ratio. The first holds the whole log on the heap.
+		names = append(names, "tidwall-all-cached", "pmemkit-uncached")
+	}
+	if bytes == readingSmallLog {
+		names = append(names, "pmemkit-same-cache")
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !r.Selected(name) })
 	parent, err := r.TempDir(r.Disk)
@@ -90,6 +96,8 @@ func compareReaders(r *harness.Run, size int, bytes int64) error {
 	}
 	r.Report(fmt.Sprintf("random Read against the fastest peer, %g MiB log, %d B", float64(stored)/(1<<20), size),
 		math.Min(r.Ratio(cell, "pmemkit", "tidwall", "reads/s"), r.Ratio(cell, "pmemkit", "raft-wal", "reads/s")))
+	r.Report(fmt.Sprintf("random Read against tidwall/wal, with as large a cache, %g MiB log, %d B", float64(stored)/(1<<20), size),
+		r.Ratio(cell, "pmemkit-same-cache", "tidwall", "reads/s"))
 
 	// These logs go now, so that they do not crowd the next ones out of the page cache.
 	for _, worker := range set {

@@ -162,6 +162,7 @@ func (q *Queue) commit(g *group, start time.Time) error {
 		q.groups.checked = now
 	}
 	q.groups.count(g, now.Sub(start))
+	q.env.Cache.AddCommit(g.buf, g.start.Offset, g.end.Offset)
 	return q.env.Publish(g.end)
 }
 

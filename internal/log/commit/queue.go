@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pmemkit/pmem/internal/log/cache"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/log/sink"
@@ -52,6 +53,7 @@ type Env struct {
 	Encoder *format.Encoder
 	Sink    sink.Sink
 	Catalog *segment.Catalog
+	Cache   *cache.Cache
 	// Publish makes committed records visible.
 	Publish func(durable format.Position) error
 	// Check fails if the log's files have been replaced.

@@ -38,7 +38,8 @@ func (q *Queue) commitAlone(records [][]byte, size int64) (last uint64, err erro
 // placeFrames returns where the batch goes as frames, or nil if it cannot.
 func (q *Queue) placeFrames(records [][]byte, size int64) (frames *mapping.Mapping, at int64) {
 	framed := q.env.Encoder.FramedSize(records, size)
-	if framed == 0 || q.framer == nil {
+	// The cache needs a copy of the very bytes that were committed, which frames do not leave.
+	if framed == 0 || q.framer == nil || q.env.Cache.WantsCommits() {
 		return nil, 0
 	}
 	return q.framer.Frames(q.env.Encoder.Next.Offset, framed)
@@ -83,5 +84,6 @@ func (q *Queue) commitCopy(records [][]byte, size int64) error {
 	if err := q.env.Sink.Commit(buf, offset, e.Next); err != nil {
 		return err
 	}
+	q.env.Cache.AddCommit(buf, offset, e.Next.Offset)
 	return q.env.Publish(e.Next)
 }

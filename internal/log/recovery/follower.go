@@ -210,6 +210,16 @@ func (f *Follower) Durable() (end format.Position, discarded int64) {
 	return f.durable, f.plan.Discarded
 }
 
+// Promised returns the index before which a writer has called the records of v durable. What a scan finds after it may yet vanish.
+func (f *Follower) Promised(v *segment.View) uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.promised.Epoch != v.State.Epoch {
+		return v.State.Checkpoint.Index
+	}
+	return max(v.State.Checkpoint.Index, f.promised.Durable.Index)
+}
+
 // Damage returns why a writer would refuse the log as of the last Refresh, or nil, and whether that may hide records past the end.
 func (f *Follower) Damage() (damage *format.Damage, atEnd bool) {
 	f.mu.Lock()

@@ -24,7 +24,8 @@ type Cursor struct {
 	catalog *Catalog
 	view    *View
 	at      format.Position
-	epoch   uint64 // of the last record passed
+	origin  format.Position // where it was last moved to
+	epoch   uint64          // of the last record passed
 
 	segment *segment // at.Segment's, or nil until entered
 	salt    format.Salt
@@ -63,7 +64,7 @@ func (c *Catalog) Cursor(v *View, at format.Position, options CursorOptions) *Cu
 
 // MoveTo puts the cursor at a known position of v.
 func (c *Cursor) MoveTo(v *View, at format.Position) {
-	c.view, c.at, c.epoch, c.segment, c.reach, c.walked = v, at, 0, nil, minWindow, false
+	c.view, c.at, c.origin, c.epoch, c.segment, c.reach, c.walked = v, at, at, 0, nil, minWindow, false
 }
 
 // Renew lets the cursor go on in a later View of the same epoch that still has its next record.

@@ -2,12 +2,18 @@ package segment
 
 import (
 	"errors"
+	"math"
 
 	"github.com/pmemkit/pmem/internal/log/format"
 )
 
 // Read returns the data of a durable record of v, in buf if it fits.
 func (c *Catalog) Read(v *View, record uint64, buf []byte) ([]byte, error) {
+	return c.ReadAround(v, record, buf, nil)
+}
+
+// ReadAround is Read that also lends visit the intact records that it had to read, unless they are large.
+func (c *Catalog) ReadAround(v *View, record uint64, buf []byte, visit func(index uint64, data []byte)) ([]byte, error) {
 	cursor, _ := c.cursors.Get().(*Cursor)
 	if cursor == nil {
 		cursor = &Cursor{catalog: c}
@@ -31,7 +37,32 @@ func (c *Catalog) Read(v *View, record uint64, buf []byte) ([]byte, error) {
 		return nil, cursor.measured(err)
 	}
 	copy(buf, b[format.HeaderSize:])
+	if visit != nil {
+		after := cursor.at.After(h)
+		if from := cursor.origin; from.Segment == cursor.at.Segment && from.Offset >= cursor.windowAt {
+			cursor.visitWindow(from, record, visit)
+		}
+		visit(record, b[format.HeaderSize:])
+		cursor.visitWindow(after, math.MaxUint64, visit)
+	}
 	return buf, nil
+}
+
+// visitWindow visits the records from at up to the index next, as far as they are intact and in the window.
+func (c *Cursor) visitWindow(at format.Position, next uint64, visit func(index uint64, data []byte)) {
+	end := c.windowAt + int64(len(c.window))
+	for c.at, c.epoch = at, 0; c.at.Index < next && c.at.Offset+format.HeaderSize <= end; {
+		h, err := c.Header()
+		if err != nil || !h.IsData() || c.at.Offset+format.HeaderSize+int64(h.Length) > end {
+			return
+		}
+		b, err := c.Verify(h)
+		if err != nil {
+			return
+		}
+		visit(h.Index, b[format.HeaderSize:])
+		c.Pass(h)
+	}
 }
 
 // readLarge reads the data at the cursor straight from the file into data, sparing the window.

@@ -1,0 +1,89 @@
+package cache
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/log/format"
+)
+
+// committer returns a function that commits the next record to c, in epoch 1.
+func committer(c *Cache) func(data []byte) {
+	e := format.Encoder{Next: format.Position{Index: 1}, Epoch: 1, Index: format.NewIndex(64 << 20)}
+	return func(data []byte) {
+		start := e.Next.Offset
+		buf := e.Append(make([]byte, 0, len(data)+2*format.Line), e.Next.Index, [][]byte{data}, format.Padded)
+		c.AddCommit(buf, start, e.Next.Offset)
+	}
+}
+
+func TestCommitsAreKeptOnlyWhileSomeoneReadsNearTheEnd(t *testing.T) {
+	for _, length := range []int{1000, 10_000} { // the second fits no page
+		c, data := New(64<<10), make([]byte, length)
+		commit := committer(c)
+		c.NoteReader(100, length)
+		commit(data)
+		require.Nil(t, c.store.Load())
+
+		c.NoteReader(1, length)
+		commit(data)
+		require.True(t, c.WantsCommits())
+		_, ok := c.GetWritten(1, 2, nil)
+		assert.Equal(t, length == 1000, ok)
+		for range 64 << 10 / length {
+			commit(data)
+		}
+		assert.False(t, c.WantsCommits())
+	}
+}
+
+func TestSizeIsABound(t *testing.T) {
+	assert.Nil(t, New(minSize-1))
+	for _, size := range []int64{minSize, minSize + 1, 100_000, 8 << 20, 40<<20 - 1, MaxSize} {
+		g := geometryOf(size)
+		total := int64(g.slotCount*slotSize + g.pageCount<<g.pageShift)
+		assert.LessOrEqual(t, total, size)
+		assert.Greater(t, total, size/10*9)
+	}
+}
+
+func TestOnlyTheSameIndexAndEpochHit(t *testing.T) {
+	c := New(minSize)
+	c.Load(2, 7, []byte("seven"))
+	data, _ := c.Get(2, 7, nil)
+	assert.Equal(t, "seven", string(data))
+	for _, key := range [][2]uint64{{1, 7}, {3, 7}, {2, 7 + c.slotCount}, {2, 7 + c.slotCount<<tagBits}, {2, 0}} {
+		_, ok := c.Get(key[0], key[1], nil)
+		assert.False(t, ok, key)
+	}
+	_, ok := c.GetWritten(2, 7, nil)
+	assert.False(t, ok, "the record's own epoch is not known")
+}
+
+func TestAStalledReaderKeepsItsBytesAndHoldsUpNobody(t *testing.T) {
+	c := New(64 << 10)
+	commit := committer(c)
+	c.NoteReader(0, 0)
+	commit([]byte("first"))
+	_, held := c.store.Load().find(1, 1)
+	for range 200 {
+		c.NoteReader(0, 0)
+		commit(bytes.Repeat([]byte{1}, 1000))
+	}
+	assert.Equal(t, "first", string(held))
+	_, ok := c.Get(1, 1, nil)
+	assert.False(t, ok)
+	_, ok = c.Get(1, 201, nil)
+	assert.True(t, ok)
+}
+
+func TestReleaseIsFinal(t *testing.T) {
+	c := New(minSize)
+	c.Load(1, 1, nil)
+	c.Release()
+	c.Load(1, 2, nil)
+	assert.Nil(t, c.store.Load())
+}
