@@ -82,7 +82,7 @@ func openBuffered(t *testing.T, root string) *bufferedLog {
 		}
 		return nil
 	}))
-	b.Log = openLog(t, b.dir, wal.Options{SegmentSize: 1 << 20, BufferPath: b.buffer, BufferSize: smallBuffer})
+	b.Log = openLog(t, b.dir, wal.Options{SegmentSize: 1 << 20, BufferPath: b.buffer, BufferSize: smallBuffer, CacheSize: -1})
 	t.Cleanup(b.resume)
 	return b
 }

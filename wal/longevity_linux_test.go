@@ -109,7 +109,7 @@ func TestTrimmedLogStaysLevel(t *testing.T) {
 			segments = liveSegments + 6
 		)
 		limit := footprint{files: segments + 2, diskBytes: (segments + 1) * smallSegment, descriptors: segments + fewDescriptors, mappings: segments + 2}
-		log := openLog(t, dir, wal.Options{SegmentSize: smallSegment})
+		log := openLog(t, dir, wal.Options{SegmentSize: smallSegment, CacheSize: 64 << 10})
 		appendSmall(t, log, live)
 		var heap int64
 		for round := range 10 + fewerIfShort(100) {
@@ -179,10 +179,10 @@ func TestManySmallLogsAreCheap(t *testing.T) {
 func TestHundredsOfSegmentsNeedFewDescriptors(t *testing.T) {
 	inMemoryAsDiskAndPmem(t, func(t *testing.T, dir string) {
 		const segments, perSegment = 250, smallSegment / 128
-		log := openLog(t, dir, wal.Options{SegmentSize: smallSegment})
+		log := openLog(t, dir, wal.Options{SegmentSize: smallSegment, CacheSize: 32 << 10})
 		heap := reachableHeap()
 		next := appendSmall(t, log, segments*perSegment)
-		for i, reader := range []*wal.Log{log, openLog(t, dir, wal.Options{ReadOnly: true})} {
+		for i, reader := range []*wal.Log{log, openLog(t, dir, wal.Options{ReadOnly: true, CacheSize: 32 << 10})} {
 			for index := uint64(1); index < next; index += perSegment / 2 {
 				_, err := reader.Read(index)
 				require.NoError(t, err)

@@ -83,6 +83,7 @@ func (m *machine) open(t *rapid.T) {
 		BufferPath: buffer, BufferSize: bufferSize,
 		Method:      rapid.SampledFrom(m.methods).Draw(t, "Method"),
 		SegmentSize: rapid.SampledFrom([]int64{smallSegment, 100_000, 256 << 10}).Draw(t, "SegmentSize"),
+		CacheSize:   rapid.SampledFrom([]int64{-1, 0, 32 << 10}).Draw(t, "CacheSize"),
 		MaxSize:     m.maxSize, MaxRecordSize: modelMaxRecord, Logger: quiet,
 	})
 	require.NoError(t, err)

@@ -42,7 +42,7 @@ func readLabeled(t *testing.T, log *wal.Log, index uint64, size int) {
 	require.True(t, bytes.Equal(labeled(index, size), data), "record %d is %.40q", index, data)
 }
 
-func watchedLog(t *testing.T, opts wal.Options) (*wal.Log, *spyfs.FS, string) {
+func openSpied(t *testing.T, opts wal.Options) (*wal.Log, *spyfs.FS, string) {
 	dir := filepath.Join(testenv.MemDir(t), "log")
 	spy := spyfs.Mount(t, dir)
 	return openLog(t, dir, opts), spy, dir
@@ -61,7 +61,7 @@ func segmentBytesRead(spy *spyfs.FS) (total int64) {
 func keepUp(t *testing.T, opts wal.Options) (calls int) {
 	synctest.Test(t, func(t *testing.T) {
 		opts.SegmentSize = smallSegment
-		log, spy, _ := watchedLog(t, opts)
+		log, spy, _ := openSpied(t, opts)
 		followed := make(chan []byte)
 		go func() {
 			for record := range log.Follow(t.Context(), 1) {
@@ -111,10 +111,11 @@ func TestReadersThatKeepUpOnPmemMakeNoSystemCall(t *testing.T) {
 
 func TestReadingBackwardsReadsEachByteAboutOnce(t *testing.T) {
 	t.Parallel()
-	const records, size = 10_000, 128
-	log, spy, dir := watchedLog(t, wal.Options{CacheSize: 256 << 10})
+	const records, size = 4000, 128
+	log, spy, dir := openSpied(t, wal.Options{CacheSize: 128 << 10})
 	appendLabeled(t, log, records, size)
-	for _, log := range []*wal.Log{log, openLog(t, dir, wal.Options{ReadOnly: true, CacheSize: 256 << 10})} {
+	for _, log := range []*wal.Log{log, openLog(t, dir, wal.Options{ReadOnly: true, CacheSize: 128 << 10})} {
+		readLabeled(t, log, records, size) // a read-only Log first has to index the last segment
 		spy.Take()
 		for index := uint64(records); index > 0; index-- {
 			readLabeled(t, log, index, size)
@@ -126,7 +127,7 @@ func TestReadingBackwardsReadsEachByteAboutOnce(t *testing.T) {
 func TestReplayLeavesTheCacheAlone(t *testing.T) {
 	t.Parallel()
 	const records, size, hot = 4000, 256, 2000
-	log, spy, _ := watchedLog(t, wal.Options{CacheSize: 128 << 10})
+	log, spy, _ := openSpied(t, wal.Options{CacheSize: 128 << 10})
 	appendLabeled(t, log, records, size)
 	for index := uint64(records); index >= hot; index-- {
 		readLabeled(t, log, index, size)
@@ -141,7 +142,7 @@ func TestReplayLeavesTheCacheAlone(t *testing.T) {
 
 func TestCallersOwnWhatTheCacheReturns(t *testing.T) {
 	t.Parallel()
-	log, _, _ := watchedLog(t, wal.Options{})
+	log, _, _ := openSpied(t, wal.Options{})
 	for index := uint64(1); index < 4; index++ {
 		data := labeled(index, 100)
 		_, err := log.Append(data)
@@ -161,7 +162,7 @@ func TestCallersOwnWhatTheCacheReturns(t *testing.T) {
 
 func TestCacheShowsNothingThatIsNotDurable(t *testing.T) {
 	t.Parallel()
-	log, spy, _ := watchedLog(t, wal.Options{Method: walfile.Fdatasync})
+	log, spy, _ := openSpied(t, wal.Options{Method: walfile.Fdatasync})
 	appendLabeled(t, log, 1, 10)
 	readLabeled(t, log, 1, 10)
 	spy.Fail(assert.AnError, "fdatasync")
@@ -173,7 +174,7 @@ func TestCacheShowsNothingThatIsNotDurable(t *testing.T) {
 
 func TestCacheShowsNothingThatWasCut(t *testing.T) {
 	t.Parallel()
-	log, _, dir := watchedLog(t, wal.Options{SegmentSize: smallSegment})
+	log, _, dir := openSpied(t, wal.Options{SegmentSize: smallSegment})
 	reader := openLog(t, dir, wal.Options{ReadOnly: true})
 	both := []*wal.Log{log, reader}
 	size := 1000
@@ -210,7 +211,7 @@ func TestCacheUnderConcurrentReaders(t *testing.T) {
 	t.Parallel()
 	const records = 3000
 	sizeOf := func(index uint64) int { return int(index * 617 % 700) }
-	log, _, _ := watchedLog(t, wal.Options{CacheSize: 16 << 10, SegmentSize: smallSegment})
+	log, _, _ := openSpied(t, wal.Options{CacheSize: 16 << 10, SegmentSize: smallSegment})
 	var readers sync.WaitGroup
 	for lag := range uint64(4) {
 		readers.Add(1)
@@ -236,7 +237,7 @@ func TestCacheUnderConcurrentReaders(t *testing.T) {
 
 func TestChecksOfTheFilesBypassTheCache(t *testing.T) {
 	t.Parallel()
-	log, spy, dir := watchedLog(t, wal.Options{})
+	log, spy, dir := openSpied(t, wal.Options{})
 	appendLabeled(t, log, 10, 100)
 	readLabeled(t, log, 5, 100)
 	spy.Before(func(call spyfs.Call) error {

@@ -20,7 +20,7 @@ import (
 
 // reopenGated is openGated for a log of 300 numbered records in small segments. Nothing is going on in the background.
 func reopenGated(t *testing.T, held string) (*wal.Log, *callGate) {
-	dir, opts := testenv.MemDir(t), wal.Options{SegmentSize: smallSegment}
+	dir, opts := testenv.MemDir(t), wal.Options{SegmentSize: smallSegment, CacheSize: -1}
 	log := openLog(t, dir, opts)
 	appendNumbered(t, log, 300)
 	require.NoError(t, log.Close())
