@@ -9,6 +9,7 @@ import (
 	"github.com/pmemkit/pmem/bench/buffer"
 	"github.com/pmemkit/pmem/bench/cache"
 	"github.com/pmemkit/pmem/bench/experiment"
+	"github.com/pmemkit/pmem/bench/fua"
 	"github.com/pmemkit/pmem/bench/idle"
 	"github.com/pmemkit/pmem/bench/internal/harness"
 	"github.com/pmemkit/pmem/bench/opening"
@@ -20,7 +21,7 @@ import (
 
 func main() {
 	harness.Main(appends.Disk, appends.Pmem,
-		workloads.Checkpoints, workloads.Growth, workloads.Records, workloads.Followers, workloads.Levels,
+		workloads.Checkpoints, workloads.Growth, workloads.Records, workloads.Followers, workloads.Levels, fua.Suite,
 		backup.Suite, buffer.Suite, cache.Suite,
 		experiment.Suite, raft.Suite, reading.Suite, idle.Suite, opening.Suite, salvage.Suite)
 }

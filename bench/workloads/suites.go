@@ -40,7 +40,7 @@ func usualLoad(log setup, size int) load {
 }
 
 func compareCheckpoints(s *stage) error {
-	for _, log := range []setup{usualLog, {Checkpoint: 256 * mib}, {Checkpoint: gib}, {Checkpoint: 256 * mib, Tail: 100 * mib}} {
+	for _, log := range []setup{usualLog, {Checkpoint: 256 * mib}, {Checkpoint: 256 * mib, Tail: 100 * mib}, {Checkpoint: gib}} {
 		ours, peer := s.newSide("pmemkit", log), s.newPmemlog(log)
 		label := "every " + humanize.IBytes(uint64(log.Checkpoint))
 		if log.Tail > 0 {
@@ -102,7 +102,11 @@ func compareRecords(s *stage) error {
 func compareFollowers(s *stage) error {
 	ours := s.newSide("pmemkit", usualLog)
 	var contenders []harness.Contender
-	for _, followers := range []int{0, 1, 1000} {
+	many := 1000
+	if s.Quick {
+		many = 10
+	}
+	for _, followers := range []int{0, 1, many} {
 		work := load{Size: 128, Batch: 1, Bytes: gib, Time: s.Duration(200 * time.Millisecond), Followers: followers, Timed: true}
 		contenders = append(contenders, ours.as(fmt.Sprint("followed-by-", followers), work))
 	}

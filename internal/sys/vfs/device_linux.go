@@ -16,7 +16,9 @@ const Unnamed = unix.O_TMPFILE
 func (f *File) HasFUA() (has bool) {
 	_ = f.do("stat", func(h Handle) error {
 		var stat unix.Stat_t
-		if native, ok := h.(*osHandle); ok && unix.Fstat(native.fd, &stat) == nil {
+		if simulated, ok := h.(interface{ HasFUA() bool }); ok {
+			has = simulated.HasFUA()
+		} else if native, ok := h.(*osHandle); ok && unix.Fstat(native.fd, &stat) == nil {
 			device := uint64(stat.Dev) //nolint:unconvert // Dev has 32 bits on MIPS.
 			has = showsFUA(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device)))
 		}
