@@ -82,11 +82,11 @@ func (e *Encoder) FramedSize(records [][]byte, size int64) (framed int64) {
 // FrameHeader encodes the header of a frame at the given position, in a commit whose first record
 // has index first. It returns the seed of the frame's CRC.
 func (e *Encoder) FrameHeader(b *[HeaderSize]byte, at Position, first uint64, length int, endsBatch bool) (seed uint32) {
-	h := Header{Index: at.Index, Epoch: e.Epoch, Length: uint32(length), Lag: uint32(at.Index - first), Flags: Padded}
+	flags := Padded
 	if endsBatch {
-		h.Flags |= EndOfBatch
+		flags |= EndOfBatch
 	}
-	e.Salt.PutHeader(b, at.Offset, h)
+	e.Salt.putFields(b, at.Offset, at.Index, e.Epoch, uint32(length), uint32(at.Index-first), flags)
 	return e.Salt.Seed(at.Offset)
 }
 

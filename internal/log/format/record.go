@@ -121,11 +121,17 @@ func (s Salt) Seed(offset int64) uint32 { return uint32(s) ^ uint32(offset) }
 
 // PutHeader encodes all of h but the CRC, for a record at offset.
 func (s Salt) PutHeader(b *[HeaderSize]byte, offset int64, h Header) {
-	extent, mark := uint64(h.Length)|uint64(h.Lag)<<32, uint64(h.Flags)|h.Epoch<<8
-	le.PutUint64(b[0:], uint64(s.check(offset, h.Index, extent, mark))<<32)
-	le.PutUint64(b[8:], h.Index)
+	s.putFields(b, offset, h.Index, h.Epoch, h.Length, h.Lag, h.Flags)
+}
+
+// putFields is PutHeader for the append path. A Header is too large to stay in registers, and a
+// wide copy of one waits for every earlier store, and so for the last commit's fence.
+func (s Salt) putFields(b *[HeaderSize]byte, offset int64, index, epoch uint64, length, lag uint32, flags Flags) {
+	extent, mark := uint64(length)|uint64(lag)<<32, uint64(flags)|epoch<<8
+	le.PutUint64(b[8:], index)
 	le.PutUint64(b[16:], extent)
 	le.PutUint64(b[24:], mark)
+	le.PutUint64(b[0:], uint64(s.check(offset, index, extent, mark))<<32)
 }
 
 // PutRecord encodes a record at offset into all of dst, with zeros after the data.

@@ -47,6 +47,16 @@ func copyFrame(dst []byte, header *[FrameHeader]byte, data []byte, seed uint32, 
 	}
 }
 
+// PrefetchPages is for a writer that goes through the page-aligned b in order, and has just stored from start
+// to end. It has the CPU look up the next pages while those stores drain, which saves a TLB miss in each.
+func PrefetchPages(b []byte, start, end int) {
+	const page, lead = 4096, 2 * 4096
+	// A page's last line is the one that is stored to latest.
+	for at := (max(start+lead, end)+page-1)&^(page-1) + page - Size; at < min(end+lead+page-Size, len(b)); at += page {
+		prefetch(&b[at])
+	}
+}
+
 // Checksum is crc32.Update for CRC-32C, and faster with VPCLMULQDQ.
 func Checksum(crc uint32, p []byte) uint32 {
 	if !folds || len(p) > piece {

@@ -40,3 +40,6 @@ func storeFrameAVX512(dst *byte, header *[FrameHeader]byte, data []byte, seed ui
 
 //go:noescape
 func storeFrameSSE(dst *byte, header *[FrameHeader]byte, data []byte, seed uint32, fence bool)
+
+//go:noescape
+func prefetch(p *byte)

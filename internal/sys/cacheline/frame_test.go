@@ -106,6 +106,15 @@ func checksumWhileChanging(t *testing.T) {
 	}
 }
 
+func TestPrefetchPagesNeitherFaultsNorOverruns(t *testing.T) {
+	all, _ := fenced(t)
+	for start := 0; start <= len(all); start += 1024 {
+		for end := start; end <= len(all); end += 1024 {
+			require.False(t, faults(func() { PrefetchPages(all, start, end) }), "from %d to %d", start, end)
+		}
+	}
+}
+
 func BenchmarkPersistFrame(b *testing.B) {
 	var header [FrameHeader]byte
 	dst := aligned(1<<20, 1)

@@ -102,8 +102,10 @@ func (m *Mapping) WriteFrame(header *[cacheline.FrameHeader]byte, data []byte, s
 	} else {
 		cacheline.CopyFrame(m.data[off:], header, data, seed)
 	}
+	size := cacheline.FrameSize(len(data))
+	cacheline.PrefetchPages(m.data, int(off), int(off)+size)
 	if m.hooks != nil {
-		m.reportStream(off, int64(cacheline.FrameSize(len(data))))
+		m.reportStream(off, int64(size))
 		if fence {
 			m.reportFence()
 		}
