@@ -225,7 +225,7 @@ func (p *pool) readyFree(path string, size int64) error {
 	if err != nil {
 		return err
 	}
-	if _, err = h.await(size); err != nil {
+	if _, err = h.populateTo(size); err != nil {
 		_ = h.Close() // nothing was written
 		return err
 	}

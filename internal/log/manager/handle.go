@@ -1,8 +1,8 @@
 package manager
 
 import (
-	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
@@ -17,95 +17,79 @@ const piece = 512 << 10
 type handle struct {
 	*fileio.File
 
-	mu        sync.Mutex
-	changed   sync.Cond
-	from, to  int64 // the part that takes no page fault
-	running   bool  // a goroutine is moving to on
-	cancelled bool
-	err       error // what stopped that goroutine
+	from      int64 // with to, the part that takes no page fault
+	to        atomic.Int64
+	cancelled atomic.Bool
+	ahead     sync.WaitGroup // the goroutine that moves to on
 }
 
 func newHandle(f *fileio.File) *handle {
 	h := &handle{File: f}
-	h.changed.L = &h.mu
 	if f.Mapping() == nil {
-		h.to = f.Size()
+		h.to.Store(f.Size())
 	}
 	return h
 }
 
 // populateFrom populates one piece, and leaves the rest of the file to a goroutine. None may be running.
 func (h *handle) populateFrom(offset int64) error {
-	if offset &^= format.DataStart - 1; offset < h.from || offset > h.to {
-		h.from, h.to = offset, offset
+	if offset &^= format.DataStart - 1; offset < h.from || offset > h.to.Load() {
+		h.from = offset
+		h.to.Store(offset)
 	}
-	if h.to == h.Size() {
+	if err := h.populatePiece(); err != nil || h.to.Load() == h.Size() {
+		return err
+	}
+	h.cancelled.Store(false)
+	h.ahead.Go(func() {
+		for h.to.Load() < h.Size() && !h.cancelled.Load() {
+			if h.populatePiece() != nil {
+				return // populateTo will meet the error, if it lasts
+			}
+		}
+	})
+	return nil
+}
+
+func (h *handle) populatePiece() error {
+	offset := h.to.Load()
+	n := min(piece, h.Size()-offset)
+	if n == 0 {
 		return nil
 	}
-	to, err := h.populatePiece(h.to)
-	if h.to, h.err = to, nil; err == nil && to < h.Size() {
-		h.start()
+	if err := h.Mapping().Prefault(offset, n); err != nil {
+		return err
 	}
-	return err
+	h.to.Store(offset + n)
+	return nil
 }
 
-// populatePiece returns where the populated part then ends.
-func (h *handle) populatePiece(offset int64) (int64, error) {
-	end := min(offset+piece, h.Size())
-	if err := h.Mapping().Prefault(offset, end-offset); err != nil {
-		return offset, err
+// populateTo returns how far the file is populated, which is at least to end. A writer that has
+// caught up with the goroutine takes over from it: each wait for it could cost a tick of the scheduler.
+func (h *handle) populateTo(end int64) (int64, error) {
+	if end = min(end, h.Size()); h.to.Load() < end {
+		h.stop()
 	}
-	return end, nil
-}
-
-func (h *handle) start() {
-	h.running, h.cancelled = true, false
-	go func() {
-		for more := true; more; {
-			to, err := h.populatePiece(h.to)
-			h.mu.Lock()
-			more = err == nil && to < h.Size() && !h.cancelled
-			h.to, h.err, h.running = to, err, more
-			h.changed.Broadcast()
-			h.mu.Unlock()
-			runtime.Gosched() // or a writer that was woken may wait behind the next system call
-		}
-	}()
-}
-
-// await waits until the file is populated up to end, and returns how far it is. After an error a later call tries again.
-func (h *handle) await(end int64) (int64, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for h.to < min(end, h.Size()) {
-		if err := h.err; err != nil {
-			h.err = nil
+	for h.to.Load() < end {
+		if err := h.populatePiece(); err != nil {
 			return 0, err
 		}
-		if !h.running {
-			h.start()
-		}
-		h.changed.Wait()
 	}
-	return h.to, nil
+	return h.to.Load(), nil
 }
 
-// stop returns once nothing is populating.
+// stop returns once the goroutine has ended.
 func (h *handle) stop() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for h.cancelled = true; h.running; {
-		h.changed.Wait()
-	}
+	h.cancelled.Store(true)
+	h.ahead.Wait()
 }
 
 // Close drops the pages in pieces, which leaves little for the unmapping to do.
 func (h *handle) Close() error {
 	h.stop()
-	if m := h.Mapping(); m != nil {
-		for offset := h.from; offset < h.to; offset += piece {
-			_ = m.DropPages(offset, min(piece, h.to-offset)) // the unmapping drops what is left
-			runtime.Gosched()
+	if m, end := h.Mapping(), h.to.Load(); m != nil {
+		for offset := h.from; offset < end; offset += piece {
+			_ = m.DropPages(offset, min(piece, end-offset)) // the unmapping drops what is left
 		}
 	}
 	return h.File.Close()

@@ -66,9 +66,7 @@ func (p *pool) make(ctx context.Context, sequence uint64, size int64) (*file, er
 	path := p.catalog.Path(sequence)
 	open, err := p.recycle(path, size)
 	if open == nil && err == nil {
-		if err = p.create(ctx, path, size, size); err == nil {
-			open, err = p.open(path, 0)
-		}
+		open, err = p.createOpen(ctx, path, size)
 	}
 	if p.starved.Store(vfs.IsFull(err)); err != nil {
 		p.discard(path, nil) // the next attempt, or Open, tries again
@@ -90,6 +88,17 @@ func (p *pool) make(ctx context.Context, sequence uint64, size int64) (*file, er
 		return nil, err
 	}
 	return f, nil
+}
+
+func (p *pool) createOpen(ctx context.Context, path string, size int64) (*handle, error) {
+	if err := p.create(ctx, path, size, size); err != nil {
+		return nil, err
+	}
+	f, err := fileio.Open(path, p.config.File)
+	if err != nil {
+		return nil, err
+	}
+	return p.reopen(newHandle(f), path, 0)
 }
 
 // create makes a file of the given size, if the disk has room for needed bytes.

@@ -68,7 +68,7 @@ func (t *Tail) MakeRoom(size int64) error {
 		return err
 	}
 	// The margin is for the padding of the batch's last line.
-	populated, err := t.file.await(t.Encoder.Next.Offset + size + format.Line)
+	populated, err := t.file.populateTo(t.Encoder.Next.Offset + size + format.Line)
 	if err != nil {
 		return t.manager.classify(err)
 	}
