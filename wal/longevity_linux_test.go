@@ -105,8 +105,8 @@ func TestTrimmedLogStaysLevel(t *testing.T) {
 		const (
 			liveSegments = 4
 			live         = liveSegments * smallSegment / 128
-			// Two segments are partly live, one is prepared and three wait to be recycled.
-			segments = liveSegments + 6
+			// Two segments are partly live, one is prepared and two wait to be recycled.
+			segments = liveSegments + 5
 		)
 		limit := footprint{files: segments + 2, diskBytes: (segments + 1) * smallSegment, descriptors: segments + fewDescriptors, mappings: segments + 2}
 		log := openLog(t, dir, wal.Options{SegmentSize: smallSegment, CacheSize: 64 << 10})

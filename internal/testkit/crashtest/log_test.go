@@ -209,6 +209,9 @@ func (h *logRun) open() {
 	}
 	h.method = pickMethod(h.Rand, h.volume)
 	options := wal.Options{Method: h.method, SegmentSize: segmentSize << (h.IntN(8) / 7), KeepCache: h.oneIn(2), Logger: quiet}
+	if h.oneIn(6) && !h.full {
+		options.Preallocate = segmentSize * int64(2+h.IntN(4)) / 2
+	}
 	h.note("Open with %v on %s", h.method, h.volume)
 	h.expect.Salvage = nil // its promises end here
 	old := h.unbind()
