@@ -19,6 +19,7 @@ type handle struct {
 
 	from      int64 // with to, the part that takes no page fault
 	to        atomic.Int64
+	overtaken bool // the writer has caught up with the goroutine
 	cancelled atomic.Bool
 	ahead     sync.WaitGroup // the goroutine that moves to on
 }
@@ -37,8 +38,17 @@ func (h *handle) populateFrom(offset int64) error {
 		h.from = offset
 		h.to.Store(offset)
 	}
-	if err := h.populatePiece(); err != nil || h.to.Load() == h.Size() {
+	if err := h.populatePiece(); err != nil {
 		return err
+	}
+	h.overtaken = false
+	h.start()
+	return nil
+}
+
+func (h *handle) start() {
+	if h.to.Load() == h.Size() {
+		return
 	}
 	h.cancelled.Store(false)
 	h.ahead.Go(func() {
@@ -48,7 +58,6 @@ func (h *handle) populateFrom(offset int64) error {
 			}
 		}
 	})
-	return nil
 }
 
 func (h *handle) populatePiece() error {
@@ -64,16 +73,21 @@ func (h *handle) populatePiece() error {
 	return nil
 }
 
-// populateTo returns how far the file is populated, which is at least to end. A writer that has
-// caught up with the goroutine takes over from it: each wait for it could cost a tick of the scheduler.
+// populateTo returns how far the file is populated, which is at least to end. A writer that catches
+// up with the goroutine twice takes over from it, as each wait for it could cost a tick of the scheduler.
 func (h *handle) populateTo(end int64) (int64, error) {
-	if end = min(end, h.Size()); h.to.Load() < end {
-		h.stop()
+	if end = min(end, h.Size()); h.to.Load() >= end {
+		return h.to.Load(), nil
 	}
+	h.stop()
 	for h.to.Load() < end {
 		if err := h.populatePiece(); err != nil {
 			return 0, err
 		}
+	}
+	if !h.overtaken {
+		h.overtaken = true
+		h.start()
 	}
 	return h.to.Load(), nil
 }

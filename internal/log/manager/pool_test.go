@@ -81,6 +81,7 @@ func TestWriterStaysWithinWhatIsPopulated(t *testing.T) {
 		}
 		f.must(f.tail.MakeRoom(4 * piece))
 		tail := f.tail.file
+		tail.overtaken = true
 		assert.Equal(t, tail.Size(), tail.to.Load())
 
 		tail.to.Store(piece) // as if the goroutine had got no further
