@@ -58,6 +58,9 @@ func (l *Log) WaitDurable(ctx context.Context, index uint64) error {
 	if err != nil || index < v.End().Index {
 		return l.wrap("wait for", err)
 	}
+	if l.queue != nil {
+		l.queue.AwaitQueued(ctx, index)
+	}
 	for {
 		// The end is read last, so that a commit cannot slip between these.
 		version, pending := l.catalog.Changed.Version(), false

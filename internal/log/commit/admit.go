@@ -150,7 +150,7 @@ func (q *Queue) awaitTurn(ctx context.Context, w *waiter, records int, size int6
 		case <-retry:
 		case <-ctx.Done():
 		}
-		q.lock()
+		q.seize()
 	}
 }
 
@@ -188,7 +188,7 @@ func (q *Queue) makeRoom(w *waiter, size int64, inBackground bool) {
 		if err == nil {
 			err = q.classify(q.env.MakeRoom(size))
 		}
-		q.lock()
+		q.seize()
 		if w.retryable = err; err == nil {
 			q.checked = time.Now()
 		}
@@ -239,7 +239,7 @@ func (q *Queue) vacate() {
 
 // Wake has the first waiting append look again, as after a truncation.
 func (q *Queue) Wake() {
-	q.lock()
+	q.seize()
 	defer q.mu.Unlock()
 	q.line.full = nil
 	q.line.head.signal()

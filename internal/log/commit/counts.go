@@ -46,7 +46,7 @@ func (c *Counts) add(batches, records int, bytes int64) {
 
 // Counts returns the counts, and the bytes of the live and queued records. It never waits for I/O.
 func (q *Queue) Counts() (counts Counts, liveBytes int64) {
-	q.lock()
+	q.seize()
 	counts, liveBytes = q.counts, max(0, int64(q.next().Logical-q.floor()))
 	q.mu.Unlock()
 	counts.Ungrouped = counts.Commits

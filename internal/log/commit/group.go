@@ -38,6 +38,12 @@ type group struct {
 	ready atomic.Bool
 }
 
+func (g *group) addWaiter() {
+	if g.waiters++; g.waiters == g.wanted {
+		g.ready.Store(true)
+	}
+}
+
 // roomFor returns the group's buffer, which starts with the block prefix, with room for a batch of size bytes.
 func (g *group) roomFor(size int64) []byte {
 	buf, used := g.buf, max(len(g.buf), fileio.BlockPrefix(g.start.Offset))
@@ -86,9 +92,7 @@ func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads b
 	g.batches++
 	g.size += size
 	if mode != Async {
-		if g.waiters++; g.waiters == g.wanted {
-			g.ready.Store(true)
-		}
+		g.addWaiter()
 	}
 	q.given.Store(g.end.Index)
 	if len(g.buf) >= maxQueued {
@@ -96,6 +100,25 @@ func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads b
 		g.ready.Store(true)
 	}
 	return g, leads
+}
+
+// AwaitQueued waits, if index is in the latest group, until that is done or ctx ends. Leaders then
+// gather the caller as they do one that waits in Append.
+func (q *Queue) AwaitQueued(ctx context.Context, index uint64) {
+	s := &q.groups
+	s.mu.Lock()
+	g := s.latest
+	queued := g != nil && g.start.Index <= index && index < g.end.Index
+	if queued && g.waiters < g.batches {
+		g.addWaiter()
+	}
+	s.mu.Unlock()
+	if queued {
+		select {
+		case <-g.done:
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (q *Queue) await(ctx context.Context, g *group, leads bool, mode Mode, last uint64) (uint64, error) {

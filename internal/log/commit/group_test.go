@@ -183,3 +183,24 @@ func TestFullGroupTakesNoMore(t *testing.T) {
 		assert.Equal(t, [][]string{{"a"}}, l.sink.commits[2:])
 	})
 }
+
+func TestAwaitQueuedWaitsForItsGroupAndIsExpectedBack(t *testing.T) {
+	simulate(t, grouped, Limits{}, func(t *testing.T, l *stubLog) {
+		release := l.hold()
+		l.append(Async, "a")
+		l.append(Async, "b")
+		l.AwaitQueued(t.Context(), 4) // not given out
+		seen := make(chan uint64)
+		for _, index := range []uint64{2, 3} {
+			go func() {
+				l.AwaitQueued(t.Context(), index)
+				seen <- l.published()
+			}()
+		}
+		g := l.groups.latest
+		spinUntil(func() bool { return l.groups.want(g, 0) == 2 })
+		release()
+		assert.Equal(t, []uint64{3, 3}, []uint64{<-seen, <-seen})
+		assert.Equal(t, 2, l.groups.expected)
+	})
+}

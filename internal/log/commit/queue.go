@@ -95,6 +95,9 @@ type Queue struct {
 func New(env Env, limits Limits) *Queue {
 	q := &Queue{env: env, limits: limits, maxUngrouped: env.Sink.MaxUngrouped(), checked: time.Now()}
 	q.framer, _ = env.Sink.(sink.Framer)
+	if q.maxUngrouped > 0 {
+		q.contenders.gate = make(chan struct{}, 1)
+	}
 	q.idle.L, q.groups.checked = &q.mu, q.checked
 	return q
 }
@@ -201,7 +204,7 @@ func (q *Queue) next() format.Position {
 // Flush commits all that is queued, and returns a position that is durable and follows it.
 // Later appends go on meanwhile.
 func (q *Queue) Flush() (format.Position, error) {
-	q.lock()
+	q.seize()
 	next, g := q.next(), q.groups.hurry()
 	q.mu.Unlock()
 	return next, q.wait(g)
@@ -230,7 +233,7 @@ func (q *Queue) Exclusive(change func() error) error {
 }
 
 func (q *Queue) exclusive(run func(failure error) error) error {
-	q.lock()
+	q.seize()
 	for q.pending++; q.busy; {
 		q.idle.Wait()
 	}
@@ -238,7 +241,7 @@ func (q *Queue) exclusive(run func(failure error) error) error {
 	q.occupy()
 	q.mu.Unlock()
 	defer func() {
-		q.lock()
+		q.seize()
 		defer q.mu.Unlock()
 		q.line.full = nil
 		q.vacate()

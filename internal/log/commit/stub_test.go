@@ -100,7 +100,8 @@ func newStubLog(t *testing.T, ungrouped bool, limits Limits) *stubLog {
 // waits for a mutex stops that clock and synctest.Wait, so such waits are seen by spinUntil.
 func simulate(t *testing.T, ungrouped bool, limits Limits, test func(*testing.T, *stubLog)) {
 	yield = func() { time.Sleep(time.Microsecond) }
-	defer func() { yield = runtime.Gosched }()
+	spin = yield
+	defer func() { yield, spin = runtime.Gosched, func() {} }()
 	synctest.Test(t, func(t *testing.T) { test(t, newStubLog(t, ungrouped, limits)) })
 }
 

@@ -2,36 +2,52 @@ package commit
 
 import (
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
 )
 
 const (
-	// quantum is how long a writer in a crowd keeps pmem to itself.
+	// While others wait, a writer gives way once it has made this many commits or written this much.
+	turnCommits, turnBytes = 128, 256 << 10
+	// quantum is how long the next writer of a crowd watches before it ends the turn.
 	quantum = 20 * time.Microsecond
 	// grabs is how often a contender tries for q.mu before it parks.
 	grabs = 2000
 )
 
-// contenders are the appends that found q.mu taken.
+// The steps of a wait too short to sleep for. Tests replace them, as their clock stands still while a goroutine spins.
+var (
+	yield = runtime.Gosched
+	spin  = func() {}
+)
+
+// contenders are the appends that wait for a turn. On pmem, waking a goroutine and moving the
+// tail's state to its core costs many appends, so a crowd does not change writers at each one.
 type contenders struct {
-	due   atomic.Bool // the running writer's turn is over
-	_     [64]byte    // the running writer reads only that
-	count atomic.Int32
-	gate  sync.Mutex // lets one at a time try for q.mu
-	_     [64]byte
+	due     atomic.Int32 // how many want q.mu at once
+	turnEnd turnEnd      // q.mu guards it
+	_       [64]byte     // the running writer reads only those during its turn
+	count   atomic.Int32
+	gate    chan struct{} // lets one at a time try for q.mu; unlike a mutex, in the order in which they came
+	_       [64]byte
 }
 
-// lock takes q.mu.
+// turnEnd is the Counts at which a turn is over.
+type turnEnd struct{ commits, bytes uint64 }
+
+// lock takes q.mu for a new append. The running writer ends its own turn, as the next may get no processor until it does.
 func (q *Queue) lock() {
-	if q.contenders.due.Load() || !q.mu.TryLock() {
-		q.contend()
+	c := &q.contenders
+	if c.due.Load() == 0 && q.mu.TryLock() {
+		if q.counts.Commits < c.turnEnd.commits && q.counts.Bytes < c.turnEnd.bytes || c.count.Load() == 0 {
+			return
+		}
+		q.mu.Unlock()
 	}
+	q.contend()
 }
 
-// contend takes q.mu. On pmem, waking a goroutine and moving the tail's state to its core costs
-// many appends, so a crowd takes turns of a quantum each instead of an append each.
+// contend takes q.mu after the contenders that came before, and starts a turn.
 func (q *Queue) contend() {
 	c := &q.contenders
 	if q.maxUngrouped == 0 {
@@ -39,37 +55,41 @@ func (q *Queue) contend() {
 		return
 	}
 	c.count.Add(1)
-	defer c.count.Add(-1)
-	c.gate.Lock()
-	defer c.gate.Unlock()
-	if c.count.Load() > 1 {
-		q.letRun()
+	c.gate <- struct{}{}
+	if c.count.Load() == 1 || !q.watch() {
+		q.seize()
 	}
-	c.due.Store(true)
-	defer c.due.Store(false)
-	for range grabs {
-		if q.mu.TryLock() {
-			return
+	c.turnEnd = turnEnd{q.counts.Commits + turnCommits, q.counts.Bytes + turnBytes}
+	c.count.Add(-1)
+	<-c.gate
+}
+
+// watch takes q.mu if the running writer pauses within a quantum. It looks seldom, as each look slows
+// that writer. It does not yield, or the whole crowd would wait behind the program's other goroutines.
+func (q *Queue) watch() bool {
+	start := time.Now()
+	for next := time.Duration(0); next <= quantum; next += quantum / 8 {
+		for time.Since(start) < next {
+			spin()
+		}
+		if q.contenders.due.Load() == 0 && q.mu.TryLock() {
+			return true
+		}
+	}
+	return false
+}
+
+// seize takes q.mu ahead of the contenders. The line is served by it: if each of its
+// appends waited for a round of turns, the last would wait for as many rounds as there are writers.
+func (q *Queue) seize() {
+	if q.maxUngrouped > 0 {
+		q.contenders.due.Add(1)
+		defer q.contenders.due.Add(-1)
+		for range grabs {
+			if q.mu.TryLock() {
+				return
+			}
 		}
 	}
 	q.mu.Lock()
-}
-
-// yield is one step of a wait too short to sleep for. Tests replace it, as their clock stands still while a goroutine spins.
-var yield = runtime.Gosched
-
-// letRun waits for a quantum, or until the running writer stops appending.
-func (q *Queue) letRun() {
-	const poll = quantum / 8
-	start, seen := time.Now(), q.env.Catalog.View().End()
-	for due := poll; due <= quantum; due += poll {
-		for time.Since(start) < due {
-			yield()
-		}
-		end := q.env.Catalog.View().End()
-		if end == seen {
-			return
-		}
-		seen = end
-	}
 }

@@ -1,7 +1,10 @@
 package commit
 
 import (
+	"slices"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -12,7 +15,7 @@ func TestRunningWriterGivesWayToAContender(t *testing.T) {
 		l.sink.before = func() error {
 			if len(l.sink.commits) == 0 {
 				go l.append(Lead, "contender")
-				spinUntil(l.contenders.due.Load)
+				spinUntil(func() bool { return l.contenders.due.Load() > 0 })
 			}
 			return nil
 		}
@@ -22,27 +25,65 @@ func TestRunningWriterGivesWayToAContender(t *testing.T) {
 	})
 }
 
-func TestOnlyACrowdWaitsForTurns(t *testing.T) {
+func TestCrowdTakesBoundedTurnsInOrder(t *testing.T) {
 	simulate(t, ungrouped, Limits{}, func(t *testing.T, l *stubLog) {
-		l.contenders.due.Store(true) // so that the append contends
-		assert.Zero(t, l.wait())
-		l.contenders.due.Store(true)
-		l.contenders.count.Add(1)
-		assert.Positive(t, l.wait())
+		l.append(Lead, "first")
+		l.contenders.gate <- struct{}{}
+		l.contenders.turnEnd = turnEnd{}
+		l.contenders.count.Add(1) // a contender that gets no processor
+		for _, name := range []string{"a", "b", "c"} {
+			go l.append(Lead, name)
+			synctest.Wait()
+		}
+		assert.Len(t, l.sink.commits, 1, "nobody passes a contender once the turn is over")
+
+		<-l.contenders.gate
+		time.Sleep(time.Second)
+		synctest.Wait()
+		assert.Equal(t, []string{"first", "a", "b", "c"}, slices.Concat(l.sink.commits...))
 	})
 }
 
-func TestTurnLastsAQuantumOrUntilTheWriterStops(t *testing.T) {
-	for _, busy := range []time.Duration{0, quantum / 2, 3 * quantum} {
+func TestWriterEndsItsOwnTurn(t *testing.T) {
+	for size, turn := range map[int]int{1: turnCommits, turnBytes / 4: 4} {
+		record := strings.Repeat("a", size)
 		simulate(t, ungrouped, Limits{}, func(t *testing.T, l *stubLog) {
-			turn := make(chan time.Duration)
-			go func() { turn <- elapsed(l.letRun) }()
-			for start := time.Now(); time.Since(start) < busy; yield() {
-				l.append(Lead, "a")
-			}
-			took := <-turn
-			assert.GreaterOrEqual(t, took, min(busy, quantum))
-			assert.LessOrEqual(t, took, min(busy+quantum/4, quantum))
+			l.contenders.count.Add(1) // a contender that gets no processor
+			l.append(Lead, record)
+			l.contenders.gate <- struct{}{}
+			go func() {
+				for range 2 * turn {
+					l.append(Lead, record)
+				}
+			}()
+			synctest.Wait()
+			assert.Len(t, l.sink.commits, turn)
+			<-l.contenders.gate
+			synctest.Wait()
+			assert.Len(t, l.sink.commits, 2*turn+1)
+		})
+	}
+}
+
+func TestOnlyAppendsWaitForTurns(t *testing.T) {
+	simulate(t, ungrouped, Limits{}, func(t *testing.T, l *stubLog) {
+		l.contenders.count.Add(1)
+		l.contenders.gate <- struct{}{}
+		assert.NoError(t, l.Exclusive(func() error { return nil }))
+		l.Wake()
+		_, err := l.Flush()
+		assert.NoError(t, err)
+	})
+}
+
+func TestWatchLastsAQuantumOrUntilTheWriterPauses(t *testing.T) {
+	for _, busy := range []time.Duration{quantum / 2, 3 * quantum} {
+		simulate(t, ungrouped, Limits{}, func(t *testing.T, l *stubLog) {
+			l.mu.Lock()
+			time.AfterFunc(busy, l.mu.Unlock)
+			took := elapsed(func() { assert.Equal(t, busy < quantum, l.watch()) })
+			assert.InDelta(t, min(busy, quantum), took, float64(quantum/4))
+			time.Sleep(busy)
 		})
 	}
 }
