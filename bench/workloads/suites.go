@@ -69,8 +69,9 @@ func compareGrowth(s *stage) error {
 		}
 	}
 	work := load{Size: 1024, Batch: 1, Bytes: gib, Timed: true}
+	// A quarter more covers the headers, the padding and the segment that is prepared ahead.
 	return s.compare("log=preallocated/size=1024", "the first GiB with Preallocate, 1 KiB",
-		s.newPmemlog(setup{Checkpoint: gib}).doing(work), s.newSide("pmemkit", setup{Preallocate: gib}).doing(work))
+		s.newPmemlog(setup{Checkpoint: gib}).doing(work), s.newSide("pmemkit", setup{Preallocate: gib + gib/4}).doing(work))
 }
 
 func compareRecords(s *stage) error {
