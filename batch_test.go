@@ -36,6 +36,12 @@ func TestBarriers(t *testing.T) {
 			func(r *pmem.Region) error { return r.Persist(5, 70) },
 			"msync 5+70", "flush 5+70, fence",
 		},
+		"PersistExtents": {
+			func(r *pmem.Region) error {
+				return r.PersistExtents(pmem.Extent{Off: 500, Len: 4}, pmem.Extent{Off: 4000}, pmem.Extent{Off: 100, Len: 8})
+			},
+			"msync 100+404", "flush 500+4, flush 100+8, fence",
+		},
 		"Batch": {
 			func(r *pmem.Region) error { return r.Batch(scatter) },
 			"msync 100+404", "flush 500+4, flush 100+8, fence",

@@ -50,7 +50,7 @@ func contents(t *testing.T, path string) []byte {
 	return data
 }
 
-func errorOf(_ int, err error) error { return err }
+func errorOf[T int | uint64](_ T, err error) error { return err }
 
 // fakeFS has real files, but maps them to memory whose barriers it records. A call
 // named in refuse fails with that error.

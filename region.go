@@ -112,16 +112,49 @@ func (r *Region) StoreUint64(off int64, v uint64) error {
 	}
 	return r.write(off, 8, func() error {
 		if off%8 != 0 {
-			err := invalidf("offset %d is not a multiple of 8", off)
-			return &fs.PathError{Op: "write", Path: r.path, Err: err}
+			return r.alignmentError("write", off)
 		}
 		return r.mapping.StoreUint64(off, v)
 	})
 }
 
+// LoadUint64 returns the word at off, a multiple of 8, in the machine's byte order. The
+// load is atomic, and whoever sees a value of [Region.StoreUint64] sees the writes that
+// it published. The value itself may not be durable until that call returns.
+func (r *Region) LoadUint64(off int64) (uint64, error) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	switch {
+	case r.mapping == nil:
+		return 0, opError("read", r.path, fs.ErrClosed)
+	case !r.contains(off, 8):
+		return 0, r.rangeError("read", off, 8)
+	case off%8 != 0:
+		return 0, packageError(r.alignmentError("read", off))
+	}
+	v, err := r.mapping.LoadUint64(off)
+	return v, packageError(err)
+}
+
 // Persist makes n bytes at off durable, after stores made through [Region.Bytes].
 func (r *Region) Persist(off, n int64) error {
 	return r.write(off, n, func() error { return r.mapping.Persist(off, n) })
+}
+
+// PersistExtents is Persist for several extents, with one barrier. They may overlap and
+// come in any order, and a crash before it returns may keep any part of them. If one is
+// outside the region, none is flushed. It does not allocate for up to 16.
+func (r *Region) PersistExtents(extents ...Extent) error {
+	ranges := make([]mapping.Range, 0, 16)
+	for _, e := range extents {
+		if !r.contains(e.Off, e.Len) {
+			return r.rangeError("write", e.Off, e.Len)
+		}
+		if e.Len > 0 {
+			ranges = append(ranges, mapping.Range{Off: e.Off, N: e.Len})
+		}
+	}
+	return r.write(0, 0, func() error { return r.mapping.PersistRanges(ranges) })
 }
 
 // Close waits for the reads and writes in progress, and unmaps the region.
@@ -184,8 +217,18 @@ func (r *Region) checkWrite(off, n int64) error {
 		return opError("write", r.path, fs.ErrClosed)
 	case r.readOnly:
 		return opError("write", r.path, errReadOnly)
-	case off < 0 || n < 0 || n > r.size-off:
-		return opError("write", r.path, invalidf("%d bytes at offset %d are outside the region's %d", n, off, r.size))
+	case !r.contains(off, n):
+		return r.rangeError("write", off, n)
 	}
 	return r.checkFailure()
+}
+
+func (r *Region) contains(off, n int64) bool { return off >= 0 && n >= 0 && n <= r.size-off }
+
+func (r *Region) rangeError(op string, off, n int64) error {
+	return opError(op, r.path, invalidf("%d bytes at offset %d are outside the region's %d", n, off, r.size))
+}
+
+func (r *Region) alignmentError(op string, off int64) error {
+	return &fs.PathError{Op: op, Path: r.path, Err: invalidf("offset %d is not a multiple of 8", off)}
 }

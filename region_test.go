@@ -66,10 +66,14 @@ func TestBounds(t *testing.T) {
 				assert.ErrorContains(t, err, path)
 			}
 			assert.ErrorIs(t, r.Persist(off, 4), fs.ErrInvalid)
+			assert.ErrorIs(t, r.PersistExtents(pmem.Extent{Off: off, Len: 4}), fs.ErrInvalid)
 			assert.ErrorIs(t, r.StoreUint64(off, 1), fs.ErrInvalid)
+			assert.ErrorIs(t, errorOf(r.LoadUint64(off)), fs.ErrInvalid)
 		}
 		assert.ErrorIs(t, r.Persist(8, -1), fs.ErrInvalid)
 		assert.ErrorIs(t, r.StoreUint64(4, 1), fs.ErrInvalid)
+		assert.ErrorContains(t, errorOf(r.LoadUint64(4)), "not a multiple of 8")
+		assert.ErrorContains(t, errorOf(r.LoadUint64(96)), "outside the region")
 		assert.ErrorIs(t, r.Batch(nil), fs.ErrInvalid)
 		assert.ErrorIs(t, errorOf(r.ReadAt(nil, -1)), fs.ErrInvalid)
 		assert.Equal(t, make([]byte, 100), r.Bytes())
@@ -91,6 +95,7 @@ func assertWritesFail(t *testing.T, r *pmem.Region, want error) {
 	}
 	assert.ErrorIs(t, r.StoreUint64(0, 1), want)
 	assert.ErrorIs(t, r.Persist(0, 1), want)
+	assert.ErrorIs(t, r.PersistExtents(pmem.Extent{Len: 1}), want)
 }
 
 func TestReadOnly(t *testing.T) {
@@ -101,6 +106,9 @@ func TestReadOnly(t *testing.T) {
 		require.NoError(t, errorOf(writer.WriteAt([]byte("8 shared"), 0)))
 		assertWritesFail(t, reader, fs.ErrPermission)
 		assert.Equal(t, "8 shared", string(reader.Bytes()))
+		word, err := reader.LoadUint64(0)
+		require.NoError(t, err)
+		assert.Equal(t, binary.NativeEndian.Uint64([]byte("8 shared")), word)
 	})
 }
 
@@ -118,6 +126,7 @@ func TestShrunkenFileIsAnError(t *testing.T) {
 		}
 		assert.ErrorIs(t, r.StoreUint64(0, 1), syscall.EIO)
 		assert.ErrorIs(t, errorOf(r.ReadAt(make([]byte, 1), 0)), syscall.EIO)
+		assert.ErrorIs(t, errorOf(r.LoadUint64(0)), syscall.EIO)
 		require.NoError(t, os.Truncate(path, regionSize))
 		assert.NoError(t, r.StoreUint64(0, 1), "a fault is not final")
 	})
@@ -144,6 +153,7 @@ func TestCloseRacesWithCalls(t *testing.T) {
 		done.Wait()
 		assertWritesFail(t, r, fs.ErrClosed)
 		assert.ErrorIs(t, r.Close(), fs.ErrClosed)
+		assert.ErrorIs(t, errorOf(r.LoadUint64(0)), fs.ErrClosed)
 		assert.Nil(t, r.Bytes())
 	})
 }
@@ -155,13 +165,59 @@ func TestWritesDoNotAllocate(t *testing.T) {
 		var err error
 		assert.Zero(t, testing.AllocsPerRun(20, func() {
 			var p [200]byte
+			extents := [16]pmem.Extent{}
+			for i := range extents {
+				extents[i] = pmem.Extent{Off: int64(i) * 100, Len: 8}
+			}
 			err = errors.Join(err,
 				errorOf(r.WriteAt(p[:], 3)), errorOf(r.WriteGather([][]byte{p[:9], p[9:]}, 3)),
 				errorOf(r.ReadAt(p[:], 3)), r.StoreUint64(8, 1), r.Persist(0, 99),
+				errorOf(r.LoadUint64(8)), r.PersistExtents(extents[:]...),
 				r.Batch(func(w io.WriterAt) error { return errorOf(w.WriteAt(shared, 0)) }))
 		}))
 		assert.NoError(t, err)
 	})
+}
+
+func TestLoadUint64NeverSeesHalfAStore(t *testing.T) {
+	onEachMedium(t, func(t *testing.T, path string) {
+		r := mustMap(t, path, &pmem.Options{Size: 8})
+		const last, bothHalves = 2000, 1<<32 + 1
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		wg.Go(func() {
+			for n := range uint64(last + 1) {
+				assert.NoError(t, r.StoreUint64(0, n*bothHalves))
+			}
+		})
+		for word := uint64(0); word != last*bothHalves && !t.Failed(); {
+			var err error
+			word, err = r.LoadUint64(0)
+			require.NoError(t, err)
+			require.Zero(t, word%bothHalves)
+		}
+	})
+}
+
+func TestPersistExtentsChecksAllBeforeFlushingAny(t *testing.T) {
+	for _, isPmem := range []bool{false, true} {
+		fsys := &fakeFS{isPmem: isPmem}
+		r := mustMap(t, fsys.mount(t), &pmem.Options{Size: 4096})
+		fsys.events = nil
+		for _, bad := range []pmem.Extent{{Off: 4090, Len: 7}, {Off: 4097}, {Off: 8, Len: -1}, {Off: 8, Len: math.MaxInt64}} {
+			assert.ErrorIs(t, r.PersistExtents(pmem.Extent{Len: 8}, bad), fs.ErrInvalid)
+		}
+		assert.NoError(t, r.PersistExtents())
+		assert.NoError(t, r.PersistExtents(pmem.Extent{Off: 4096}))
+		assert.Empty(t, fsys.events)
+	}
+}
+
+func TestFailedMsyncOfExtentsIsFinal(t *testing.T) {
+	fsys := &fakeFS{refuse: map[string]error{"msync 64+3": syscall.EIO}}
+	r := mustMap(t, fsys.mount(t), &pmem.Options{Size: 4096})
+	assert.ErrorIs(t, r.PersistExtents(pmem.Extent{Off: 64, Len: 3}), syscall.EIO)
+	assertWritesFail(t, r, syscall.EIO)
 }
 
 func TestFailedMsyncIsFinal(t *testing.T) {

@@ -163,6 +163,12 @@ func (m *Mapping) StoreUint64(off int64, v uint64) (err error) {
 	return m.Persist(off, 8)
 }
 
+// LoadUint64 atomically loads the word at off, a multiple of 8.
+func (m *Mapping) LoadUint64(off int64) (v uint64, err error) {
+	defer m.guard("read", debug.SetPanicOnFault(true), &err)
+	return atomic.LoadUint64(word(m.slice(off, 8))), nil
+}
+
 // touch stores to each page of a range, changing nothing. Under a hypervisor the first store to
 // a page can take microseconds even after the kernel has populated it.
 func (m *Mapping) touch(off, n int64) (err error) {

@@ -212,7 +212,7 @@ func (h *fileRun) writeRegion(region *pmem.Region) {
 	stored := func(m fileModel) fileModel {
 		return m.written(binary.NativeEndian.AppendUint64(nil, word), wordOff).synced()
 	}
-	switch h.IntN(6) {
+	switch h.IntN(7) {
 	case 0:
 		h.step("pmem.WriteAt", func() error { return second(region.WriteAt(p, off)) }, written.synced(), written)
 	case 1:
@@ -228,6 +228,12 @@ func (h *fileRun) writeRegion(region *pmem.Region) {
 			return region.Batch(func(w io.WriterAt) error {
 				return errors.Join(second(w.WriteAt(p, off)), second(w.WriteAt(q, qOff)))
 			})
+		}, both.synced(), both)
+	case 5:
+		h.step("pmem.PersistExtents", func() error {
+			return region.PersistExtents(
+				pmem.Extent{Off: off, Len: int64(copy(region.Bytes()[off:], p))},
+				pmem.Extent{Off: qOff, Len: int64(copy(region.Bytes()[qOff:], q))})
 		}, both.synced(), both)
 	default: // the word publishes what the batch has written
 		h.step("pmem.StoreUint64", func() error {
