@@ -47,8 +47,13 @@ type pendingChange struct {
 // takes a snapshot each time the changes since the last outgrow both
 // snapshotAfter bytes and the data, so snapshots cost in proportion to writes.
 func Open(dir string, snapshotAfter int64, opts wal.Options) (*Store, error) {
+	return openPaths(filepath.Join(dir, "log"), filepath.Join(dir, "snapshot"), snapshotAfter, opts)
+}
+
+// openPaths lets a test put the log on a simulated device, which package os cannot reach.
+func openPaths(logDir, snapshotPath string, snapshotAfter int64, opts wal.Options) (*Store, error) {
 	s := &Store{
-		snapshotPath:  filepath.Join(dir, "snapshot"),
+		snapshotPath:  snapshotPath,
 		snapshotAfter: snapshotAfter,
 		data:          make(map[string]string),
 		wake:          make(chan struct{}, 1),
@@ -58,11 +63,11 @@ func Open(dir string, snapshotAfter int64, opts wal.Options) (*Store, error) {
 	}
 	// The log comes first, because its lock guards the snapshot too.
 	var err error
-	if s.log, err = wal.Open(filepath.Join(dir, "log"), &opts); err != nil {
+	if s.log, err = wal.Open(logDir, &opts); err != nil {
 		return nil, err
 	}
 	if err := s.restore(); err != nil {
-		return nil, errors.Join(fmt.Errorf("recovering %s: %w", dir, err), s.log.Close())
+		return nil, errors.Join(fmt.Errorf("recovering %s: %w", filepath.Dir(logDir), err), s.log.Close())
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
