@@ -181,21 +181,12 @@ func (it *iterator) checkDelivered(v *segment.View) error {
 // read returns the next record, or false if a truncation got in the way.
 // It asks the cache only where the cursor would have to read, so a replay does not pay for it.
 func (it *iterator) read(end uint64) (record Record, ok bool, err error) {
-	if it.placed && it.next < it.fetched {
-		return it.readFiles(end)
+	drained := !it.placed || it.next >= it.fetched
+	if drained {
+		if record, ok = it.readCached(end); ok {
+			return record, true, nil
+		}
 	}
-	cache, epoch := it.log.cache, it.view.State.Epoch
-	if data, hit := cache.GetWritten(epoch, it.next, it.copied); hit {
-		record, ok = Record{it.next, slices.Clip(data)}, true
-		it.copied, it.next, it.lastEpoch, it.placed = data, it.next+1, epoch, false
-	} else if record, ok, err = it.readFiles(end); !ok {
-		return record, ok, err
-	}
-	cache.NoteReader(end-record.Index, len(record.Data))
-	return record, true, nil
-}
-
-func (it *iterator) readFiles(end uint64) (record Record, ok bool, err error) {
 	reads := it.cursor.Reads()
 	if !it.placed {
 		_, err = it.cursor.Find(it.view, it.next)
@@ -215,9 +206,23 @@ func (it *iterator) readFiles(end uint64) (record Record, ok bool, err error) {
 	if err != nil {
 		return Record{}, false, it.log.explain(err, it.next)
 	}
+	if drained {
+		it.log.cache.NoteReader(end-it.next, len(record.Data))
+	}
 	record.Index = it.next
 	it.next, it.lastEpoch, it.placed, it.poll = it.next+1, h.Epoch, true, 0
 	return record, true, nil
+}
+
+func (it *iterator) readCached(end uint64) (Record, bool) {
+	index, epoch := it.next, it.view.State.Epoch
+	data, ok := it.log.cache.GetWritten(epoch, index, it.copied)
+	if !ok {
+		return Record{}, false
+	}
+	it.log.cache.NoteReader(end-index, len(data))
+	it.copied, it.next, it.lastEpoch, it.placed = data, index+1, epoch, false
+	return Record{index, slices.Clip(data)}, true
 }
 
 // wait returns when the log may have changed.

@@ -29,7 +29,8 @@ type recentRequest struct {
 // recentWays return how many records they read.
 var recentWays = map[string]func(*wal.Log, fixture.Log) (uint64, error){
 	"forwards": func(log *wal.Log, s fixture.Log) (count uint64, err error) {
-		for record, err := range log.Records(s.Records - s.Records/2 + 1) {
+		_, next := log.Bounds()
+		for record, err := range log.Records(next - s.Records/2) {
 			if count++; err != nil {
 				return 0, err
 			}
@@ -40,8 +41,9 @@ var recentWays = map[string]func(*wal.Log, fixture.Log) (uint64, error){
 		return count, nil
 	},
 	"backwards": func(log *wal.Log, s fixture.Log) (count uint64, err error) {
+		_, next := log.Bounds()
 		for ; count < s.Records/2 && err == nil; count++ {
-			err = s.ReadAndCheck(log.Read, s.Records-count)
+			err = s.ReadAndCheck(log.Read, next-1-count)
 		}
 		return count, err
 	},
@@ -100,6 +102,13 @@ func (recentHandler) Handle(request recentRequest) (_ harness.Sample, err error)
 		if err := fixture.Append(log, request.Log); err != nil {
 			return nil, err
 		}
+	}
+	// The writer reads its last segment for the first append after Open.
+	_, next := log.Bounds()
+	grown := request.Log
+	grown.Records = next
+	if err := fixture.Append(log, grown); err != nil {
+		return nil, err
 	}
 	before, err := meter.ReadIOCounts()
 	if err != nil {

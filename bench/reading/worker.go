@@ -83,7 +83,11 @@ func (h *readerHandler) openWarm() (err error) {
 	if h.reader, err = readingLibraries[h.log.Library].open(h.log); err != nil {
 		return err
 	}
-	for index := uint64(1); index <= h.log.Records; index += h.log.Records/256 + 1 {
+	step := h.log.Records/256 + 1
+	if h.log.Records*uint64(h.log.Size) <= readingSmallLog {
+		step = 1 // a cache of records, unlike one of segments, must see them all
+	}
+	for index := uint64(1); index <= h.log.Records; index += step {
 		if err := h.log.ReadAndCheck(h.reader.read, index); err != nil {
 			return err
 		}

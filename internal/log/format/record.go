@@ -155,7 +155,7 @@ func (s Salt) ParseHeader(b []byte, offset int64) (Header, bool) {
 		return Header{}, false
 	}
 	index, extent, mark := le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])
-	h := headerOf(index, extent, mark)
+	h := Header{Index: index, Epoch: mark >> 8, Length: uint32(extent), Lag: uint32(extent >> 32), Flags: Flags(mark)}
 	ok := le.Uint32(b[4:]) == s.check(offset, index, extent, mark) &&
 		h.DataLength() <= MaxRecordSize && uint64(h.Lag) < index && h.Epoch != 0 && h.Flags&^knownFlags == 0
 	return h, ok
@@ -163,11 +163,7 @@ func (s Salt) ParseHeader(b []byte, offset int64) (Header, bool) {
 
 // DecodeHeader is ParseHeader with no check, for bytes that an Encoder has just made.
 func DecodeHeader(b []byte) Header {
-	return headerOf(le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:]))
-}
-
-func headerOf(index, extent, mark uint64) Header {
-	return Header{Index: index, Epoch: mark >> 8, Length: uint32(extent), Lag: uint32(extent >> 32), Flags: Flags(mark)}
+	return Header{Index: le.Uint64(b[8:]), Length: le.Uint32(b[16:]), Lag: le.Uint32(b[20:]), Flags: Flags(b[24]), Epoch: le.Uint64(b[24:]) >> 8}
 }
 
 // Intact reports whether record, a header and exactly its data, has the right CRC for offset.
