@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/pmemkit/pmem/internal/sys/cacheline"
+	"github.com/pmemkit/pmem/internal/sys/simulated"
 )
 
 // MemFlags tune [Memcpy], [Memmove] and [Memset]. With none, those persist.
@@ -33,9 +34,9 @@ func (f MemFlags) cached() bool {
 // finish does what the flags ask for after ordinary stores to b.
 func (f MemFlags) finish(b []byte) {
 	if f&(MemNoflush|MemNodrain) == 0 {
-		Persist(b)
+		cacheline.Persist(b)
 	} else if f&MemNoflush == 0 {
-		Flush(b)
+		cacheline.Flush(b)
 	}
 }
 
@@ -47,6 +48,7 @@ func Memmove(dst, src []byte, flags MemFlags) {
 	switch {
 	case flags.cached():
 		flags.finish(dst[:copy(fit(dst, src), src)])
+		simulated.Copied(dst, src, uint32(flags))
 	case flags&MemNodrain != 0:
 		MemmoveNodrain(dst, src)
 	default:
@@ -60,6 +62,7 @@ func Memset(dst []byte, c byte, flags MemFlags) {
 	case flags.cached():
 		fill(dst, c)
 		flags.finish(dst)
+		simulated.Stored(dst, uint32(flags))
 	case flags&MemNodrain != 0:
 		MemsetNodrain(dst, c)
 	default:
@@ -85,9 +88,10 @@ func MemmoveNodrain(dst, src []byte) {
 	if overlap(dst, src) {
 		copy(dst, src)
 		cacheline.Flush(dst)
-		return
+	} else {
+		cacheline.Copy(dst, src)
 	}
-	cacheline.Copy(dst, src)
+	simulated.Copied(dst, src, simulated.Nodrain)
 }
 
 // MemmovePersist is [MemmoveNodrain] and [Drain].
@@ -96,9 +100,10 @@ func MemmovePersist(dst, src []byte) {
 	if overlap(dst, src) {
 		copy(dst, src)
 		cacheline.Persist(dst)
-		return
+	} else {
+		cacheline.CopyPersist(dst, src)
 	}
-	cacheline.CopyPersist(dst, src)
+	simulated.Copied(dst, src, 0)
 }
 
 // MemsetNodrain fills dst with c and begins to write it back.
@@ -107,12 +112,13 @@ func MemsetNodrain(dst []byte, c byte) {
 	if c != 0 {
 		fill(block[:min(len(dst), len(block))], c)
 	}
-	for len(dst) > 0 {
+	for rest := dst; len(rest) > 0; {
 		// Each block ends on a line, so that no line is written twice.
-		n := min(len(dst), len(block)-int(address(dst)%cacheline.Size))
-		cacheline.Copy(dst, block[:n])
-		dst = dst[n:]
+		n := min(len(rest), len(block)-int(address(rest)%cacheline.Size))
+		cacheline.Copy(rest, block[:n])
+		rest = rest[n:]
 	}
+	simulated.Stored(dst, simulated.Nodrain)
 }
 
 // MemsetPersist is [MemsetNodrain] and [Drain].

@@ -5,23 +5,40 @@ import (
 
 	"github.com/pmemkit/pmem/internal/sys/cacheline"
 	"github.com/pmemkit/pmem/internal/sys/dax"
+	"github.com/pmemkit/pmem/internal/sys/simulated"
 )
 
 // Flush begins to write back the cache lines that b touches.
-func Flush(b []byte) { cacheline.Flush(b) }
+func Flush(b []byte) {
+	cacheline.Flush(b)
+	simulated.Flushed(b, simulated.Nodrain)
+}
 
 // Drain waits for the flushes and Nodrain calls of this OS thread.
-func Drain() { cacheline.Fence() }
+func Drain() {
+	cacheline.Fence()
+	simulated.Drained()
+}
 
 // Persist is [Flush] and [Drain].
-func Persist(b []byte) { cacheline.Persist(b) }
+func Persist(b []byte) {
+	cacheline.Persist(b)
+	simulated.Flushed(b, 0)
+}
 
 // Msync makes b, any part of a mapping from [MapFile], durable on any medium.
 func Msync(b []byte) error {
-	if err := dax.Msync(b); err != nil {
+	if err := msync(b); err != nil {
 		return record(fmt.Errorf("fallback: %w", err))
 	}
 	return nil
+}
+
+func msync(b []byte) error {
+	if r, ok := simulated.Find(b); ok {
+		return r.Msync()
+	}
+	return dax.Msync(b)
 }
 
 // DeepFlush is [Flush], which here is never skipped, whatever [HasAutoFlush] says.
@@ -31,13 +48,19 @@ func DeepFlush(b []byte) { Flush(b) }
 // slow, and meant for small, vital data. On a file it is [Msync]. On device DAX it writes
 // to the region's deep_flush in sysfs, and unlike libpmem it fails if it may not.
 func DeepDrain(b []byte) error {
-	Drain()
+	if r, ok := simulated.Find(b); ok {
+		return newError("pmem_deep_drain", r.DeepDrain())
+	}
+	cacheline.Fence()
 	return newError("pmem_deep_drain", dax.DeepSync(b))
 }
 
 // DeepPersist is [DeepFlush] and [DeepDrain].
 func DeepPersist(b []byte) error {
-	Persist(b)
+	if r, ok := simulated.Find(b); ok {
+		return newError("pmem_deep_persist", r.DeepPersist())
+	}
+	cacheline.Persist(b)
 	return newError("pmem_deep_persist", dax.DeepSync(b))
 }
 

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/pmemkit/pmem/internal/sys/dax"
+	"github.com/pmemkit/pmem/internal/sys/simulated"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -30,7 +31,6 @@ const (
 	// FileTmpfile makes FileCreate create a nameless file in the directory path.
 	FileTmpfile
 
-	allFlags    = FileCreate | FileExcl | FileSparse | FileTmpfile
 	deviceFlags = FileCreate | FileSparse
 )
 
@@ -47,7 +47,11 @@ func MapFile(path string, size int64, flags MapFlags, mode fs.FileMode) (data []
 	if mode.Perm() == 0 {
 		mode = 0o600
 	}
-	data, err = mapPath(path, size, flags, mode.Perm())
+	if simulated.Holds(path) {
+		data, _, err = simulated.MapFile(path, size, int(flags))
+	} else {
+		data, err = mapPath(path, size, flags, mode.Perm())
+	}
 	if err != nil {
 		if inner, ok := err.(*fs.PathError); ok && inner.Path == path { //nolint:errorlint // Only an outermost one repeats the path.
 			err = inner.Err
@@ -60,6 +64,9 @@ func MapFile(path string, size int64, flags MapFlags, mode fs.FileMode) (data []
 // Unmap removes a mapping. Anything but a whole slice from [MapFile] that is
 // still mapped is EINVAL, so that a slip cannot unmap the Go heap.
 func Unmap(data []byte) error {
+	if simulated.Unmap(data) {
+		return nil
+	}
 	if err := dax.Unmap(data); err != nil {
 		return record(fmt.Errorf("fallback: %w", err))
 	}
@@ -69,6 +76,9 @@ func Unmap(data []byte) error {
 // IsPmem reports whether all of b is persistent memory within one mapping from
 // [MapFile], unless PMEM_IS_PMEM_FORCE gives the answer.
 func IsPmem(b []byte) bool {
+	if r, ok := simulated.Find(b); ok {
+		return r.IsPmem()
+	}
 	if value, set := dax.Forced(); set {
 		return value
 	}
@@ -86,7 +96,7 @@ func mapPath(path string, size int64, flags MapFlags, mode fs.FileMode) ([]byte,
 			return mapDevice(path, deviceSize, size, flags)
 		}
 	}
-	if err := checkRequest(size, flags); err != nil {
+	if err := dax.CheckRequest(size, int(flags)); err != nil {
 		return nil, err
 	}
 	f, created, err := open(path, flags, mode)
@@ -118,23 +128,6 @@ func mapDevice(path string, deviceSize, size int64, flags MapFlags) ([]byte, err
 	defer f.Close() //nolint:errcheck // The mapping holds the device.
 	data, _, err := dax.Map(f, deviceSize, true)
 	return data, err
-}
-
-func checkRequest(size int64, flags MapFlags) error {
-	create := flags&FileCreate != 0
-	switch {
-	case flags&^allFlags != 0:
-		return fmt.Errorf("unknown flags %#x: %w", int(flags&^allFlags), syscall.EINVAL)
-	case create && size <= 0:
-		return fmt.Errorf("FileCreate needs a positive size, not %d: %w", size, syscall.EINVAL)
-	case !create && size != 0:
-		return fmt.Errorf("size must be 0 without FileCreate, not %d: %w", size, syscall.EINVAL)
-	case !create && flags&FileTmpfile != 0:
-		return fmt.Errorf("FileTmpfile needs FileCreate: %w", syscall.EINVAL)
-	case size > dax.MaxSize:
-		return fmt.Errorf("size %d does not fit the address space: %w", size, syscall.EFBIG)
-	}
-	return nil
 }
 
 // open also reports whether it made a new file at path.

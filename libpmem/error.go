@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"syscall"
+
+	"github.com/pmemkit/pmem/internal/sys/dax"
 )
 
 const (
@@ -32,6 +34,14 @@ func (e *Error) Error() string {
 // Unwrap returns the errno.
 func (e *Error) Unwrap() error {
 	return e.Errno
+}
+
+// simulatedError gives a simulator's error the type of libpmem's own.
+func simulatedError(op, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Error{Op: op, Path: path, Errno: dax.Errno(err), Message: err.Error()}
 }
 
 // ErrorMsg returns the last message of the calling OS thread, so it means

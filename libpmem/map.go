@@ -7,6 +7,8 @@ import (
 	"sync"
 	"syscall"
 	"unsafe"
+
+	"github.com/pmemkit/pmem/internal/sys/simulated"
 )
 
 // Available reports whether the program was built with the libpmem tag.
@@ -50,6 +52,10 @@ func MapFile(path string, size int64, flags MapFlags, mode fs.FileMode) (data []
 	case MapFlags(int32(flags)) != flags:
 		return nil, false, invalid(opMapFile, path, "invalid flags")
 	}
+	if simulated.Holds(path) {
+		data, isPmem, err = simulated.MapFile(path, size, int(flags))
+		return data, isPmem, simulatedError(opMapFile, path, err)
+	}
 	if mode.Perm() == 0 {
 		mode = 0o600
 	}
@@ -66,6 +72,9 @@ func Unmap(data []byte) error {
 	if !Available {
 		return errUnavailable
 	}
+	if simulated.Unmap(data) {
+		return nil
+	}
 	if !mapped.CompareAndDelete(unsafe.SliceData(data), len(data)) {
 		return invalid(opUnmap, "", "not a whole, live mapping")
 	}
@@ -75,6 +84,9 @@ func Unmap(data []byte) error {
 // IsPmem reports whether all of b is persistent memory that [MapFile] mapped,
 // unless PMEM_IS_PMEM_FORCE gives the answer. It is pmem_is_pmem.
 func IsPmem(b []byte) bool {
+	if r, ok := simulated.Find(b); Available && ok {
+		return r.IsPmem()
+	}
 	return isPmem(b)
 }
 

@@ -78,12 +78,14 @@ func (m *Mapping) Write(p []byte, off int64) (err error) {
 	if faultsPanic {
 		defer m.guard("write", debug.SetPanicOnFault(true), &err)
 	}
-	fault := streamAndDrain(m.slice(off, n), p)
-	if m.hooks != nil && n > 0 {
+	if m.hooks == nil {
+		return m.checkFault("write", streamAndDrain(m.slice(off, n), p))
+	}
+	if copy(m.slice(off, n), p) > 0 {
 		m.reportStream(off, n)
 		m.reportFence()
 	}
-	return m.checkFault("write", fault)
+	return nil
 }
 
 // TakesFrames reports whether WriteFrame can be used, and is worth it. On simulated pmem it always
@@ -137,18 +139,23 @@ func (m *Mapping) streamGather(bufs [][]byte, off int64) (err error) {
 	defer m.guard("write", debug.SetPanicOnFault(true), &err)
 	for _, buf := range bufs {
 		n := int64(len(buf))
-		if fault := stream(m.slice(off, n), buf); fault != 0 {
+		if m.hooks != nil {
+			copy(m.slice(off, n), buf)
+			m.reportStream(off, n)
+		} else if fault := stream(m.slice(off, n), buf); fault != 0 {
 			return m.faultAt("write", fault)
 		}
-		m.reportStream(off, n)
 		off += n
 	}
 	return nil
 }
 
 func (m *Mapping) drain() {
+	if m.hooks != nil {
+		m.reportFence()
+		return
+	}
 	raw.Drain()
-	m.reportFence()
 }
 
 // StoreUint64 stores v at off, a multiple of 8, atomically and durably, in the
@@ -198,12 +205,12 @@ func (m *Mapping) Persist(off, n int64) (err error) {
 		return m.Msync(off, n)
 	}
 	defer m.guard("flush", debug.SetPanicOnFault(true), &err)
-	fault := flushAndDrain(m.slice(off, n))
 	if m.hooks != nil {
 		m.reportFlush(off, n)
 		m.reportFence()
+		return nil
 	}
-	return m.checkFault("flush", fault)
+	return m.checkFault("flush", flushAndDrain(m.slice(off, n)))
 }
 
 // PersistRanges is Persist for scattered ranges, with one barrier.
@@ -232,10 +239,11 @@ func (m *Mapping) flushRanges(ranges []Range) (err error) {
 	defer runtime.UnlockOSThread()
 	defer m.guard("flush", debug.SetPanicOnFault(true), &err)
 	for _, r := range ranges {
-		if fault := flush(m.slice(r.Off, r.N)); fault != 0 {
+		if m.hooks != nil {
+			m.reportFlush(r.Off, r.N)
+		} else if fault := flush(m.slice(r.Off, r.N)); fault != 0 {
 			return m.faultAt("flush", fault)
 		}
-		m.reportFlush(r.Off, r.N)
 	}
 	m.drain()
 	return nil

@@ -1,7 +1,7 @@
 package mapping
 
-// A simulated mapping runs the same instructions as a real one, on Go memory. Nothing can observe
-// a flush or a fence, so these then tell the simulator what was done.
+// A simulated mapping is Go memory, and these tell the simulator of each flush and fence. They
+// replace the back end's calls, some of which would report themselves and some not.
 
 func (m *Mapping) reportStore(off, n int64) {
 	if m.hooks != nil && n > 0 {
@@ -25,7 +25,7 @@ func (m *Mapping) reportFence() {
 func (m *Mapping) reportStream(off, n int64) {
 	if m.hooks != nil {
 		stored := m.slice(off, n)
-		copy(stored, stored) //nolint:gocritic,staticcheck // shows the race detector what assembly or C stored
+		copy(stored, stored) //nolint:gocritic,staticcheck // shows the race detector what assembly stored
 		m.reportStore(off, n)
 		m.reportFlush(off, n)
 	}

@@ -45,6 +45,23 @@ func updateMounts(change func([]*mount) []*mount) {
 	mounts.Store(&list)
 }
 
+// AnyMounted reports whether anything is mounted, as only a test does.
+func AnyMounted() bool { return mounts.Load() != nil }
+
+// Mounts yields each FS that is mounted.
+func Mounts(yield func(FS) bool) {
+	if list := mounts.Load(); list != nil {
+		for _, m := range *list {
+			if !yield(m.fsys) {
+				return
+			}
+		}
+	}
+}
+
+// At returns the FS that serves path.
+func At(path string) FS { return route(path).fsys }
+
 func route(path string) *mount {
 	best := osMount
 	list := mounts.Load()

@@ -114,6 +114,6 @@ type Hooks struct {
 	Stored func(off, n int64)
 	// Flush starts to write back the cache lines that cover a range.
 	Flush func(off, n int64)
-	// Fence waits for the flushes that the calling goroutine started.
+	// Fence waits for the flushes that the calling goroutine started, in any mapping.
 	Fence func()
 }

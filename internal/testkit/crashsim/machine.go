@@ -111,6 +111,7 @@ type Interceptor func(Call) Outcome
 type Machine struct {
 	root    string
 	unmount func()
+	memory  memory
 
 	mu        sync.Mutex
 	state     *State

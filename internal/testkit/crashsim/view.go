@@ -4,17 +4,20 @@ import (
 	"fmt"
 	"syscall"
 
+	"github.com/pmemkit/pmem/internal/sys/simulated"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
-// view is one mapping. A fence covers the flushes made through it, by whichever goroutine.
+// view is one mapping. All of a file's have the same address.
 type view struct {
 	*handle
-	flushed []flush
+	vfs.View
+	fromMapFile bool
 }
 
 // flush is a range of whole lines on its way to the medium, as they were at a time.
 type flush struct {
+	n        *node
 	off, end int64
 	time     int
 }
@@ -22,11 +25,16 @@ type flush struct {
 func (h *handle) Mmap(size int64, writable bool, _ vfs.Mapper) (*vfs.View, error) {
 	h.m.mu.Lock()
 	defer h.m.mu.Unlock()
-	n := h.n
+	if size == 0 {
+		return &vfs.View{IsPmem: h.n.pmem()}, nil
+	}
+	return (&view{handle: h}).open(size, writable)
+}
+
+func (v *view) open(size int64, writable bool) (*vfs.View, error) {
+	n := v.n
 	switch {
-	case size == 0:
-		return &vfs.View{IsPmem: n.pmem()}, nil
-	case writable && !h.writable():
+	case writable && !v.writable():
 		return nil, syscall.EACCES
 	case size > n.Size || n.views > 0 && size > int64(len(n.mapped)):
 		return nil, fmt.Errorf("crashsim cannot map past the end of a file, or of its first mapping: %w", syscall.ENOMEM)
@@ -36,11 +44,12 @@ func (h *handle) Mmap(size int64, writable bool, _ vfs.Mapper) (*vfs.View, error
 		n.read(mapped, 0, false)
 		n.mapped = mapped
 	}
-	v := &view{handle: h}
-	return &vfs.View{
-		Data: n.mapped[:size], IsPmem: n.pmem(), Msync: v.msync, Unmap: v.unmap,
+	v.View = vfs.View{
+		Data: n.mapped[:size:size], IsPmem: n.pmem(), Msync: v.msync, Unmap: v.unmap,
 		Hooks: &vfs.Hooks{Stored: v.stored, Flush: v.flush, Fence: v.fence},
-	}, nil
+	}
+	v.m.memory.add(v)
+	return &v.View, nil
 }
 
 func (v *view) stored(off, length int64) {
@@ -57,32 +66,37 @@ func (v *view) msync(off, length int64) error {
 }
 
 func (v *view) flush(off, length int64) {
+	goroutine := simulated.Goroutine()
+	v.m.memory.use(goroutine, v)
 	v.m.mu.Lock()
 	defer v.m.mu.Unlock()
 	if v.m.before(OpFlush, v.path) == Drop || !v.n.pmem() || length == 0 {
 		return
 	}
 	v.n.absorb(v.n.span(off, length))
-	v.flushed = append(v.flushed, flush{off &^ (lineSize - 1), (off + length + lineSize - 1) &^ (lineSize - 1), v.n.Clock})
+	v.m.memory.begin(goroutine, flush{v.n, off &^ (lineSize - 1), (off + length + lineSize - 1) &^ (lineSize - 1), v.n.Clock})
 }
 
-func (v *view) fence() {
+func (v *view) fence() { v.fenceOn(simulated.Goroutine()) }
+
+// fenceOn completes a goroutine's flushes, in whichever mappings.
+func (v *view) fenceOn(goroutine uint64) {
 	v.m.mu.Lock()
 	defer v.m.mu.Unlock()
 	if v.m.before(OpFence, v.path) == Drop {
 		return
 	}
-	for _, f := range v.flushed {
+	for _, f := range v.m.memory.finish(goroutine) {
 		for start := f.off &^ (pageSize - 1); start < f.end; start += pageSize {
-			v.n.persistLines(int(start/pageSize), int(max(f.off-start, 0)), int(min(f.end-start, pageSize)), f.time)
+			f.n.persistLines(int(start/pageSize), int(max(f.off-start, 0)), int(min(f.end-start, pageSize)), f.time)
 		}
 	}
-	v.flushed = v.flushed[:0]
 }
 
 func (v *view) unmap() error {
 	v.m.mu.Lock()
 	defer v.m.mu.Unlock()
+	v.m.memory.remove(v)
 	v.n.absorb(0, len(v.n.Cache))
 	if v.n.views--; v.n.views == 0 {
 		v.n.mapped = nil

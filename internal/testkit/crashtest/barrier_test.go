@@ -54,7 +54,7 @@ var uncaught = map[string]string{
 
 const waits = "it makes no call to drop, but waits for the barriers of the buffer's syncAndSetHead, which are caught"
 
-const instruction = "a CPU instruction, which nothing can observe; a simulated mapping reports it straight after, and that report is caught"
+const instruction = "a CPU instruction, which nothing can observe; a simulated mapping reports it instead or straight after, and that report is caught"
 
 // barrierNames are the functions that are barriers, or only pass one on.
 var barrierNames = []string{
