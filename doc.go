@@ -5,6 +5,8 @@
 // bare mapping would raise SIGBUS. The default build is pure Go; the libpmem build
 // tag has PMDK do the work instead. The files are the same under both.
 //
+// [Inspect] says what a path is stored on, and how healthy that is.
+//
 // PMEM_IS_PMEM_FORCE=1 in the environment has every file treated as persistent
 // memory, which is for tests: see [MediumForced]. With 0, none is.
 //

@@ -123,7 +123,7 @@ func requirePmem(f *vfs.File) error {
 	case err != nil || medium == mapping.Pmem:
 		return err
 	case medium == mapping.Forced:
-		err = fmt.Errorf("%w: PMEM_IS_PMEM_FORCE=1 only pretends, and is not power-safe", ErrNotPmem)
+		err = fmt.Errorf("%w: %s, which is not power-safe", ErrNotPmem, mapping.WhyForced())
 	default:
 		err = ErrNotPmem
 	}

@@ -222,7 +222,7 @@ func (l *Log) report() {
 		l.options.Logger.Info("wal: recovered a log that was not closed", "dir", l.name, "next", r.Next, "discarded_bytes", r.DiscardedBytes)
 	}
 	if forced(l.control.State()) {
-		l.options.Logger.Warn("wal: PMEM_IS_PMEM_FORCE=1 treats ordinary storage as pmem, so this log is not power-safe", "dir", l.name)
+		l.options.Logger.Warn("wal: "+mapping.WhyForced()+", so this log is not power-safe", "dir", l.name)
 	}
 }
 

@@ -18,7 +18,8 @@ func newInfoCommand() *cobra.Command {
 		Use:   "info DIR",
 		Short: "Describe a log",
 		Long: `Print the bounds, sizes, gaps and meta of the log in DIR, and whether its last
-writer is live, closed it or crashed. The log is opened read-only.
+writer is live, closed it or crashed. The log is opened read-only. On persistent
+memory it also prints the DIMMs, and the bad blocks in the log's files.
 
 The exit status is 1 if damage is noticed, but only 'pmemwal verify' looks for
 it. A log is read whole only if it has held a gap, in order to list the gaps.
@@ -36,6 +37,7 @@ Meta is quoted as in a Go string; in JSON, keys and values are base64.`,
 				return err
 			}
 			d := describe(log, state, *segments)
+			d.DIMMs, d.BadBlocks = inspectLog(cmd, log)
 			if state.mayHaveGaps() {
 				report, err := inspect(cmd, "listing gaps", wal.Verify, args[0], options())
 				if err != nil {
@@ -63,11 +65,13 @@ type description struct {
 	PowerSafe bool           `json:"power_safe"`
 	Closed    bool           `json:"closed"`
 	status
-	Damaged  bool          `json:"damaged"`
-	Gaps     []span        `json:"gaps"`
-	Buffer   string        `json:"buffer,omitempty"`
-	Meta     []metaPair    `json:"meta"`
-	Segments []segmentFile `json:"segments,omitempty"`
+	Damaged   bool          `json:"damaged"`
+	Gaps      []span        `json:"gaps"`
+	Buffer    string        `json:"buffer,omitempty"`
+	DIMMs     *dimms        `json:"dimms"`
+	BadBlocks []badBlock    `json:"bad_blocks"`
+	Meta      []metaPair    `json:"meta"`
+	Segments  []segmentFile `json:"segments,omitempty"`
 }
 
 type segmentFile struct {
@@ -114,6 +118,12 @@ func (d description) lines() []string {
 	}
 	if d.Buffer != "" {
 		lines = append(lines, "buffer:  "+d.Buffer)
+	}
+	if d.DIMMs != nil {
+		lines = append(lines, "DIMMs:   "+d.DIMMs.String())
+	}
+	for _, block := range d.BadBlocks {
+		lines = append(lines, "bad:     "+block.String())
 	}
 	for _, pair := range d.Meta {
 		lines = append(lines, fmt.Sprintf("meta:    %q = %q", pair.Key, pair.Value))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/cmd/pmemwal/internal/storage"
 	"github.com/pmemkit/pmem/walfile"
 )
@@ -68,6 +69,8 @@ func (r *probeReport) inspect(path string) error {
 		return err
 	}
 	r.AutoMethod, r.Medium = file.Method(), file.Medium()
+	device, deviceErr := pmem.Inspect(filepath.Dir(path))
+	r.DIMMs = describeDIMMs(device)
 	r.Facts, err = storage.Inspect(path)
-	return errors.Join(err, file.Close())
+	return errors.Join(deviceErr, err, file.Close())
 }

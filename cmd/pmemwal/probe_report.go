@@ -15,6 +15,7 @@ const unknownFact = "unknown"
 type probeReport struct {
 	Dir string `json:"dir"`
 	storage.Facts
+	DIMMs      *dimms         `json:"dimms"`
 	Medium     pmem.Medium    `json:"medium"`
 	AutoMethod walfile.Method `json:"auto_method"`
 	Timings    []methodTiming `json:"methods"`
@@ -52,7 +53,7 @@ func (r probeReport) factLines() []string {
 			direct = "not supported"
 		}
 	}
-	return []string{
+	lines := []string{
 		"directory:   " + r.Dir,
 		"file system: " + fileSystem,
 		"device:      " + name,
@@ -65,6 +66,10 @@ func (r probeReport) factLines() []string {
 		"CPU flush:   " + r.FlushInstruction,
 		"eADR:        " + yesOrNo(r.EADR),
 	}
+	if r.DIMMs != nil {
+		lines = append(lines, "DIMMs:       "+r.DIMMs.String())
+	}
+	return lines
 }
 
 func describeDevice(d *storage.Device) string {

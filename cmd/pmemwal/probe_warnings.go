@@ -7,6 +7,7 @@ import (
 
 	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/cmd/pmemwal/internal/storage"
+	"github.com/pmemkit/pmem/internal/sys/mapping"
 	"github.com/pmemkit/pmem/walfile"
 )
 
@@ -40,7 +41,7 @@ func probeWarnings(facts storage.Facts, medium pmem.Medium, timings []methodTimi
 		}
 	}
 	if medium == pmem.MediumForced {
-		warn("forced_pmem", "PMEM_IS_PMEM_FORCE=1 has ordinary storage treated as pmem: pmem_drain, which auto picks, is not power-safe")
+		warn("forced_pmem", mapping.WhyForced()+": pmem_drain, which auto picks, is not power-safe")
 	}
 	mapSync := facts.MapSync != nil && *facts.MapSync
 	if mapSync && medium == pmem.MediumFile {

@@ -25,11 +25,11 @@ type configuration struct {
 }
 
 var configurations = []configuration{
-	{"fsdax-ext4+poison", "--pmem fsdax --fs ext4", "TestFsdax TestADR TestPoison TestSalvage"},
-	{"fsdax-xfs+poison", "--pmem fsdax --fs xfs", "TestFsdax TestPoison TestSalvage"},
+	{"fsdax-ext4+poison", "--pmem fsdax --fs ext4", "TestFsdax TestADR TestPoison TestSalvage TestInspectFsdax TestVolatileRegion TestNoFlush"},
+	{"fsdax-xfs+poison", "--pmem fsdax --fs xfs", "TestFsdax TestPoison TestSalvage TestInspectFsdax"},
 	{"sector+disk", "--pmem sector --disk", "TestSector TestDisk"},
-	{"devdax", "--pmem devdax --disk", "TestDevdax TestDevdaxBuffer"},
-	{"eadr", "--pmem fsdax --eadr", "TestEADR"},
+	{"devdax", "--pmem devdax --disk", "TestDevdax TestDevdaxBuffer TestInspectDevdax TestVolatileRegion TestNoFlush"},
+	{"eadr", "--pmem fsdax --eadr", "TestEADR TestNoFlushWithEADR"},
 }
 
 // TestGuest runs a machine on each core. It starts the longest subtests first, which t.Parallel

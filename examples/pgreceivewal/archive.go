@@ -75,7 +75,7 @@ func (a *archive) tryMethod() error {
 	}
 	a.log.Info("storage", "method", f.Method(), "medium", f.Medium())
 	if f.Method() == walfile.PmemDrain && f.Medium() == pmem.MediumForced {
-		a.log.Warn("PMEM_IS_PMEM_FORCE=1 treats ordinary storage as pmem, so this WAL is not power-safe")
+		a.log.Warn("the medium is forced pmem, as under PMEM_IS_PMEM_FORCE=1, so this WAL is not power-safe")
 	}
 	return errors.Join(f.Close(), os.Remove(a.path(newName)))
 }

@@ -19,8 +19,25 @@ func findDevice(fi fs.FileInfo) (*device, error) {
 	if !ok || fi.Mode()&fs.ModeCharDevice == 0 {
 		return nil, nil
 	}
-	rdev := uint64(st.Rdev) //nolint:unconvert // Rdev has 32 bits on MIPS.
-	return readDevice(fmt.Sprintf("/sys/dev/char/%d:%d", unix.Major(rdev), unix.Minor(rdev)))
+	return readDevice(sysfsLink(st))
+}
+
+// NodeOf returns the node of a character device, or of the block device that holds a file.
+func NodeOf(fi fs.FileInfo) Node {
+	st, ok := fi.Sys().(*syscall.Stat_t)
+	if !ok {
+		return ""
+	}
+	return NodeAt(sysfsLink(st))
+}
+
+//nolint:unconvert // Device numbers have 32 bits on MIPS.
+func sysfsLink(st *syscall.Stat_t) string {
+	kind, number := "block", uint64(st.Dev)
+	if st.Mode&syscall.S_IFMT == syscall.S_IFCHR {
+		kind, number = "char", uint64(st.Rdev)
+	}
+	return fmt.Sprintf("/sys/dev/%s/%d:%d", kind, unix.Major(number), unix.Minor(number))
 }
 
 // readDevice reads a character device's directory in sysfs.

@@ -8,3 +8,6 @@ import "io/fs"
 func findDevice(fs.FileInfo) (*device, error) {
 	return nil, nil
 }
+
+// NodeOf finds none: only Linux has sysfs.
+func NodeOf(fs.FileInfo) Node { return "" }

@@ -110,7 +110,7 @@ func (f *File) inspect() error {
 func (f *File) checkMedium(requirePmem bool) error {
 	switch {
 	case requirePmem && f.medium == mapping.Forced:
-		return fmt.Errorf("PMEM_IS_PMEM_FORCE is set, which is not power-safe: %w", mapping.ErrNotPmem)
+		return fmt.Errorf("%s, which is not power-safe: %w", mapping.WhyForced(), mapping.ErrNotPmem)
 	case requirePmem && f.medium != mapping.Pmem:
 		return fmt.Errorf("the file system refuses MAP_SYNC: %w", mapping.ErrNotPmem)
 	case f.method == PmemDrain && !f.onPmem():

@@ -29,7 +29,7 @@ type Medium int
 const (
 	File   Medium = iota // by msync
 	Pmem                 // by a cache flush and a fence
-	Forced               // not at all: PMEM_IS_PMEM_FORCE=1 has a file treated as Pmem
+	Forced               // not at all, though it is treated as Pmem: see WhyForced
 )
 
 // MediumNames has the name of each Medium.

@@ -24,13 +24,13 @@ type region struct {
 func mapNative(f *os.File, size int64, writable bool) (*vfs.View, error) {
 	if size == 0 {
 		isPmem, err := probePmem(f)
-		return viewOn(isPmem), err
+		return viewOn(f, isPmem), err
 	}
 	r, err := mapRegion(f, size, writable)
 	if err != nil {
 		return nil, err
 	}
-	view := viewOn(r.isPmem)
+	view := viewOn(f, r.isPmem)
 	view.Data = r.data
 	view.Msync = func(off, n int64) error { return r.msync(r.data[off : off+n]) }
 	view.Unmap = func() error { return r.unmap(r.data) }
@@ -43,12 +43,13 @@ func mapNative(f *os.File, size int64, writable bool) (*vfs.View, error) {
 
 // viewOn returns an empty view of the right medium: the truth, as PMEM_IS_PMEM_FORCE
 // amends it. Without flush instructions only msync will do.
-func viewOn(isPmem bool) *vfs.View {
+func viewOn(f *os.File, isPmem bool) *vfs.View {
 	forced, isSet := dax.Forced()
 	if isSet && !forced || !cacheline.Supported() {
 		return &vfs.View{}
 	}
-	return &vfs.View{IsPmem: isPmem, Forced: isSet && !isPmem}
+	durable := isPmem && survivesPowerLoss(f)
+	return &vfs.View{IsPmem: durable, Forced: (isSet || isPmem) && !durable}
 }
 
 // mapRegion maps through raw where it can. raw takes a path, as libpmem does, and maps all of the

@@ -7,7 +7,10 @@
 //	BadBlocks() []vfs.Span
 package nvdimm
 
-import "github.com/pmemkit/pmem/internal/sys/vfs"
+import (
+	"github.com/pmemkit/pmem/internal/sys/dax"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
 
 // Health describes the DIMMs under a file.
 type Health struct {
@@ -28,6 +31,12 @@ func Inspect(f *vfs.File) Health {
 	_ = f.Control("inspect", func(h vfs.Handle) error { // a closed file tells nothing
 		if simulated, ok := h.(interface{ Health() Health }); ok {
 			health = simulated.Health()
+		} else if native := vfs.Native(h); native != nil {
+			info, err := native.Stat()
+			if err != nil {
+				return err
+			}
+			health = healthOf(dax.NodeOf(info))
 		}
 		return nil
 	})
@@ -35,12 +44,28 @@ func Inspect(f *vfs.File) Health {
 }
 
 // BadBlocks returns, in order, the parts of a file or a DAX device that are known to be bad.
+// If the hardware has bad blocks that may or may not be in f, the error matches errors.ErrUnsupported
+// (under device mapper) or fs.ErrPermission (on a DAX device, for any user but root).
 func BadBlocks(f *vfs.File) (bad []vfs.Span, err error) {
 	err = f.Control("list bad blocks of", func(h vfs.Handle) error {
 		if simulated, ok := h.(interface{ BadBlocks() []vfs.Span }); ok {
 			bad = simulated.BadBlocks()
+			return nil
 		}
-		return nil
+		native := vfs.Native(h)
+		if native == nil {
+			return nil
+		}
+		info, err := native.Stat()
+		if err != nil {
+			return err
+		}
+		if device := dax.NodeOf(info); info.Mode().IsRegular() {
+			bad, err = badInFile(device, info.Size(), func() ([]extent, error) { return fileExtents(native) })
+		} else {
+			bad, err = badInDevice(device)
+		}
+		return err
 	})
 	return bad, err
 }

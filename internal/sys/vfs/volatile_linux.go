@@ -1,9 +1,18 @@
 package vfs
 
-import "golang.org/x/sys/unix"
+import (
+	"os"
 
-// Volatile reports whether path is known to be on a file system that lives in memory.
+	"golang.org/x/sys/unix"
+
+	"github.com/pmemkit/pmem/internal/sys/dax"
+)
+
+// Volatile reports whether path is known to be on a file system that lives in volatile memory.
 func Volatile(path string) bool {
+	if info, err := os.Stat(path); err == nil && dax.Volatile(info) {
+		return true
+	}
 	var stat unix.Statfs_t
 	if unix.Statfs(path, &stat) != nil {
 		return false
