@@ -66,6 +66,9 @@ func (r *Ring) claim(request Request) error {
 		return err
 	}
 	if request.RequirePmem && medium != mapping.Pmem {
+		if medium == mapping.Forced {
+			return fmt.Errorf("its medium is forced, as %s: %w", mapping.WhyForced(), mapping.ErrNotPmem)
+		}
 		return fmt.Errorf("its medium is %v: %w", medium, mapping.ErrNotPmem)
 	}
 	size, inspected := cmp.Or(request.Size, min(have, DefaultSize)), have
