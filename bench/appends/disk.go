@@ -42,7 +42,7 @@ func runDiskAppends(r *harness.Run) error {
 	if err := measureMeta(r); err != nil {
 		return err
 	}
-	return s.drawCharts("Disk", driver.Cell{Size: 1024, Writers: 32})
+	return s.drawCharts("Disk")
 }
 
 func diskMainNeeds(cell driver.Cell, c appendContender) bool {

@@ -48,7 +48,7 @@ func runPmemAppends(r *harness.Run) error {
 	if err := s.compareRandomArrivals(); err != nil {
 		return err
 	}
-	return s.drawCharts("Forced pmem (DRAM)", driver.Cell{Size: 128, Writers: 1})
+	return s.drawCharts("Forced pmem (DRAM)")
 }
 
 func pmemMainNeeds(cell driver.Cell, c appendContender) bool {

@@ -47,9 +47,8 @@ func compareCheckpoints(s *stage) error {
 			label += ", keeping " + humanize.IBytes(uint64(log.Tail))
 		}
 		for _, size := range sizes {
-			cell := fmt.Sprintf("every=%dMiB/tail=%dMiB/size=%d", log.Checkpoint/mib, log.Tail/mib, size)
 			work := usualLoad(log, size)
-			if err := s.compare(cell, label+", "+driver.SizeLabel(size), peer.doing(work), ours.doing(work)); err != nil {
+			if err := s.compare(checkpointCell(log, size), label+", "+driver.SizeLabel(size), peer.doing(work), ours.doing(work)); err != nil {
 				return err
 			}
 		}
@@ -57,7 +56,11 @@ func compareCheckpoints(s *stage) error {
 			return err
 		}
 	}
-	return nil
+	return drawHeadline(s.Run)
+}
+
+func checkpointCell(log setup, size int) string {
+	return fmt.Sprintf("every=%dMiB/tail=%dMiB/size=%d", log.Checkpoint/mib, log.Tail/mib, size)
 }
 
 func compareGrowth(s *stage) error {
