@@ -1,7 +1,6 @@
 package commit
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -18,8 +17,6 @@ const (
 	maxGather = 200 * time.Microsecond
 	// maxBackoff is the most commits that go by between two attempts to gather.
 	maxBackoff = 64
-	// bytesPerNanosecond is the rate at which an SSD is assumed to take data. On a slower one, leaders gather more than they need.
-	bytesPerNanosecond = 2
 )
 
 // group is the batches that share one write and one sync.
@@ -66,7 +63,6 @@ type groups struct {
 	turn     sync.Mutex
 	expected int           // how many writers there seem to be
 	took     time.Duration // by the last commit
-	overhead time.Duration // the part of that which a smaller commit would take too
 	skip     int           // commits to go without gathering
 	backoff  int
 	checked  time.Time // when the log's files last were
@@ -166,7 +162,6 @@ func (q *Queue) lead(g *group) {
 		}
 	}
 	s.took = time.Since(start)
-	s.overhead = max(s.took-time.Duration(g.size/bytesPerNanosecond), s.took/4)
 	s.finish(g)
 	s.turn.Unlock()
 	close(g.done)
@@ -213,11 +208,8 @@ func (s *groups) finish(g *group) {
 }
 
 // gather waits for the writers that the last commit released. Without it they fall into two
-// groups that take turns, each half the size. A lone writer is all that is expected, and never waits.
-//
-// The device idles meanwhile. Two groups keep it busy, as one is woken and copied while the other
-// is written, but they cost a second commit. So the leader stops trying for a while if gathering
-// everyone takes clearly longer than that commit would, or if the writers do not come back.
+// groups that take turns, each half the size. A lone writer is all that is expected, and never
+// waits; writers that do not come back make the leader stop trying for a while.
 func (s *groups) gather(g *group, delay time.Duration) {
 	present := s.want(g, s.expected)
 	if present >= s.expected || present == 0 {
@@ -227,31 +219,24 @@ func (s *groups) gather(g *group, delay time.Duration) {
 		s.skip--
 		return
 	}
-	waited := g.awaitReady(cmp.Or(delay, min(s.took/2, maxGather)))
-	came, ready := s.want(g, 0)-present, g.ready.Load()
-	vain := !ready && 2*came < s.expected-present
-	slow := delay == 0 && came > 0 && waited/time.Duration(came)*time.Duration(s.expected-1) > s.overhead*3/2
-	switch {
-	case vain || slow:
-		s.backoff = min(2*s.backoff+1, maxBackoff)
-		s.skip = s.backoff
-	case ready:
-		s.backoff /= 2
+	if delay == 0 {
+		delay = min(s.took/2, maxGather)
 	}
-}
-
-// awaitReady waits until g is ready or limit has passed, and returns how long that took.
-func (g *group) awaitReady(limit time.Duration) time.Duration {
-	for start := time.Now(); ; {
+	for start := time.Now(); !g.ready.Load(); {
 		switch waited := time.Since(start); {
-		case g.ready.Load() || waited >= limit:
-			return waited
+		case waited >= delay:
+			if 2*(s.want(g, 0)-present) < s.expected-present {
+				s.backoff = min(2*s.backoff+1, maxBackoff)
+				s.skip = s.backoff
+			}
+			return
 		case waited < maxGather:
 			yield()
 		default:
-			time.Sleep(min(limit-waited, time.Millisecond))
+			time.Sleep(min(delay-waited, time.Millisecond))
 		}
 	}
+	s.backoff /= 2
 }
 
 // want sets how many waiters make g ready, and returns how many it has.

@@ -113,37 +113,6 @@ func TestLeaderBacksOffAfterVainWaits(t *testing.T) {
 	})
 }
 
-func TestLeaderStopsGatheringThatCostsMoreThanACommit(t *testing.T) {
-	const commit = 400 * time.Microsecond
-	for name, c := range map[string]struct {
-		gathering time.Duration
-		size      int // of the commit before it
-		stops     bool
-	}{
-		"quick":                           {commit, 1, false},
-		"slow":                            {2 * commit, 1, true},
-		"quick, but bytes took that time": {commit, 500 << 10, true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			simulate(t, grouped, Limits{}, func(t *testing.T, l *stubLog) {
-				l.sink.latency = commit
-				release := l.hold()
-				first, second := l.enqueue(Lead, "a"), l.enqueue(Lead, strings.Repeat("b", c.size))
-				release()
-				<-first
-				<-second
-
-				yield = func() { time.Sleep(c.gathering) } // as when many writers run before the leader does again
-				l.enqueue(Lead, "leader")
-				synctest.Wait()
-				l.append(Lead, "gathered")
-				assert.Equal(t, []string{"leader", "gathered"}, l.sink.commits[2])
-				assert.Equal(t, c.stops, l.wait() == commit)
-			})
-		})
-	}
-}
-
 func TestFlushEndsTheGathering(t *testing.T) {
 	simulate(t, grouped, Limits{Delay: time.Second}, func(t *testing.T, l *stubLog) {
 		l.crowd(2)
