@@ -241,8 +241,11 @@ func TestReadOnlyLogSeesNoRecordBeforeItIsDurable(t *testing.T) {
 }
 
 func TestStuckReaderDoesNotBlockTheWriter(t *testing.T) {
-	log, gate := openGated(t, testenv.MemDir(t), "read", wal.Options{SegmentSize: smallSegment})
+	dir, opts := testenv.MemDir(t), wal.Options{SegmentSize: smallSegment}
+	log := openLog(t, dir, opts)
 	appendNumbered(t, log, 100)
+	require.NoError(t, log.Close()) // or the gate might catch the read of a segment's preparation
+	log, gate := openGated(t, dir, "read", opts)
 	gate.arm()
 	read := inBackground(func() error { _, err := log.Read(5); return err })
 	receive(t, gate.reached)
