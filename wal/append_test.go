@@ -66,6 +66,7 @@ func TestRecordOverTheLimit(t *testing.T) {
 }
 
 func TestRecordsThatJustFitASegment(t *testing.T) {
+	t.Parallel()
 	onEachMedium(t, func(t *testing.T, dir string) {
 		var want [][]byte
 		log := openLog(t, dir, wal.Options{SegmentSize: smallSegment})
@@ -156,6 +157,7 @@ func TestClosedLog(t *testing.T) {
 }
 
 func TestCloseAmongWriters(t *testing.T) {
+	t.Parallel()
 	onEachMedium(t, func(t *testing.T, dir string) {
 		log := openLog(t, dir, wal.Options{SegmentSize: smallSegment})
 		var (
@@ -192,6 +194,7 @@ func TestCloseAmongWriters(t *testing.T) {
 }
 
 func TestEveryMethodOpensEveryOthersLog(t *testing.T) {
+	t.Parallel()
 	if !testenv.WithForce(t, "1") {
 		return
 	}

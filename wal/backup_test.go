@@ -73,6 +73,7 @@ func filledLog(t *testing.T, records int) (log *wal.Log, dir string) {
 }
 
 func TestBackupOptions(t *testing.T) {
+	t.Parallel()
 	log, _ := filledLog(t, 200)
 	appendAll(t, log, [][]byte{pattern("oversized", 3<<20), {}})
 	require.NoError(t, log.TruncateFront(50))
@@ -280,6 +281,7 @@ func TestBackupOvertakenFromTheBack(t *testing.T) {
 
 // Records name their index and the number of cuts before them, so that a copy shows which history it has.
 func TestBackupBesideAppendsAndTruncations(t *testing.T) {
+	t.Parallel()
 	for _, buffered := range []bool{false, true} {
 		dir, opts := testenv.MemDir(t), wal.Options{SegmentSize: smallSegment}
 		if buffered {
@@ -409,6 +411,7 @@ func TestPinsYieldToAFullDisk(t *testing.T) {
 
 // An append and the meta that counts it arrive before each of the backup's first reads in turn.
 func TestBackupsMetaIsNeverAheadOfItsRecords(t *testing.T) {
+	t.Parallel()
 	dir := testenv.MemDir(t)
 	var countdown atomic.Int32
 	var log *wal.Log

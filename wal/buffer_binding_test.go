@@ -127,6 +127,7 @@ func TestCrashedLogFindsItsBuffer(t *testing.T) {
 }
 
 func TestLostBufferIsReportedAndRepaired(t *testing.T) {
+	t.Parallel()
 	afterBufferedCrash(t, map[string]func(*testing.T, string, string){
 		"missing": func(t *testing.T, dir, buffer string) {
 			require.NoError(t, os.Remove(buffer))
@@ -213,6 +214,7 @@ func TestBufferOfARunningLogIsLocked(t *testing.T) {
 }
 
 func TestBufferIsAddedResizedAndRemoved(t *testing.T) {
+	t.Parallel()
 	inMemoryAsDiskAndPmem(t, func(t *testing.T, root string) {
 		dir, buffer, records := filepath.Join(root, "log"), filepath.Join(root, "buffer"), sampleRecords(350)
 		for i, step := range []struct {

@@ -125,12 +125,14 @@ func (c *crowd) truncate(ctx context.Context) {
 }
 
 func TestWritersReadersFollowersAndTruncation(t *testing.T) {
+	t.Parallel()
 	onDiskAndPmem(t, func(t *testing.T, dir string) {
 		runCrowd(t, dir, wal.Options{SegmentSize: smallSegment, CacheSize: 64 << 10})
 	})
 }
 
 func TestCrowdWithABuffer(t *testing.T) {
+	t.Parallel()
 	onDiskAndPmem(t, func(t *testing.T, dir string) {
 		runCrowd(t, dir, wal.Options{SegmentSize: 256 << 10, BufferPath: filepath.Join(dir, "buffer"), BufferSize: 64 << 10, CacheSize: -1})
 	})

@@ -108,6 +108,7 @@ func firstError(t *testing.T, dir string, readOnly bool, want [][]byte) error {
 }
 
 func TestFlippedByte(t *testing.T) {
+	t.Parallel()
 	dir := testenv.MemDir(t)
 	records := [][]byte{pattern("a", 5000), {}, pattern("b", 11), pattern("c", 56_000), pattern("d", 700), {}, pattern("e", 3)}
 	log := openLog(t, dir, wal.Options{SegmentSize: smallSegment})
@@ -187,6 +188,7 @@ func requireRepair(t *testing.T, dir string, records [][]byte, path string, next
 }
 
 func TestFlippedBitIsReportedAndRepaired(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		closed bool
 		index  uint64
@@ -243,6 +245,7 @@ func TestVerifyGoesOnPastDamage(t *testing.T) {
 }
 
 func TestLostSegment(t *testing.T) {
+	t.Parallel()
 	for how, lose := range map[string]func(string) error{
 		"removed": os.Remove,
 		"emptied": func(path string) error { return os.Truncate(path, 0) },
@@ -307,6 +310,7 @@ func TestLostControlFile(t *testing.T) {
 }
 
 func TestVerifyBesideAWriter(t *testing.T) {
+	t.Parallel()
 	dir := testenv.MemDir(t)
 	log := openLog(t, dir, wal.Options{SegmentSize: smallSegment})
 	done := inBackground(func() (err error) {

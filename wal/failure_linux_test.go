@@ -64,6 +64,7 @@ func requireFailedForGood(t *testing.T, log *wal.Log, cause error, read func()) 
 }
 
 func TestFailedWriteOrSyncIsFinal(t *testing.T) {
+	t.Parallel()
 	underMethods(t, func(t *testing.T, method walfile.Method) {
 		for _, failing := range []string{"write", "sync"} {
 			for _, change := range []failingChange{

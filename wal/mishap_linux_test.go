@@ -243,6 +243,7 @@ func runAccident(t *testing.T, seed int, method walfile.Method, buffered bool) {
 
 // Each acknowledged record is still readable somewhere, or a call has returned an error that names the cause.
 func TestMishaps(t *testing.T) {
+	t.Parallel()
 	underMethods(t, func(t *testing.T, method walfile.Method) {
 		for seed := range *mishapSeeds {
 			// Every mishap comes first without a buffer, and then with one.

@@ -326,6 +326,7 @@ func (m *machine) compare(t *rapid.T, log *wal.Log) {
 }
 
 func TestLogMatchesASlice(t *testing.T) {
+	t.Parallel()
 	t.Run("files", func(t *testing.T) {
 		checkAgainstSlice(t, t.TempDir(), walfile.Auto, walfile.Fdatasync, walfile.Msync)
 	})

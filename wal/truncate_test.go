@@ -169,6 +169,7 @@ func TestReplacingARecordDoesNotReviveThoseAfterIt(t *testing.T) {
 }
 
 func TestTruncationStoppedAtEachSystemCall(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		truncate func(*wal.Log) error
 		done     [2]uint64
