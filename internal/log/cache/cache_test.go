@@ -50,6 +50,32 @@ func TestSizeIsABound(t *testing.T) {
 	}
 }
 
+func TestALittleReadingTakesLittleMemory(t *testing.T) {
+	c := New(8 << 20)
+	for index := uint64(1); index <= 10; index++ {
+		c.Load(1, index, make([]byte, 1024))
+	}
+	s, held := c.store.Load(), 0
+	for i := range s.slots {
+		if s.slots[i].Load() != nil {
+			held += blockSlots * slotSize
+		}
+	}
+	for i := range s.pages {
+		if p := s.pages[i].Load(); p != nil {
+			held += len(p.bytes)
+		}
+	}
+	assert.Equal(t, 20<<10, held)
+
+	large := bytes.Repeat([]byte("x"), 2*firstPage)
+	for _, c := range []*Cache{c, New(8 << 20)} {
+		c.Load(1, 11, large)
+		data, _ := c.Get(1, 11, nil)
+		assert.Equal(t, large, data)
+	}
+}
+
 func TestOnlyTheSameIndexAndEpochHit(t *testing.T) {
 	c := New(minSize)
 	c.Load(2, 7, []byte("seven"))

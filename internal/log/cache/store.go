@@ -22,6 +22,10 @@ const (
 	bytesPerSlot = 128
 	maxSlots     = 1 << 24
 	tagBits      = 8
+
+	// A log of which little is read takes only one block of slots, and a first page of this size.
+	firstPage  = 16 << 10
+	blockSlots = 512
 )
 
 func entrySize(length int) int { return entryHeader + length }
@@ -43,10 +47,12 @@ type store struct {
 	geometry
 	// slots has, for each index modulo its length, an entry's address and then a tag. The tag is the
 	// quotient's last bits, and spares most misses a look at the page.
-	slots []atomic.Uint64
+	slots []atomic.Pointer[slotBlock]
 	pages []atomic.Pointer[page]
 	taken atomic.Uint64 // the last number given to a page; the first is 1
 }
+
+type slotBlock [blockSlots]atomic.Uint64
 
 // page holds entries of one epoch. They do not change until it is reused.
 type page struct {
@@ -59,7 +65,7 @@ type page struct {
 }
 
 func newStore(g geometry) *store {
-	return &store{geometry: g, slots: make([]atomic.Uint64, g.slotCount), pages: make([]atomic.Pointer[page], g.pageCount)}
+	return &store{geometry: g, slots: make([]atomic.Pointer[slotBlock], g.slotCount/blockSlots+1), pages: make([]atomic.Pointer[page], g.pageCount)}
 }
 
 // pin returns the page of that number and epoch with its pins shared, or nil if it is gone.
@@ -80,7 +86,12 @@ func (s *store) find(epoch, index uint64) (*page, []byte) {
 	if s == nil {
 		return nil, nil
 	}
-	slot := s.slots[index%s.slotCount].Load()
+	at := index % s.slotCount
+	block := s.slots[at/blockSlots].Load()
+	if block == nil {
+		return nil, nil
+	}
+	slot := block[at%blockSlots].Load()
 	if uint8(slot) != uint8(index/s.slotCount) {
 		return nil, nil
 	}
@@ -97,6 +108,15 @@ func (s *store) find(epoch, index uint64) (*page, []byte) {
 	return p, entry[entryHeader:][:binary.LittleEndian.Uint32(entry[8:])]
 }
 
+func (s *store) slot(index uint64) *atomic.Uint64 {
+	at := index % s.slotCount
+	block := &s.slots[at/blockSlots]
+	if block.Load() == nil {
+		block.CompareAndSwap(nil, new(slotBlock))
+	}
+	return &block.Load()[at%blockSlots]
+}
+
 // hasRoom reports whether the next page can be taken at no loss.
 func (s *store) hasRoom(epoch uint64) bool {
 	if s == nil {
@@ -106,49 +126,51 @@ func (s *store) hasRoom(epoch uint64) bool {
 	return p == nil || p.epoch.Load() < epoch
 }
 
-// take empties the oldest page, and returns its new number. If it is pinned, a new one takes its place.
-func (s *store) take(epoch uint64, written bool) uint64 {
-	number := s.taken.Add(1)
+// take empties the oldest page, and returns its new number and its size. If it is pinned, a new one takes its place.
+func (s *store) take(epoch uint64, written bool, need int) (number uint64, size int) {
+	if number, size = s.taken.Add(1), 1<<s.pageShift; number == 1 {
+		size = min(size, max(need, firstPage))
+	}
 	place := &s.pages[number%s.pageCount]
 	p := place.Load()
-	if p == nil || !p.pins.TryLock() {
-		p = &page{bytes: make([]byte, 1<<s.pageShift)}
+	if p == nil || len(p.bytes) < size || !p.pins.TryLock() {
+		p = &page{bytes: make([]byte, size)}
 		p.pins.Lock()
 	}
 	p.number, p.written = number, written
 	p.epoch.Store(epoch)
 	p.pins.Unlock()
 	place.Store(p)
-	return number
+	return number, size
 }
 
 // filler adds entries to a page of its own. It is for one goroutine at a time.
 type filler struct {
-	written bool
-	number  uint64
-	used    int
+	written    bool
+	number     uint64
+	used, size int
 }
 
 // add leaves out a record that is larger than a page.
 func (f *filler) add(s *store, epoch, index uint64, data []byte) {
-	size, pageSize := entrySize(len(data)), 1<<s.pageShift
-	if size > pageSize {
+	size := entrySize(len(data))
+	if size > 1<<s.pageShift {
 		return
 	}
 	var p *page
-	if f.used+size <= pageSize {
+	if f.used+size <= f.size {
 		p = s.pin(f.number, epoch)
 	}
 	for p == nil {
-		f.number, f.used = s.take(epoch, f.written), 0
-		p = s.pin(f.number, epoch)
+		f.number, f.size = s.take(epoch, f.written, size)
+		p, f.used = s.pin(f.number, epoch), 0
 	}
 	entry := p.bytes[f.used:]
 	binary.LittleEndian.PutUint64(entry, index)
 	binary.LittleEndian.PutUint32(entry[8:], uint32(len(data)))
 	copy(entry[entryHeader:], data)
 	address := f.number<<s.pageShift | uint64(f.used)
-	s.slots[index%s.slotCount].Store(address<<tagBits | uint64(uint8(index/s.slotCount)))
+	s.slot(index).Store(address<<tagBits | uint64(uint8(index/s.slotCount)))
 	p.pins.RUnlock()
 	f.used += size
 }
