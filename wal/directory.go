@@ -70,8 +70,8 @@ func holdsLog(dir *vfs.Dir) (bool, error) {
 // syncAncestors makes the path to dir durable, whoever made it and however recently. A directory
 // that cannot be opened or synced at all is not one that this user has just changed.
 func syncAncestors(dir string) error {
-	for parent := filepath.Dir(dir); parent != dir; dir, parent = parent, filepath.Dir(parent) {
-		err := vfs.SyncDir(parent)
+	for ; !vfs.IsRoot(dir); dir = filepath.Dir(dir) {
+		err := vfs.SyncDir(filepath.Dir(dir))
 		if err != nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, errors.ErrUnsupported) &&
 			!errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.EROFS) {
 			return err

@@ -16,6 +16,7 @@ type Dir struct {
 	path  string
 	name  Name
 	file  *os.File // nil unless it is on the operating system's file system
+	mount *mount   // nil if it is
 	syncs atomic.Uint64
 }
 
@@ -34,6 +35,7 @@ func OpenDir(path string) (d *Dir, err error) {
 	d = &Dir{path: path}
 	var info fs.FileInfo
 	if m := route(path); m != osMount && !isOverlay(m.fsys) {
+		d.mount = m
 		info, err = Stat(path)
 	} else if d.file, err = (osFS{}).openDir(path); err == nil {
 		info, err = d.file.Stat()
@@ -72,6 +74,9 @@ func (d *Dir) holds(path string) bool {
 // fsys returns what serves path.
 func (d *Dir) fsys(path string) FS {
 	m := route(path)
+	if d != nil && d.mount != nil && d.mount.gone.Load() && d.holds(path) {
+		return d.mount.fsys // not whatever has been mounted in its place
+	}
 	if d == nil || d.file == nil || !d.holds(path) {
 		return m.fsys
 	}

@@ -11,6 +11,7 @@ import (
 type mount struct {
 	dir  string // absolute, with a trailing separator
 	fsys FS
+	gone atomic.Bool
 }
 
 var (
@@ -25,10 +26,18 @@ func Mount(prefix string, fsys FS) (unmount func()) {
 	added := &mount{dir: asDir(prefix), fsys: fsys}
 	updateMounts(func(list []*mount) []*mount { return append(list, added) })
 	return func() {
+		added.gone.Store(true)
 		updateMounts(func(list []*mount) []*mount {
 			return slices.DeleteFunc(list, func(m *mount) bool { return m == added })
 		})
 	}
+}
+
+// IsRoot reports whether a clean, absolute path has no directory above it: it is the operating
+// system's root, or a simulated file system's.
+func IsRoot(path string) bool {
+	m := route(path)
+	return filepath.Dir(path) == path || m != osMount && !isOverlay(m.fsys) && m.dir == asDir(path)
 }
 
 func updateMounts(change func([]*mount) []*mount) {

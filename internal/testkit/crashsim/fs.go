@@ -87,6 +87,23 @@ func (m *Machine) Mkdir(path string, _ fs.FileMode) error {
 	return err
 }
 
+// Provide makes the missing directories of a path that starts with a volume, durably and unseen
+// by the Interceptor. It stops at a file.
+func (m *Machine) Provide(path string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	dir := m.state.Nodes[rootID]
+	for name := range strings.SplitSeq(path, string(filepath.Separator)) {
+		if dir.Entries[name] == 0 {
+			made := m.state.record(change{Dir: dir.ID, Node: m.state.add(dir.Volume, true).ID, Link: name})
+			m.state.persist(func(c change) bool { return c.ID == made })
+		}
+		if dir = m.state.Nodes[dir.Entries[name]]; !dir.Dir {
+			return
+		}
+	}
+}
+
 // Remove implements vfs.FS.
 func (m *Machine) Remove(path string) error {
 	m.mu.Lock()

@@ -6,6 +6,9 @@
 // 512-byte sector may hold any version that it has had since the last one. On pmem the same goes
 // for each 8-byte word, under every method. File sizes and directory changes are lost
 // independently of the data and of each other, but a rename never leaves a file without a name.
+//
+// A [Search] checks the states that a [Loss] could leave at each [Moment]. Package pmemtest and the
+// project's own crash tests both use it.
 package crashsim
 
 import (
@@ -47,6 +50,7 @@ const (
 	OpSyncDir   Op = "syncdir"
 	OpFlush     Op = "flush"
 	OpFence     Op = "fence"
+	OpMark      Op = "mark" // not a call, but [Machine.Mark]
 )
 
 // Barrier reports whether op is one of the calls that make something durable.
@@ -154,6 +158,13 @@ func (m *Machine) Kill() *State {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.snapshot()
+}
+
+// Mark shows the Interceptor a moment between calls.
+func (m *Machine) Mark() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.before(OpMark, "")
 }
 
 // SetFree leaves a volume room for n more bytes, or for any number if n is negative.

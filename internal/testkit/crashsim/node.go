@@ -188,15 +188,11 @@ func (n *node) persistLines(i, from, to, time int) {
 	}
 }
 
-func (n *node) losePower(luck chance) {
-	if len(n.Pending) > 0 {
-		t := luck.tear(n.pmem())
-		for _, i := range n.pendingIn(0, len(n.Cache)) {
-			n.Durable[i] = t.mix(n.Durable[i], n.Pending[i])
-		}
-	}
-	if len(n.OldSizes) > 0 && luck.IntN(2) == 0 {
-		n.Size = n.OldSizes[luck.IntN(len(n.OldSizes))]
+// restart forgets all that is not durable.
+func (n *node) restart() {
+	if n.Dir {
+		n.Entries = maps.Clone(n.DurableEntries)
+		return
 	}
 	n.Durable = n.Durable[:pagesFor(n.Size)]
 	if at := int(n.Size % pageSize); at > 0 {

@@ -115,22 +115,6 @@ func (s *State) used(id int) int64 {
 	return total
 }
 
-// PowerLoss returns one of the states that losing power in s could leave. The seed picks which.
-func (s *State) PowerLoss(seed uint64) *State {
-	c, luck := s.clone(), newChance(seed)
-	odds := luck.odds()
-	c.persist(func(change) bool { return luck.Float64() < odds })
-	c.Changes = nil
-	for _, id := range slices.Sorted(maps.Keys(c.Nodes)) {
-		if n := c.Nodes[id]; n.Dir {
-			n.Entries = maps.Clone(n.DurableEntries)
-		} else {
-			n.losePower(luck)
-		}
-	}
-	return c
-}
-
 // Peek returns the first n bytes that a reader would find in a file, named from the root. Those that it lacks are zeros.
 func (s *State) Peek(n int, path ...string) []byte {
 	b, at := make([]byte, n), s.Nodes[rootID]

@@ -12,7 +12,6 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -157,11 +156,8 @@ func (s site) asks(c crashsim.Call) bool {
 	if s.flag != "" {
 		return c.Op == s.flag
 	}
-	var callers [48]uintptr
-	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])])
-	for more := true; more; {
-		var frame runtime.Frame
-		if frame, more = frames.Next(); frame.Line == s.line && strings.HasSuffix(frame.File, "/"+s.file) {
+	for frame := range crashsim.Here().Frames() {
+		if frame.Line == s.line && strings.HasSuffix(frame.File, "/"+s.file) {
 			return true
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -34,9 +33,6 @@ func TestMain(m *testing.M) {
 	gob.Register(fileExpectation{})
 	gob.Register(backupExpectation{})
 	debug.SetGCPercent(800) // the heap is small, and nearly all garbage
-	// A new log syncs every directory above it, which must not reach the real disk.
-	root, _ := filepath.Abs("/")
-	crashsim.BootAt(root, crashsim.Empty(), 0)
 	m.Run()
 }
 

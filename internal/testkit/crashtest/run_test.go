@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/pmemkit/pmem/internal/log/format"
@@ -218,24 +219,40 @@ func (r *run) examine(operation, method string, moments []moment, expect func(mo
 		r.checks = append(r.checks, func() {
 			// The number of moments depends on timing, so it must not move the history's generator.
 			rng := rand.New(rand.NewPCG(uint64(len(trace)), uint64(i)+uint64(len(r.states))<<16))
-			for range lossesPerMoment {
-				c := crash{State: at.state.PowerLoss(rng.Uint64()), Root: r.root, Seed: rng.Uint64()}
-				hash := c.State.Hash(format.LockName)
-				if _, known := r.states[hash]; !known {
-					r.states[hash] = cell{operation, method}
+			var failed crash
+			search := crashsim.Search{RandomOnly: true, Check: func(_ crashsim.Moment, after *crashsim.State) error {
+				c := r.crashOf(after, rng.Uint64(), cell{operation, method})
+				err := expected.check(c)
+				if err != nil {
+					failed = c
 				}
-				// The lock file makes no state distinct, but what it has published decides whether a log opens.
-				if hash = c.State.Hash(""); r.logs[hash] == nil {
-					r.logs[hash] = new(*contents)
-				}
-				c.recovered = r.logs[hash]
-				if err := expected.check(c); err != nil {
-					message := fmt.Sprintf("power lost at moment %d of %d (%s) of %s: %v", i+1, len(moments), at.call, operation, err)
-					panic(&violation{Message: message, Trace: trace, Crash: c, Expected: expected})
-				}
+				return err
+			}}
+			_, f := search.Run([]crashsim.Moment{{State: at.state, Op: at.call}}, lossesPerMoment, rng.Uint64())
+			if f == nil {
+				return
 			}
+			if r.drops == nil { // a failure that is meant to happen needs no explaining
+				f.Shrink()
+			}
+			message := fmt.Sprintf("power lost at moment %d of %d (%s) of %s: %v\nlost: %s",
+				i+1, len(moments), at.call, operation, f.Err, strings.Join(f.Lost(), "\nlost: "))
+			panic(&violation{Message: message, Trace: trace, Crash: failed, Expected: expected})
 		})
 	}
+}
+
+// crashOf counts a state, and prepares it for a check.
+func (r *run) crashOf(state *crashsim.State, seed uint64, at cell) crash {
+	hash := state.Hash(format.LockName)
+	if _, known := r.states[hash]; !known {
+		r.states[hash] = at
+	}
+	// The lock file makes no state distinct, but what it has published decides whether a log opens.
+	if hash = state.Hash(""); r.logs[hash] == nil {
+		r.logs[hash] = new(*contents)
+	}
+	return crash{State: state, Root: r.root, Seed: seed, recovered: r.logs[hash]}
 }
 
 // pickMoment favours the moments before a barrier, when the most is at stake.

@@ -1,0 +1,57 @@
+package pmemtest
+
+import (
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/pmemkit/pmem/internal/testkit/crashsim"
+)
+
+// Machine is the simulated storage that one call of Work or Check runs on. It is safe for
+// concurrent use, until that call returns.
+type Machine struct {
+	storage *crashsim.Machine
+
+	ackMu sync.Mutex // orders the updates of acked
+	acked atomic.Int64
+}
+
+// Pmem returns the path of a file or directory on simulated pmem. A name has the same path in Work
+// and in Check. If it has slashes, any missing directories above it are made, durably. Pmem panics
+// if the name leads outside the medium, as "../x" does.
+func (m *Machine) Pmem(name string) string { return m.path(crashsim.Pmem, name) }
+
+// Disk is [Machine.Pmem] for a simulated disk, which has names of its own.
+func (m *Machine) Disk(name string) string { return m.path(crashsim.Disk, name) }
+
+func (m *Machine) path(volume, name string) string {
+	local := filepath.Join(".", name)
+	if !filepath.IsLocal(local) {
+		panic(fmt.Sprintf("pmemtest: the name %q leads outside the simulated %s", name, volume))
+	}
+	m.storage.Provide(filepath.Join(volume, filepath.Dir(local)))
+	return m.storage.Path(volume, local)
+}
+
+// Ack declares that the workload has come as far as n, durably, as it would tell a client. From then
+// on Check is given n or more. In Check it has no effect.
+func (m *Machine) Ack(n int) {
+	m.ackMu.Lock()
+	defer m.ackMu.Unlock()
+	m.acked.Store(max(m.acked.Load(), int64(n)))
+	m.storage.Mark()
+}
+
+var roots atomic.Uint64
+
+// newRoot returns a path at which the operating system can make nothing, even for root. Its length
+// is fixed, since a log may record it.
+func newRoot() string {
+	if runtime.GOOS == "windows" {
+		return fmt.Sprintf(`C:\pmemtest|%08d`, roots.Add(1))
+	}
+	return fmt.Sprintf("/dev/null/pmemtest-%08d", roots.Add(1))
+}

@@ -1,0 +1,86 @@
+package pmemtest
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/pmemkit/pmem/internal/testkit/crashsim"
+)
+
+// maxLostLines is how many entries of Lost a Violation's text has.
+const maxLostLines = 12
+
+// Violation is a state that a power loss could leave, and that Check did not accept.
+type Violation struct {
+	// Err is Check's error.
+	Err error
+	// Acked is what Check was given.
+	Acked int
+	// Site is the caller's file:line at which the power failed. It is empty if Work had returned, or
+	// if the call was made by a goroutine of the library's.
+	Site string
+	// Lost describes the bytes, names and sizes that had not reached the medium, reduced to as few
+	// as still fail.
+	Lost []string
+
+	text string
+}
+
+// Error also says how to replay the violation.
+func (v *Violation) Error() string { return v.text }
+
+// Unwrap returns Check's error.
+func (v *Violation) Unwrap() error { return v.Err }
+
+func (e *explorer) violation(f *finding) *Violation {
+	f.Shrink()
+	v := &Violation{Err: f.Err, Acked: f.Acked, Site: f.Stack.Site(), Lost: f.Lost()}
+	lines := []string{"pmemtest: Check failed after a power loss: " + e.withoutRoot(v.Err.Error())}
+	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
+	if f.fault != nil {
+		add("Earlier, %s was made to fail.", e.describe(*f.fault))
+	}
+	switch f.Op {
+	case "":
+		add("The power failed after Work returned, with acked = %d.", v.Acked)
+	case crashsim.OpMark:
+		add("The power failed just after the Ack at %s, with acked = %d.", v.Site, v.Acked)
+	default:
+		add("The power failed just before %s, with acked = %d.", e.describe(f.Moment), v.Acked)
+	}
+	if len(v.Lost) == 0 {
+		add("Nothing was lost: Check also fails if the process is only killed there.")
+	} else {
+		add("This had not reached the medium, and losing it is enough:")
+		for _, lost := range v.Lost[:min(len(v.Lost), maxLostLines)] {
+			add("\t%s", lost)
+		}
+		if more := len(v.Lost) - maxLostLines; more > 0 {
+			add("\tand %d more", more)
+		}
+		add("Make it durable before you acknowledge it, or write what depends on it.")
+	}
+	add("To replay it, run the same Test with Seed: %d.", e.Seed)
+	v.text = strings.Join(lines, "\n")
+	return v
+}
+
+// describe words a call, as in `the fsync of "log" on disk at main.go:12`.
+func (e *explorer) describe(call crashsim.Moment) string {
+	text := "the " + string(call.Op)
+	if call.Op == crashsim.OpFence {
+		text = "the drain" // which is of no one file
+	} else if path := e.withoutRoot(call.Path); path != call.Path {
+		text += " of " + crashsim.Describe(filepath.ToSlash(path))
+	}
+	if site := call.Stack.Site(); site != "" {
+		return text + " at " + site
+	}
+	return text + " in a goroutine of the library's"
+}
+
+// withoutRoot shortens the paths in a text, which makes it the same from run to run.
+func (e *explorer) withoutRoot(text string) string {
+	return strings.ReplaceAll(text, e.root+string(filepath.Separator), "")
+}
