@@ -4,10 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/pmemkit/pmem"
+	"github.com/pmemkit/pmem/internal/sys/nvdimm"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -55,6 +58,20 @@ type badBlock struct {
 
 func (b badBlock) String() string {
 	return fmt.Sprintf("%d bytes at offset %d of %s", b.Length, b.Offset, b.Path)
+}
+
+// badBlocksOfDisks lists the bad blocks of the pmem disks under a file.
+func badBlocksOfDisks(path string) ([]badBlock, error) {
+	f, err := vfs.Open(path, os.O_RDONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	spans, err := nvdimm.BadBlocksOfDisks(f)
+	bad := []badBlock{}
+	for _, span := range spans {
+		bad = append(bad, badBlock{"/dev/" + span.Disk, span.Start, span.End - span.Start})
+	}
+	return bad, errors.Join(err, f.Close())
 }
 
 // inspectLog returns the DIMMs under a log's buffer, or else under its segments, and the bad blocks in

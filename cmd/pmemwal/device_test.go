@@ -28,6 +28,10 @@ func (w wornFS) OpenFile(path string, flag int, mode fs.FileMode) (vfs.Handle, e
 
 func (wornHandle) BadBlocks() []vfs.Span { return []vfs.Span{{Start: 8192, End: 12288}} }
 
+func (wornHandle) BadBlocksOfDisks() []nvdimm.DiskSpan {
+	return []nvdimm.DiskSpan{{Disk: "pmem0", Span: vfs.Span{Start: 1024, End: 1536}}}
+}
+
 func (wornHandle) Health() nvdimm.Health {
 	return nvdimm.Health{ID: "8089-a2", UnsafeShutdowns: 3, NUMANode: -1}
 }
@@ -46,5 +50,7 @@ func TestInfoAndProbeShowTheDevice(t *testing.T) {
 	output := succeed(t, "", "info", dir, "--json")
 	assert.Contains(t, output, `"dimms":{"id":"8089-a2","unsafe_shutdowns":3,"numa_node":null}`)
 	assert.Contains(t, output, `.wal","offset":8192,"length":4096}]`)
-	assert.Contains(t, succeed(t, "", "probe", dir, "--duration=10ms"), "DIMMs:       "+text)
+	assert.Contains(t, succeed(t, "", "probe", dir, "--duration=10ms"), "DIMMs:       "+text+"bad:         512 bytes at offset 1024 of /dev/pmem0\n")
+	assert.Contains(t, succeed(t, "", "probe", dir, "--duration=10ms", "--json"),
+		`"unsafe_shutdowns":3,"numa_node":null},"bad_blocks":[{"path":"/dev/pmem0","offset":1024,"length":512}]`)
 }

@@ -22,6 +22,7 @@ func newProbeCommand() *cobra.Command {
 		Short: "Describe the storage under a directory, and time each sync method",
 		Long: `Describe the storage under DIR, time each sync method on it, and say which one
 auto picks. A fact that the system does not tell is "unknown", or null in JSON.
+On persistent memory it also prints the DIMMs, and the bad blocks of the device.
 
 One writer writes and syncs its way through a zeroed file, 256 bytes and 8 KiB at
 a time. The methods take short turns, so that they share any drift. "unsynced" is
@@ -71,6 +72,8 @@ func (r *probeReport) inspect(path string) error {
 	r.AutoMethod, r.Medium = file.Method(), file.Medium()
 	device, deviceErr := pmem.Inspect(filepath.Dir(path))
 	r.DIMMs = describeDIMMs(device)
+	bad, badErr := badBlocksOfDisks(path)
+	r.BadBlocks = bad
 	r.Facts, err = storage.Inspect(path)
-	return errors.Join(deviceErr, err, file.Close())
+	return errors.Join(deviceErr, badErr, err, file.Close())
 }

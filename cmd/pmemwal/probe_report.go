@@ -16,6 +16,7 @@ type probeReport struct {
 	Dir string `json:"dir"`
 	storage.Facts
 	DIMMs      *dimms         `json:"dimms"`
+	BadBlocks  []badBlock     `json:"bad_blocks"`
 	Medium     pmem.Medium    `json:"medium"`
 	AutoMethod walfile.Method `json:"auto_method"`
 	Timings    []methodTiming `json:"methods"`
@@ -68,6 +69,9 @@ func (r probeReport) factLines() []string {
 	}
 	if r.DIMMs != nil {
 		lines = append(lines, "DIMMs:       "+r.DIMMs.String())
+	}
+	for _, block := range r.BadBlocks {
+		lines = append(lines, "bad:         "+block.String())
 	}
 	return lines
 }

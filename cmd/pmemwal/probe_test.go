@@ -35,7 +35,7 @@ func TestProbeCountsRealSyncsAndReportsRefusals(t *testing.T) {
 	output := []byte(succeed(t, "", "probe", dir, "--json", "--duration=20ms"))
 	assertNoScratch(t, dir)
 	assertJSONKeys(t, output, `dir file_system mount_point mount_options in_memory device dax map_sync flush_instruction eadr
-		direct_io_alignment_bytes dimms medium auto_method methods warnings caveat`)
+		direct_io_alignment_bytes dimms bad_blocks medium auto_method methods warnings caveat`)
 	var r probeReport
 	require.NoError(t, json.Unmarshal(output, &r))
 	assert.Equal(t, walfile.Fdatasync, r.AutoMethod)

@@ -5,6 +5,7 @@
 //
 //	Health() nvdimm.Health
 //	BadBlocks() []vfs.Span
+//	BadBlocksOfDisks() []nvdimm.DiskSpan
 package nvdimm
 
 import (

@@ -213,6 +213,20 @@ func TestBadBlocksOfADevice(t *testing.T) {
 	assert.ErrorIs(t, err, fs.ErrPermission)
 }
 
+func TestBadBlocksOfDisks(t *testing.T) {
+	find := layOut(t, tree{fsdax + "/badblocks": "8 8", farFsdax + "/badblocks": "1 1", paprFsdax + "/badblocks": "eight"})
+	near, far := DiskSpan{"pmem0", spans(4096, 8192)[0]}, DiskSpan{"pmem1", spans(512, 1024)[0]}
+	for device, want := range map[string][]DiskSpan{
+		fsdax: {near}, partition: {near}, stacked + "dm-0": {near, far}, stacked + "dm-2": {far}, e820: nil, ssd: nil,
+	} {
+		got, err := badInDisks(find(device))
+		require.NoError(t, err, device)
+		assert.Equal(t, want, got, device)
+	}
+	_, err := badInDisks(find(paprFsdax))
+	assert.ErrorContains(t, err, "pmem3/badblocks")
+}
+
 func TestALineThatSysfsCutOffIsLeftOut(t *testing.T) {
 	node := dax.Node(t.TempDir())
 	require.NoError(t, os.WriteFile(node.Path("badblocks"), []byte("1 1\n20"), 0o600))
