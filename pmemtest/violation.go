@@ -59,6 +59,11 @@ func (e *explorer) violation(f *finding) *Violation {
 		if more := len(v.Lost) - maxLostLines; more > 0 {
 			add("\tand %d more", more)
 		}
+		if cause := f.Cause(); cause != "" && len(v.Lost) == 1 {
+			add("Those bytes %s.", cause)
+		} else if cause != "" {
+			add("The first of those bytes %s.", cause)
+		}
 		add("Make it durable before you acknowledge it, or write what depends on it.")
 	}
 	add("To replay it, run the same Test with Seed: %d.", e.Seed)

@@ -189,7 +189,9 @@ func (m *Machine) snapshot() *State {
 	for _, n := range m.state.Nodes {
 		n.absorb(0, len(n.Cache))
 	}
-	return m.state.clone()
+	s := m.state.clone()
+	s.undrained = m.memory.undrained()
+	return s
 }
 
 func (m *Machine) before(op Op, path string) Outcome {

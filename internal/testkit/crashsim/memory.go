@@ -66,6 +66,15 @@ func (mem *memory) finish(goroutine uint64) (flushed []flush) {
 	return flushed
 }
 
+func (mem *memory) undrained() (all []flush) {
+	mem.mu.Lock()
+	defer mem.mu.Unlock()
+	for _, c := range mem.cpus {
+		all = append(all, c.flushed...)
+	}
+	return all
+}
+
 func (v *view) address() uintptr { return reflect.ValueOf(v.Data).Pointer() }
 
 // ViewAt implements simulated.Machine.

@@ -16,6 +16,8 @@ type State struct {
 	LastID   int
 	Changes  []change // to directories, not yet durable, oldest first
 	Capacity map[string]int64
+
+	undrained []flush // only to explain a Failure; a copy has none
 }
 
 // change is a step of a directory's history. A rename within a directory both links and unlinks.
