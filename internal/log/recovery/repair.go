@@ -16,7 +16,7 @@ import (
 // damaged, so after a crash Repair is simply run again.
 func (r *Report) Repair(ctx context.Context, modes Modes) (kept string, err error) {
 	dir, file, old, cut := r.log.Dir, r.log.Control, r.State, r.Cut
-	firstMoved, last := cut.Segment+1, cut.Segment
+	firstMoved, last := cut.Segment+1, min(cut.Segment, old.LastSegment) // a log that is only a gap may have no segment
 	empty := cut.Index == old.First.Index
 	if empty {
 		// Not even the first segment is known to be sound, so the range starts afresh.
@@ -48,7 +48,7 @@ func (r *Report) Repair(ctx context.Context, modes Modes) (kept string, err erro
 			state.First = cut
 		}
 	})
-	if err != nil || empty {
+	if err != nil || empty || old.Empty() {
 		return kept, err
 	}
 	// Any sooner, and a crash would leave what passes for a torn tail, with the loss unreported.
