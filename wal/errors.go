@@ -85,18 +85,17 @@ func corruption(d *format.Damage) *CorruptionError {
 	return &CorruptionError{Path: d.Path, Offset: d.Offset, Index: d.Index, Reason: d.Reason, Next: d.Next, cause: d.Cause}
 }
 
-// lostBuffer is a CorruptionError that calls for other advice.
-type lostBuffer struct {
+// advised is a CorruptionError that calls for other advice.
+type advised struct {
 	*CorruptionError
-	dir string
+	dir, advice string
 }
 
-func (e lostBuffer) Error() string {
-	return fmt.Sprintf("wal: %s: %s (%s); bring it back, or go on without its records by `pmemwal salvage %s --apply`",
-		e.dir, e.Reason, e.Path, e.dir)
+func (e advised) Error() string {
+	return fmt.Sprintf("wal: %s: %s (%s); %s by `pmemwal salvage %s --apply`", e.dir, e.Reason, e.Path, e.advice, e.dir)
 }
 
-func (e lostBuffer) Unwrap() error { return e.CorruptionError }
+func (e advised) Unwrap() error { return e.CorruptionError }
 
 // wrap puts an error in the form that callers get.
 func (l *Log) wrap(op string, err error) error {
@@ -109,8 +108,11 @@ func (l *Log) wrap(op string, err error) error {
 	}
 	var damage *format.Damage
 	if errors.As(err, &damage) && !errors.Is(err, ErrFailed) {
-		if damage.Buffer {
-			return lostBuffer{corruption(damage), l.name}
+		switch {
+		case damage.Buffer:
+			return advised{corruption(damage), l.name, "bring it back, or go on without its records"}
+		case damage.Shutdown:
+			return advised{corruption(damage), l.name, "acknowledged records may be lost, so restore the log from a replica, or accept what is left"}
 		}
 		return corruption(damage)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/pmemkit/pmem/internal/log/commit"
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/health"
 	"github.com/pmemkit/pmem/internal/log/manager"
 	"github.com/pmemkit/pmem/internal/log/recovery"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
@@ -22,7 +23,8 @@ import (
 // Open creates the log in dir, with any missing directories, or recovers the one that is there.
 // A new log's first index is 1. Other files in dir are left alone.
 //
-// A log whose latest records or files are damaged is ErrCorrupt. With ReadOnly it opens even so, if its
+// A log whose latest records or files are damaged is ErrCorrupt, as is one that was open when its
+// persistent memory failed to flush at a power loss. With ReadOnly it opens even so, if its
 // control file is sound, and serves every intact record.
 //
 // A log has one writer at a time: a second gets ErrLocked at once.
@@ -146,7 +148,9 @@ func (l *Log) start() (err error) {
 	if err := l.openControl(); err != nil {
 		return err
 	}
-	if err := l.recover(method, medium); err != nil {
+	device := l.control.Device()
+	config.OnPmem = health.OnPmem(medium, device)
+	if err := l.recover(method, medium, health.Shutdowns(device)); err != nil {
 		return err
 	}
 	commits, flusher, err := l.openSink(method)
@@ -204,14 +208,14 @@ func (l *Log) takeControl() (err error) {
 	return err
 }
 
-func (l *Log) recover(method fileio.Method, medium mapping.Medium) (err error) {
+func (l *Log) recover(method fileio.Method, medium mapping.Medium, shutdowns format.Shutdowns) (err error) {
 	old := l.control.State()
 	if err := l.attachBuffer(); err != nil {
 		return err
 	}
 	var plan recovery.Plan
 	l.catalog, plan, err = l.files().Recover(l.lock, func(state *format.Control) {
-		state.Method, state.Medium = uint8(method), uint8(medium)
+		state.Method, state.Medium, state.Shutdowns = uint8(method), uint8(medium), shutdowns
 	})
 	l.recovery.Clean, l.recovery.Next, l.recovery.DiscardedBytes = old.Clean, plan.End.Index, plan.Discarded
 	return err

@@ -11,7 +11,9 @@ import (
 	"os"
 
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/health"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
+	"github.com/pmemkit/pmem/internal/sys/nvdimm"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -19,6 +21,8 @@ import (
 const DefaultSize = 16 << 20
 
 const chunk = 256 << 10
+
+var errBadBlocks = errors.New("it has bad blocks; use another, or, unless a log crashed with it, delete the file or clear the device with `ndctl clear-errors`")
 
 // Request says which buffer a log wants.
 type Request struct {
@@ -85,7 +89,12 @@ func (r *Ring) claim(request Request) error {
 		size = DefaultSize
 	}
 	r.capacity = size&^(format.RingStart-1) - format.RingStart
+	device, used := nvdimm.Inspect(r.file), format.RingStart+r.capacity
+	r.shutdowns, r.onPmem = health.Shutdowns(device), health.OnPmem(medium, device)
 	if have > 0 {
+		if r.onPmem && health.FindBadPages(r.file).Touch(0, min(have, used)) {
+			return errBadBlocks
+		}
 		if err := r.checkVacant(request, have, inspected, !info.Mode().IsRegular()); err != nil {
 			return err
 		}
@@ -95,7 +104,7 @@ func (r *Ring) claim(request Request) error {
 	}
 	// The caller's control file may be unbound only in the page cache so far. Power loss would then
 	// bring the old binding back, so the file keeps its length until Bind.
-	if r.oversize = have > format.RingStart+r.capacity; r.oversize {
+	if r.oversize = have > used; r.oversize {
 		return nil
 	}
 	return r.resize()
@@ -163,6 +172,10 @@ func (r *Ring) resize() (err error) {
 	if err == nil {
 		err = r.file.Reserve(context.Background(), size, false)
 	}
+	// The blocks that it had were sound, so a bad one is new and holds nothing.
+	if err == nil && r.onPmem && !health.Clear(r.file, 0, size) {
+		err = errBadBlocks
+	}
 	if err == nil {
 		err = r.file.Sync()
 	}
@@ -177,13 +190,14 @@ func (r *Ring) resize() (err error) {
 func (r *Ring) Bind(request Request, head format.End) (format.Binding, error) {
 	if r.oversize {
 		if err := r.resize(); err != nil {
-			return format.Binding{}, err
+			return format.Binding{}, fmt.Errorf("buffer %s: %w", request.Path, err)
 		}
 	}
 	binding := format.Binding{Path: request.Path, Home: request.Home}
 	_, _ = rand.Read(binding.Nonce[:]) // cannot fail
 	r.endKey = format.EndKey(binding.Nonce)
 	header := format.RingHeader{Log: request.Log, Nonce: binding.Nonce, Capacity: r.capacity, Home: format.HomeOf(request.Home)}.Encode()
+	header = append(header, r.shutdowns.Encode(r.endKey)...)
 
 	// The buffer is marked released while the rest changes, so a crash leaves one that can be claimed.
 	r.created = false

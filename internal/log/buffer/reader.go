@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/health"
 	"github.com/pmemkit/pmem/internal/log/segment"
 )
 
@@ -181,6 +182,19 @@ func (r *Reader) CheckFresh(ahead func() (bool, error)) error {
 		return stale(ring)
 	}
 	return err
+}
+
+// CheckShutdowns returns damage if the buffer's device has counted an unsafe shutdown since the buffer was bound.
+func (r *Reader) CheckShutdowns() error {
+	ring := r.ring.Load()
+	if ring == nil {
+		return nil
+	}
+	var b [format.ShutdownsSize]byte
+	if err := ring.read(b[:], format.RingShutdowns); err != nil {
+		return err
+	}
+	return health.CheckShutdowns(ring.file, format.RingShutdowns, format.ParseShutdowns(b[:], ring.endKey))
 }
 
 func stale(r *Ring) error { return lost(r.Path(), "is stale: the segments are ahead of it") }

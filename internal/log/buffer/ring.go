@@ -29,6 +29,10 @@ type Ring struct {
 	counter  *vfs.Dir // of barriers; may be nil
 	oversize bool     // the file is longer than Claim was asked for
 
+	// What Claim found of the device.
+	shutdowns format.Shutdowns
+	onPmem    bool
+
 	life    sync.RWMutex // held by readers, so that Close does not unmap under them
 	mapping *mapping.Mapping
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
+	"github.com/pmemkit/pmem/internal/sys/nvdimm"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -71,6 +72,9 @@ func Open(dir *vfs.Dir, writable bool) (*File, error) {
 
 // State returns the latest state. The caller must not change it.
 func (f *File) State() *format.Control { return f.state.Load() }
+
+// Device describes the persistent memory that the file is on, if it is.
+func (f *File) Device() nvdimm.Health { return nvdimm.Inspect(f.file) }
 
 // CheckPath returns ErrReplaced unless the log's path still leads to its directory, and to this file there.
 func (f *File) CheckPath() error {
@@ -160,6 +164,7 @@ func (f *File) loadOnce() error {
 		return err
 	}
 	var latest *format.Control
+	var states [2]*format.Control
 	if f.damage = nil; bad >= 0 {
 		f.damage = &format.Damage{Path: f.file.Name(), Offset: bad, Reason: "control slot: unreadable", Cause: syscall.EIO}
 	}
@@ -167,7 +172,7 @@ func (f *File) loadOnce() error {
 		slot := slots[i*format.SlotSize:][:format.SlotSize]
 		copy(f.heads[i][:], slot)
 		state, err := format.ParseControl(slot)
-		switch {
+		switch states[i] = state; {
 		case errors.Is(err, format.ErrVersion):
 			return fmt.Errorf("%s: %w", f.file.Name(), err)
 		case err != nil && bad >= 0:
@@ -179,6 +184,10 @@ func (f *File) loadOnce() error {
 	}
 	if latest == nil {
 		return f.damage
+	}
+	// A crash in an update can leave a slot whole without the count that follows it.
+	if other := states[1-f.chosen]; other != nil && !latest.Clean && !latest.Shutdowns.Known() && other.Generation+1 >= latest.Generation {
+		latest.Shutdowns = other.Shutdowns
 	}
 	old := f.State()
 	switch {
@@ -196,7 +205,7 @@ func (f *File) loadOnce() error {
 func (f *File) Sync() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.store(f.chosen, f.State().Encode())
+	return f.store(f.chosen, f.State().Encode(), f.State())
 }
 
 // Update durably replaces the state by what change makes of a shallow copy. A failure is final,
@@ -210,14 +219,17 @@ func (f *File) Update(change func(*format.Control)) error {
 	if !state.EndsInGap(state.Checkpoint) {
 		state.Gap = format.Position{}
 	}
+	if state.Clean {
+		state.Shutdowns = format.Shutdowns{}
+	}
 	slot := state.Encode()
 	f.written.Store(nil)
 	// One slot is durable before the other is touched, so a crash leaves one whole. Both end up
 	// equal, so that later damage to either cannot bring an older state back.
-	if err := f.store(1-f.chosen, slot); err != nil {
+	if err := f.store(1-f.chosen, slot, &state); err != nil {
 		return err
 	}
-	if err := f.store(f.chosen, slot); err != nil {
+	if err := f.store(f.chosen, slot, &state); err != nil {
 		return err
 	}
 	f.state.Store(&state)
@@ -237,9 +249,11 @@ func (f *File) ReserveMeta(meta map[string][]byte) error {
 	if (needed-1)/sector <= (used-1)/sector {
 		return nil
 	}
+	filler := make([]byte, needed-used)
+	copy(filler, state.Shutdowns.Encode(state.Generation))
 	// Unlike fallocate, a write asks no file system for room where the blocks are already there.
 	for slot := 0; slot < 2 && f.failed == nil; slot++ {
-		_, err := f.file.WriteAt(make([]byte, needed-used), int64(slot*format.SlotSize+used))
+		_, err := f.file.WriteAt(filler, int64(slot*format.SlotSize+used))
 		if vfs.IsFull(err) {
 			return err
 		}
@@ -248,9 +262,16 @@ func (f *File) ReserveMeta(meta map[string][]byte) error {
 	return f.failed
 }
 
-func (f *File) store(slot int, b []byte) error {
+func (f *File) store(slot int, encoded []byte, state *format.Control) error {
+	offset := int64(slot) * format.SlotSize
 	if f.failed == nil {
-		_, f.failed = f.file.WriteAt(b, int64(slot)*format.SlotSize)
+		_, f.failed = f.file.WriteAt(encoded, offset)
+	}
+	if f.failed == nil && state.Shutdowns.Known() {
+		// In a sparse copy the count may fall in a hole. On a full disk the log goes on without it.
+		if _, err := f.file.WriteAt(state.Shutdowns.Encode(state.Generation), offset+int64(len(encoded))); !vfs.IsFull(err) {
+			f.failed = err
+		}
 	}
 	if f.failed == nil {
 		f.failed = f.file.Datasync()

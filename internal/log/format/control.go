@@ -22,7 +22,7 @@ import (
 //
 // where V is Volatile. In version 2, eight bytes follow: the first index of a gap that ends at the checkpoint,
 // or 0. Then come strings, each after a 16-bit length: the buffer's path, the log's own path, and the meta's
-// keys and values in turn. The first 20 bytes keep their meaning in every version.
+// keys and values in turn. The first 20 bytes keep their meaning in every version. Shutdowns may follow the length.
 const (
 	SlotSize    = 8192
 	ControlSize = 2 * SlotSize
@@ -61,6 +61,10 @@ type Control struct {
 
 	Buffer Binding
 	Meta   map[string][]byte
+
+	// Shutdowns is the count of the segments' device when the log was opened. A closed log has none,
+	// and Encode leaves it out.
+	Shutdowns Shutdowns
 }
 
 // Binding names the buffer that may hold records which the segments lack.
@@ -190,6 +194,9 @@ func ParseControl(b []byte) (*Control, error) {
 			c.Meta = map[string][]byte{}
 		}
 		c.Meta[string(pair[0])] = bytes.Clone(pair[1])
+	}
+	if !c.Clean {
+		c.Shutdowns = ParseShutdowns(b[length:], c.Generation)
 	}
 	if !c.consistent() {
 		return nil, errors.New("inconsistent state")

@@ -39,6 +39,8 @@ type Damage struct {
 	Cause  error // of a read that failed
 	Buffer bool  // it is the whole buffer that is lost
 	Stale  bool  // the control file is older than the segments
+	// Shutdown says that the device failed to flush at a power loss, so that any of the latest writes may be lost.
+	Shutdown bool
 }
 
 func (d *Damage) Error() string {

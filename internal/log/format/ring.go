@@ -8,10 +8,10 @@ import (
 
 // A buffer:
 //
-//	0       8     12        16       32      48         56     128    192    256   320   4096
-//	+-------+-----+---------+--------+-------+----------+------+------+------+-----+-----+------+
-//	| state | CRC | version | log id | nonce | capacity | home | head | head | end | end | ring |
-//	+-------+-----+---------+--------+-------+----------+------+------+------+-----+-----+------+
+//	0       8     12        16       32      48         56     64          128    192    256   320   4096
+//	+-------+-----+---------+--------+-------+----------+------+-----------+------+------+-----+-----+------+
+//	| state | CRC | version | log id | nonce | capacity | home | shutdowns | head | head | end | end | ring |
+//	+-------+-----+---------+--------+-------+----------+------+-----------+------+------+-----+-----+------+
 //
 // The state is one word, so it changes atomically. The heads are two copies of an End, and the
 // ends are the published end, keyed by the nonce. From the
@@ -19,6 +19,7 @@ import (
 const (
 	RingStateSize  = 8
 	RingHeaderSize = 64
+	RingShutdowns  = RingHeaderSize
 	RingHeads      = 128
 	RingEnds       = 256
 	RingStart      = 4096

@@ -25,6 +25,8 @@ type Config struct {
 	Size int64
 	// Preallocate is the least that the segments and the free files add up to. It is a multiple of format.DataStart.
 	Preallocate int64
+	// OnPmem has each file checked for bad blocks before it takes records.
+	OnPmem bool
 }
 
 // RetryableError is a want of space, descriptors or memory that harmed nothing. Any other error of
@@ -274,9 +276,15 @@ func (m *Manager) resume(end format.Position) (*file, error) {
 	if err != nil {
 		return nil, m.classify(err)
 	}
-	open, err := m.pool.reopen(m.pool.takeMapped(end.Segment), m.catalog.Path(end.Segment), end.Offset)
+	f, path := &file{header: header, index: index}, m.catalog.Path(end.Segment)
+	bad := m.pool.badPagesOnceAllocated(path, end.Offset, header.Size)
+	if f.badAhead = bad.Touch(end.Offset, header.Size); f.badAhead {
+		f.handle, err = m.pool.openToSeal(header, end.Offset, bad)
+	} else {
+		f.handle, err = m.pool.reopen(m.pool.takeMapped(end.Segment), path, end.Offset)
+	}
 	if err != nil {
 		return nil, m.classify(err)
 	}
-	return &file{open, header, index}, nil
+	return f, nil
 }

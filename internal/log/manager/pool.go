@@ -5,14 +5,17 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/internal/log/health"
 	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
@@ -23,6 +26,8 @@ type file struct {
 	*handle
 	header format.SegmentHeader
 	index  *format.Index
+	// badAhead says that it has bad blocks after the log's end, and so takes only its seal.
+	badAhead bool
 }
 
 // pool makes segment files, and takes them back for recycling. It is safe for concurrent use.
@@ -101,14 +106,30 @@ func (p *pool) createOpen(ctx context.Context, path string, size int64) (*handle
 	return p.reopen(newHandle(f), path, 0)
 }
 
-// create makes a file of the given size, if the disk has room for needed bytes.
+// create makes a file of the given size without bad blocks, if the disk has room for needed bytes.
 func (p *pool) create(ctx context.Context, path string, size, needed int64) error {
+	for range createAttempts {
+		raw, err := p.allocate(ctx, path, size, needed)
+		if err != nil {
+			return err
+		}
+		if !p.config.OnPmem || health.Clear(raw, 0, size) {
+			return errors.Join(raw.Sync(), raw.Close())
+		}
+		// While it is open it keeps its blocks, so the next attempt gets others.
+		defer raw.Close() //nolint:errcheck,gocritic // it holds nothing
+	}
+	return fmt.Errorf("each of %d files made for %s had bad blocks; clear them with `ndctl clear-errors`, or move the log: %w", createAttempts, path, syscall.ENOSPC)
+}
+
+// allocate replaces the file at path by one that has all its blocks.
+func (p *pool) allocate(ctx context.Context, path string, size, needed int64) (*vfs.File, error) {
 	if err := p.dir.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+		return nil, err
 	}
 	raw, err := p.dir.Open(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, p.config.Mode)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if needed > size {
 		err = raw.CheckRoom(needed)
@@ -117,10 +138,10 @@ func (p *pool) create(ctx context.Context, path string, size, needed int64) erro
 		// Overwriting zeros syncs faster than filling unwritten extents. On pmem populating does it.
 		err = raw.Reserve(ctx, size, p.config.File.Method != fileio.PmemDrain)
 	}
-	if err == nil {
-		err = raw.Sync()
+	if err != nil {
+		return nil, errors.Join(err, raw.Close())
 	}
-	return errors.Join(err, raw.Close())
+	return raw, nil
 }
 
 // recycle moves a free file of the given size to path, or returns nil if there is none.
@@ -129,22 +150,27 @@ func (p *pool) recycle(path string, size int64) (*handle, error) {
 	if !ok {
 		return nil, nil
 	}
-	if now, ok := p.recyclable(f.path); !ok || now != size || f.open != nil && p.lostName(f.path, f.open) || p.dir.Rename(f.path, path) != nil {
+	now, ok := p.recyclable(f.path)
+	if ok && (f.open == nil || f.open.from > 0) {
+		ok = !p.badPagesOnceAllocated(f.path, 0, now).Touch(0, now)
+	}
+	if !ok || now != size || f.open != nil && p.lostName(f.path, f.open) || p.dir.Rename(f.path, path) != nil {
 		p.discard(f.path, f.open)
 		return nil, nil
 	}
 	return p.reopen(f.open, path, 0)
 }
 
-// recyclable reports whether the file has a size that suits a segment, and no other name, under
-// which it would be expected to stay as it is.
+// recyclable reports whether the file has a size that suits a segment, no bad block, and no other
+// name, under which it would be expected to stay as it is.
 func (p *pool) recyclable(path string) (size int64, ok bool) {
 	info, err := p.dir.Stat(path)
 	if err != nil {
 		return 0, false
 	}
 	size = info.Size()
-	return size, format.MinSegmentSize <= size && size <= p.config.Size && size%format.DataStart == 0 && vfs.Identify(info).Links <= 1
+	return size, format.MinSegmentSize <= size && size <= p.config.Size && size%format.DataStart == 0 && vfs.Identify(info).Links <= 1 &&
+		!p.badPages(path).Touch(0, size)
 }
 
 // lostName reports whether path is known not to name the open file.
@@ -153,9 +179,18 @@ func (p *pool) lostName(path string, open *handle) bool {
 	return err == nil && p.dir.Replaced(path, info)
 }
 
-// open opens a segment so that writing it from the given offset on needs no more space, and
-// begins to populate it. A copy of a log may have holes.
+// open is openAllocated that also begins to populate the segment.
 func (p *pool) open(path string, from int64) (*handle, error) {
+	h, err := p.openAllocated(path, from)
+	if err != nil {
+		return nil, err
+	}
+	return p.reopen(h, path, from)
+}
+
+// openAllocated opens a segment so that writing it from the given offset on needs no more space.
+// A copy of a log may have holes.
+func (p *pool) openAllocated(path string, from int64) (*handle, error) {
 	f, err := fileio.Open(path, p.config.File)
 	if err != nil {
 		return nil, err
@@ -164,7 +199,7 @@ func (p *pool) open(path string, from int64) (*handle, error) {
 	if err := vfs.IfSupported(f.Handle().Allocate(from, f.Size()-from)); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	return p.reopen(newHandle(f), path, from)
+	return newHandle(f), nil
 }
 
 // reopen is open for a file that may have stayed mapped, as h.
@@ -191,7 +226,7 @@ func (p *pool) setAside(f *file) {
 	f.stop()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if f.Mapping() != nil && p.spareMappings() > 0 {
+	if f.Mapping() != nil && !f.badAhead && p.spareMappings() > 0 {
 		p.mapped[f.header.Sequence] = f.handle
 		return
 	}

@@ -92,7 +92,7 @@ func (t *Tail) findSegment(size int64) error {
 	if t.gapFrom != 0 {
 		size += format.HeaderSize
 	}
-	if t.file != nil && next.Offset+size <= format.Limit(t.file.header.Size) && (t.gapFrom == 0 || t.file.index.Reaches(next.Index)) {
+	if t.file != nil && !t.file.badAhead && next.Offset+size <= format.Limit(t.file.header.Size) && (t.gapFrom == 0 || t.file.index.Reaches(next.Index)) {
 		return t.commitGap()
 	}
 	// A Sink holds bytes of one segment at a time.

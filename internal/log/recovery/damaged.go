@@ -27,10 +27,14 @@ func (l Log) scanDamaged(state *format.Control, damage *format.Damage) (Plan, *f
 	}
 	found := findings{}
 	plan := l.scanTail(state, found, (*Plan).measure)
+	found.note(unsafeShutdown, l.checkShutdowns(state))
 	if err := found[unreadable]; err != nil {
 		return plan, nil, err
 	}
 	plan.open = plan.open || damage.Buffer || found[staleBuffer] != nil
+	if errors.As(found[unsafeShutdown], &plan.shutdown) {
+		plan.open = true
+	}
 	// A missing file or buffer may have kept the first scan from getting this far.
 	names, err := l.Dir.ReadDir(l.Dir.Path())
 	if err == nil {

@@ -20,6 +20,8 @@ const (
 	badFile
 	// staleBuffer: the buffer's head is damaged, or the segments are ahead of it.
 	staleBuffer
+	// unsafeShutdown: the segments' device or the buffer's has counted one since the log was opened.
+	unsafeShutdown
 	// vouched: after the first invalid record lies a valid one, written once that place was durable, or the published end.
 	vouched
 
@@ -52,7 +54,8 @@ var decisions = []decision{
 	{has: staleControl, lacks: unreadable, verdict: damaged},
 	{has: badFile, lacks: unreadable | staleControl, verdict: damaged},
 	{has: staleBuffer, lacks: unreadable | staleControl | badFile, verdict: damaged},
-	{has: vouched, lacks: unreadable | staleControl | badFile | staleBuffer, verdict: damaged},
+	{has: unsafeShutdown, lacks: unreadable | staleControl | badFile | staleBuffer, verdict: damaged},
+	{has: vouched, lacks: unreadable | staleControl | badFile | staleBuffer | unsafeShutdown, verdict: damaged},
 	{has: closed, lacks: allFindings &^ closed, verdict: endsAtCheckpoint},
 	{lacks: allFindings, verdict: tornTail},
 }

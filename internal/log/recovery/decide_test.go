@@ -21,6 +21,7 @@ var byPrecedence = []struct {
 	{staleControl, damaged, errors.New("the control file is stale")},
 	{badFile, damaged, errors.New("a segment is missing")},
 	{staleBuffer, damaged, errors.New("the buffer is stale")},
+	{unsafeShutdown, damaged, errors.New("the device failed to flush")},
 	{vouched, damaged, errors.New("a durable record is invalid")},
 	{closed, endsAtCheckpoint, nil},
 }

@@ -41,6 +41,7 @@ type Plan struct {
 	published    format.Position // how far the last writer said that the log was durable; zero if that is no evidence
 	far          format.Position // in a damaged log, where the records end on the other side of the damage
 	open         bool            // and whether damage may hide more of them
+	shutdown     *format.Damage  // an unsafe one, whatever else is damaged
 }
 
 func planAt(end format.Position) Plan {
@@ -71,6 +72,7 @@ func (l Log) scan(state *format.Control) (Plan, error) {
 			return new(Plan).findProof(files.Cursor(files.View(), plan.End, segment.CursorOptions{}))
 		}))
 	}
+	found.note(unsafeShutdown, l.checkShutdowns(state))
 	plan.garbage = garbage(state, names)
 	_, err = found.decide()
 	return plan, err

@@ -114,8 +114,10 @@ func (r *Report) check(ctx context.Context, progress func(done, total int64), id
 			return err
 		}
 	}
-	if d := r.Refusal; d != nil && !slices.ContainsFunc(r.Damage, func(other *format.Damage) bool { return other.Path == d.Path }) {
-		r.Damage = append(r.Damage, d)
+	for _, d := range []*format.Damage{r.Refusal, r.plan.shutdown} {
+		if d != nil && !slices.ContainsFunc(r.Damage, func(other *format.Damage) bool { return other.Path == d.Path }) {
+			r.Damage = append(r.Damage, d)
+		}
 	}
 	return nil
 }
