@@ -3,6 +3,7 @@ package pmemtest
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"strings"
 
@@ -12,7 +13,7 @@ import (
 const (
 	// statesPerFault is about how many states are checked after each injected fault.
 	statesPerFault = 8
-	// triesPerFault is how often one call may be failed, since chance decides what that leaves.
+	// triesPerFault is how often one call may be failed: first whole, and then as chance decides.
 	triesPerFault = 4
 )
 
@@ -53,11 +54,18 @@ func (e *explorer) explore(drop string) (states int, _ *finding, _ error) {
 	if failure != nil {
 		return states, &finding{Failure: failure}, nil
 	}
+	if !plain.machine.used.Load() {
+		return states, nil, fmt.Errorf("pmemtest: %w: Work took no path from Machine.Pmem or Machine.Disk, "+
+			"and files elsewhere never lose power", fs.ErrInvalid)
+	}
 
 	order := luck.Perm(places)
 	runs := min(places*triesPerFault, 1+(e.States-states)/statesPerFault)
 	for i := 0; i < runs && states < e.States; i++ {
-		faulty := &run{explorer: e, drop: drop, failAt: 1 + order[i%places]}
+		faulty := &run{explorer: e, drop: drop, failAt: 1 + order[i%places], failure: crashsim.FailIO}
+		if i < places {
+			faulty.failure = crashsim.FailWhole
+		}
 		budget := max(1, (e.States-states)/(runs-i))
 		moments, err := faulty.work(budget, luck.Uint64())
 		if err != nil {
@@ -81,8 +89,9 @@ func (e *explorer) check(at crashsim.Moment, after *crashsim.State) error {
 // run is one call of Work. The storage's lock guards it while that lasts.
 type run struct {
 	*explorer
-	drop   string // the site whose barriers do nothing
-	failAt int    // which write or sync fails, from 1
+	drop    string // the site whose barriers do nothing
+	failAt  int    // which write or sync fails, from 1
+	failure crashsim.Outcome
 
 	machine  *Machine
 	sample   *crashsim.Sample
@@ -100,7 +109,9 @@ func (r *run) work(budget int, seed uint64) ([]crashsim.Moment, error) {
 	returned, err := isolate(func() error { return r.Work(r.machine) })
 	storage.Intercept(nil)
 	switch {
-	case err != nil && r.fault == nil:
+	case r.fault == nil && osHint(err) != "":
+		return nil, fmt.Errorf("pmemtest: Work failed: %w\n%s", err, osHint(err))
+	case r.fault == nil && err != nil:
 		return nil, fmt.Errorf("pmemtest: Work failed: %w", err)
 	case !returned:
 		return nil, fmt.Errorf("pmemtest: Work did not return after %s was made to fail: %w", r.describe(*r.fault), err)
@@ -130,7 +141,7 @@ func (r *run) intercept(c crashsim.Call) crashsim.Outcome {
 	}
 	if c.Op == crashsim.OpWrite || c.Op.Barrier() && c.Op != crashsim.OpFlush && c.Op != crashsim.OpFence {
 		if r.fallible++; r.fallible == r.failAt && outcome != crashsim.Drop {
-			r.fault, outcome = &crashsim.Moment{Op: c.Op, Path: c.Path, Stack: stack}, crashsim.FailIO
+			r.fault, outcome = &crashsim.Moment{Op: c.Op, Path: c.Path, Stack: stack}, r.failure
 		}
 	}
 	return outcome

@@ -17,6 +17,8 @@ type Machine struct {
 
 	ackMu sync.Mutex // orders the updates of acked
 	acked atomic.Int64
+
+	used atomic.Bool // it has handed out a path
 }
 
 // Pmem returns the path of a file or directory on simulated pmem. A name has the same path in Work
@@ -32,6 +34,7 @@ func (m *Machine) path(volume, name string) string {
 	if !filepath.IsLocal(local) {
 		panic(fmt.Sprintf("pmemtest: the name %q leads outside the simulated %s", name, volume))
 	}
+	m.used.Store(true)
 	m.storage.Provide(filepath.Join(volume, filepath.Dir(local)))
 	return m.storage.Path(volume, local)
 }
@@ -45,6 +48,9 @@ func (m *Machine) Ack(n int) {
 	m.storage.Mark()
 }
 
+// unreachable is not a directory, so every path below it is ENOTDIR to the operating system.
+const unreachable = "/dev/null"
+
 var roots atomic.Uint64
 
 // newRoot returns a path at which the operating system can make nothing, even for root. Its length
@@ -53,5 +59,5 @@ func newRoot() string {
 	if runtime.GOOS == "windows" {
 		return fmt.Sprintf(`C:\pmemtest|%08d`, roots.Add(1))
 	}
-	return fmt.Sprintf("/dev/null/pmemtest-%08d", roots.Add(1))
+	return fmt.Sprintf("%s/pmemtest-%08d", unreachable, roots.Add(1))
 }

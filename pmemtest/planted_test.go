@@ -191,10 +191,9 @@ func rareFault(faulty bool) pmemtest.Test {
 }
 
 func asyncAppends(faulty bool) pmemtest.Test {
-	options := &wal.Options{SegmentSize: 64 << 10, Logger: slog.New(slog.DiscardHandler)}
 	return pmemtest.Test{
 		Work: func(m *pmemtest.Machine) error {
-			log, err := wal.Open(m.Disk("log"), options)
+			log, err := wal.Open(m.Disk("log"), logOptions)
 			if err != nil {
 				return err
 			}
@@ -208,16 +207,23 @@ func asyncAppends(faulty bool) pmemtest.Test {
 			}
 			return errors.Join(err, log.Close())
 		},
-		Check: func(m *pmemtest.Machine, acked int) error {
-			log, err := wal.Open(m.Disk("log"), options)
-			if err != nil {
-				return err
-			}
-			if _, next := log.Bounds(); int(next) <= acked {
-				err = fmt.Errorf("record %d is gone", next)
-			}
-			return errors.Join(err, log.Close())
-		},
+		Check: checkLog(onDisk),
+	}
+}
+
+var logOptions = &wal.Options{SegmentSize: 64 << 10, Logger: slog.New(slog.DiscardHandler)}
+
+// checkLog requires every record up to the index acked.
+func checkLog(on medium) func(*pmemtest.Machine, int) error {
+	return func(m *pmemtest.Machine, acked int) error {
+		log, err := wal.Open(on(m, "log"), logOptions)
+		if err != nil {
+			return err
+		}
+		if _, next := log.Bounds(); int(next) <= acked {
+			err = fmt.Errorf("record %d is gone", next)
+		}
+		return errors.Join(err, log.Close())
 	}
 }
 
@@ -296,8 +302,8 @@ var plantedFaults = []struct {
 		raw.MemsetPersist(flag, 1)
 		return nil
 	}), "", notLost, "too early"},
-	{"a torn 16-byte field", pairOfWords, `"pair" on pmem: bytes \[(64, 72|72, 80)\)`, unflushed, `field\(data, 0\)`},
-	{"one flush missing in a thousand", rareFault, `"array" on pmem: bytes \[5624, 5632\)`, unflushed, ""},
+	{"a torn 16-byte field", pairOfWords, `"pair" on pmem: bytes \[(64, 72|72, 80)\)`, "it was torn", `field\(data, 0\)`},
+	{"one flush missing in a thousand", rareFault, `"array" on pmem: bytes \[5624, 5632\)`, unflushed, `raw\.Persist\(word|` + atAck},
 	{"msync forgotten on a disk", rawNote(onDisk, func(flag, body []byte, faulty bool) error {
 		var err error
 		if persistBody(body); !faulty {
@@ -344,11 +350,8 @@ func TestPlantedFaults(t *testing.T) {
 	}
 }
 
-// plantedSource returns the line of this file that a site names, or nothing for no site.
+// plantedSource returns the line of this file that a site names.
 func plantedSource(t *testing.T, site string) string {
-	if site == "" {
-		return ""
-	}
 	_, line, found := strings.Cut(site, "/planted_test.go:")
 	require.True(t, found, "%s is not in this file", site)
 	number, err := strconv.Atoi(line)

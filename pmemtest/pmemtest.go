@@ -56,7 +56,8 @@ func Run(t testing.TB, test Test) Report {
 }
 
 // Explore runs a Test. If a Check fails, panics or ends its goroutine, the error is a [*Violation].
-// Any other error is from Work, or matches fs.ErrInvalid. Several Tests may run at once.
+// Any other error is from Work, or matches fs.ErrInvalid: a field is wrong, or Work took no path from
+// its Machine, so that nothing could be lost. Several Tests may run at once.
 func Explore(test Test) (Report, error) {
 	if err := test.validate(); err != nil {
 		return Report{}, err

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/pmemkit/pmem/internal/testkit/crashsim"
 )
@@ -34,10 +35,14 @@ func (v *Violation) Error() string { return v.text }
 func (v *Violation) Unwrap() error { return v.Err }
 
 func (e *explorer) violation(f *finding) *Violation {
+	f.Rewind()
 	f.Shrink()
 	v := &Violation{Err: f.Err, Acked: f.Acked, Site: f.Stack.Site(), Lost: f.Lost()}
 	lines := []string{"pmemtest: Check failed after a power loss: " + e.withoutRoot(v.Err.Error())}
 	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
+	if hint := osHint(v.Err); hint != "" {
+		add("%s", hint)
+	}
 	if f.fault != nil {
 		add("Earlier, %s was made to fail.", e.describe(*f.fault))
 	}
@@ -51,6 +56,7 @@ func (e *explorer) violation(f *finding) *Violation {
 	}
 	if len(v.Lost) == 0 {
 		add("Nothing was lost: Check also fails if the process is only killed there.")
+		add("So the writes are in the wrong order, or the Ack is early, or recovery does not expect this state.")
 	} else {
 		add("This had not reached the medium, and losing it is enough:")
 		for _, lost := range v.Lost[:min(len(v.Lost), maxLostLines)] {
@@ -64,11 +70,25 @@ func (e *explorer) violation(f *finding) *Violation {
 		} else if cause != "" {
 			add("The first of those bytes %s.", cause)
 		}
-		add("Make it durable before you acknowledge it, or write what depends on it.")
+		if f.Partial() {
+			add("Check passes if all the pending writes are lost, so another one overtook this: put a barrier between them.")
+			add("If they are one write, it was torn: only an aligned 8 bytes on pmem, or 512 on a disk, are atomic.")
+		} else {
+			add("Make it durable before the Ack, and before any write that depends on it.")
+		}
 	}
 	add("To replay it, run the same Test with Seed: %d.", e.Seed)
 	v.text = strings.Join(lines, "\n")
 	return v
+}
+
+// osHint explains an error that comes of giving a Machine's path to the operating system.
+func osHint(err error) string {
+	// By its text, since the caller may not have wrapped it.
+	if text := fmt.Sprint(err); !strings.Contains(text, unreachable) || !strings.Contains(text, syscall.ENOTDIR.Error()) {
+		return ""
+	}
+	return "If that call was to package os: a Machine's paths exist only for pmem, raw, wal and this module's other packages."
 }
 
 // describe words a call, as in `the fsync of "log" on disk at main.go:12`.

@@ -16,6 +16,12 @@ func (f *Failure) Cause() string {
 	return "had not been flushed since they were stored"
 }
 
+// Partial reports whether the check passes if all that is pending is lost. Then the harm is in
+// what survived without the lost part.
+func (f *Failure) Partial() bool {
+	return f.check(f.Moment, f.State.After(f.State.totalLoss())) == nil
+}
+
 // awaitsDrain reports whether a flush has taken the latest value of the word at off.
 func (s *State) awaitsDrain(id int, off int64) bool {
 	n, i := s.Nodes[id], int(off/pageSize)

@@ -20,7 +20,25 @@ type Failure struct {
 	Loss Loss
 	Err  error
 
-	check func(Moment, *State) error
+	check   func(Moment, *State) error
+	moments []Moment // all that were being searched
+}
+
+// Rewind moves to an earlier moment that fails too, if bisection finds one. A sample is not searched
+// in order of time, so a failure may be found long after its cause.
+func (f *Failure) Rewind() {
+	moments := slices.SortedFunc(slices.Values(f.moments), byTime)
+	end, _ := slices.BinarySearchFunc(moments, f.Moment, byTime)
+	for start := 0; start < end; {
+		middle := (start + end) / 2
+		at := moments[middle]
+		loss := at.State.totalLoss()
+		if err := f.check(at, at.State.After(loss)); err != nil {
+			f.Moment, f.Loss, f.Err, end = at, loss, err, middle
+		} else {
+			start = middle + 1
+		}
+	}
 }
 
 // Shrink reduces the Loss by delta debugging, from pages down to words, to as little as still fails.

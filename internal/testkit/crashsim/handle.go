@@ -76,7 +76,7 @@ func (h *handle) Pwritev(bufs [][]byte, off int64) (int, error) {
 	}
 	outcome := h.m.before(OpWrite, h.path)
 	switch outcome {
-	case Interrupt:
+	case Interrupt, FailWhole:
 		return 0, outcome.err()
 	case Short, FailIO, FailFull:
 		p = p[:h.part(len(p))]
@@ -120,8 +120,8 @@ func (h *handle) sync(op Op, off, length int64) (done bool, err error) {
 	case Proceed, Short:
 		h.n.syncPages(first, end)
 		return true, nil
-	case FailIO, FailFull:
-		h.n.failWriteback(first, end, h.m.chance)
+	case FailIO, FailFull, FailWhole:
+		h.n.failWriteback(first, end, h.m.chance, outcome == FailWhole)
 	}
 	return false, outcome.err()
 }
@@ -201,8 +201,8 @@ func (h *handle) SyncRange(off, n int64, wait bool) error {
 	first, end := h.n.span(off, n)
 	outcome := h.m.before(OpWriteback, h.path)
 	switch outcome {
-	case FailIO, FailFull:
-		h.n.failWriteback(first, end, h.m.chance)
+	case FailIO, FailFull, FailWhole:
+		h.n.failWriteback(first, end, h.m.chance, outcome == FailWhole)
 	case Proceed:
 		for _, i := range h.n.pendingIn(first, end) {
 			h.n.Pending[i][len(h.n.Pending[i])-1].Sent = true

@@ -82,13 +82,15 @@ const (
 	FailIO
 	// FailFull is FailIO with ENOSPC.
 	FailFull
+	// FailWhole is FailIO at its worst: none of the write is done, and no sector of the sync.
+	FailWhole
 )
 
 func (o Outcome) err() error {
 	switch o {
 	case Interrupt:
 		return syscall.EINTR
-	case FailIO:
+	case FailIO, FailWhole:
 		return syscall.EIO
 	case FailFull:
 		return syscall.ENOSPC

@@ -9,6 +9,8 @@ type Moment struct {
 	Path  string
 	Stack Stack
 	Acked int // how much the workload had promised by then
+
+	number int // its place in time, if it is from a Sample
 }
 
 // Sample keeps the moments of a workload, or a bounded share of them if they are many: the first
@@ -17,14 +19,9 @@ type Sample struct {
 	size    int
 	luck    chance
 	stacks  map[Stack]bool
-	firsts  []numbered
-	others  []numbered // a reservoir
+	firsts  []Moment
+	others  []Moment // a reservoir
 	offered int
-}
-
-type numbered struct {
-	Moment
-	number int
 }
 
 // NewSample returns a Sample that is whole for up to size moments.
@@ -35,7 +32,7 @@ func NewSample(size int, seed uint64) *Sample {
 // Offer considers the moment before a call. It copies the state only if it keeps the moment.
 func (s *Sample) Offer(c Call, stack Stack, acked int) {
 	s.offered++
-	take := func() numbered { return numbered{Moment{c.Kill(), c.Op, c.Path, stack, acked}, s.offered} }
+	take := func() Moment { return Moment{c.Kill(), c.Op, c.Path, stack, acked, s.offered} }
 	switch {
 	case !s.stacks[stack] && len(s.firsts) < s.size/4:
 		s.stacks[stack] = true
@@ -51,16 +48,16 @@ func (s *Sample) Offer(c Call, stack Stack, acked int) {
 
 // Moments returns those kept, and the workload's end. They are in order of time if none is missing,
 // and otherwise in order of worth.
-func (s *Sample) Moments(end Moment) (moments []Moment) {
-	kept := slices.Concat([]numbered{{end, s.offered + 1}}, s.firsts, s.others)
+func (s *Sample) Moments(end Moment) []Moment {
+	end.number = s.offered + 1
+	kept := slices.Concat([]Moment{end}, s.firsts, s.others)
 	if s.offered <= s.size {
-		slices.SortFunc(kept, func(a, b numbered) int { return a.number - b.number })
+		slices.SortFunc(kept, byTime)
 	} else {
 		others := kept[1+len(s.firsts):]
 		s.luck.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
 	}
-	for _, at := range kept {
-		moments = append(moments, at.Moment)
-	}
-	return moments
+	return kept
 }
+
+func byTime(a, b Moment) int { return a.number - b.number }

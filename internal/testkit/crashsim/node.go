@@ -141,13 +141,16 @@ func (n *node) syncPages(first, end int) {
 	}
 }
 
-// failWriteback calls the dirty pages clean, with only some of their sectors written. DAX has no
-// page cache, so there they stay as they are.
-func (n *node) failWriteback(first, end int, luck chance) {
+// failWriteback calls the dirty pages clean, with only some of their sectors written, or none if it
+// fails whole. DAX has no page cache, so there they stay as they are.
+func (n *node) failWriteback(first, end int, luck chance, whole bool) {
 	if n.pmem() {
 		return
 	}
 	t := luck.tear(false)
+	if whole {
+		t.odds = 0
+	}
 	for _, i := range n.pendingIn(first, end) {
 		if versions := n.Pending[i]; !versions[len(versions)-1].Sent {
 			n.Durable[i] = t.mix(n.Durable[i], versions)

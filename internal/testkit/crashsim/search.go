@@ -50,7 +50,7 @@ func (s *Search) Run(moments []Moment, budget int, seed uint64) (checked int, fa
 				}
 				checked++
 				if err := s.Check(l.Moment, after); err != nil {
-					return checked, &Failure{l.Moment, loss, err, s.Check}
+					return checked, &Failure{l.Moment, loss, err, s.Check, moments}
 				}
 				s.passed[key], l.repeats = true, 0
 			}

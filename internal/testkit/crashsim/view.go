@@ -36,8 +36,10 @@ func (v *view) open(size int64, writable bool) (*vfs.View, error) {
 	switch {
 	case writable && !v.writable():
 		return nil, syscall.EACCES
-	case size > n.Size || n.views > 0 && size > int64(len(n.mapped)):
-		return nil, fmt.Errorf("crashsim cannot map past the end of a file, or of its first mapping: %w", syscall.ENOMEM)
+	case size > n.Size:
+		return nil, fmt.Errorf("the simulator cannot map past the end of a file: %w", syscall.ENOMEM)
+	case n.views > 0 && size > int64(len(n.mapped)):
+		return nil, fmt.Errorf("the simulator cannot map a grown file until its older mappings are closed: %w", syscall.ENOMEM)
 	}
 	if n.views++; n.views == 1 {
 		mapped := make([]byte, pagesFor(n.Size)*pageSize)
