@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -205,6 +206,28 @@ func TestCacheShowsNothingThatWasCut(t *testing.T) {
 	requireAbsent(199, wal.ErrNotFound)
 	require.NoError(t, log.Reset(180))
 	refill()
+}
+
+// A device that loses a write leaves what was there before: a record that was cut, and is intact.
+func TestCacheTakesNoCutRecordThatALostWriteLeft(t *testing.T) {
+	t.Parallel()
+	dir, opts := t.TempDir(), wal.Options{Method: walfile.Fdatasync}
+	log := openLog(t, dir, opts)
+	appendLabeled(t, log, 4, 100)
+	path, offset := placeOf(t, dir, labeled(3, 100))
+	old := contentOf(t, path)
+	require.NoError(t, log.TruncateBack(2))
+	_, err := log.Append(labeled(2, 100), labeled(33, 100), labeled(44, 100))
+	require.NoError(t, err)
+	require.NoError(t, log.Close())
+	require.NoError(t, os.WriteFile(path, append(contentOf(t, path)[:offset], old[offset:]...), 0o600))
+
+	for _, cacheSize := range []int64{-1, 1 << 20} {
+		reader := openLog(t, dir, wal.Options{ReadOnly: true, CacheSize: cacheSize})
+		readLabeled(t, reader, 2, 100)
+		data, err := reader.Read(3)
+		require.ErrorIs(t, err, wal.ErrCorrupt, "CacheSize %d gave %.8q", cacheSize, data)
+	}
 }
 
 func TestCacheUnderConcurrentReaders(t *testing.T) {

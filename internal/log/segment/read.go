@@ -40,18 +40,19 @@ func (c *Catalog) ReadAround(v *View, record uint64, buf []byte, visit func(inde
 	if visit != nil {
 		after := cursor.at.After(h)
 		if from := cursor.origin; from.Segment == cursor.at.Segment && from.Offset >= cursor.windowAt {
-			cursor.visitWindow(from, record, visit)
+			cursor.visitWindow(from, 0, record, visit)
 		}
 		visit(record, b[format.HeaderSize:])
-		cursor.visitWindow(after, math.MaxUint64, visit)
+		cursor.visitWindow(after, h.Epoch, math.MaxUint64, visit)
 	}
 	return buf, nil
 }
 
 // visitWindow visits the records from at up to the index next, as far as they are intact and in the window.
-func (c *Cursor) visitWindow(at format.Position, next uint64, visit func(index uint64, data []byte)) {
+// epoch is that of the record before at, or 0. One of a lower epoch was cut, and a lost write has left it.
+func (c *Cursor) visitWindow(at format.Position, epoch, next uint64, visit func(index uint64, data []byte)) {
 	end := c.windowAt + int64(len(c.window))
-	for c.at, c.epoch = at, 0; c.at.Index < next && c.at.Offset+format.HeaderSize <= end; {
+	for c.at, c.epoch = at, epoch; c.at.Index < next && c.at.Offset+format.HeaderSize <= end; {
 		h, err := c.Header()
 		if err != nil || !h.IsData() || c.at.Offset+format.HeaderSize+int64(h.Length) > end {
 			return
