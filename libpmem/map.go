@@ -3,11 +3,13 @@ package libpmem
 import (
 	"io/fs"
 	"math"
+	"os"
 	"strings"
 	"sync"
 	"syscall"
 	"unsafe"
 
+	"github.com/pmemkit/pmem/internal/sys/dax"
 	"github.com/pmemkit/pmem/internal/sys/simulated"
 )
 
@@ -39,6 +41,8 @@ var mapped sync.Map
 // the device's size. A new file gets the permissions in mode, or 0600 if there
 // are none. Neither the file nor its directory is synced. A failed call can leave
 // a sparse file of the new size behind, unless [FileExcl] is set.
+//
+// A DAX device that is not part of an NVDIMM region, such as CXL RAM, is EINVAL.
 func MapFile(path string, size int64, flags MapFlags, mode fs.FileMode) (data []byte, isPmem bool, err error) {
 	if !Available {
 		return nil, false, &fs.PathError{Op: "libpmem: map", Path: path, Err: errUnavailable}
@@ -56,6 +60,9 @@ func MapFile(path string, size int64, flags MapFlags, mode fs.FileMode) (data []
 		data, isPmem, err = simulated.MapFile(path, size, int(flags))
 		return data, isPmem, simulatedError(opMapFile, path, err)
 	}
+	if isDAXWithoutRegion(path) {
+		return nil, false, invalid(opMapFile, path, "libpmem cannot map a DAX device outside an NVDIMM region; package fallback can")
+	}
 	if mode.Perm() == 0 {
 		mode = 0o600
 	}
@@ -64,6 +71,17 @@ func MapFile(path string, size int64, flags MapFlags, mode fs.FileMode) (data []
 		mapped.Store(&data[0], len(data))
 	}
 	return data, isPmem, err
+}
+
+// isDAXWithoutRegion finds the devices on which pmem_map_file would crash: it uses their
+// NVDIMM namespace without checking that there is one.
+func isDAXWithoutRegion(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode()&fs.ModeCharDevice == 0 {
+		return false
+	}
+	node := dax.NodeOf(info)
+	return node.IsDAX() && node.Region() == ""
 }
 
 // Unmap is pmem_unmap. Anything but a whole slice from [MapFile] that is still
