@@ -25,10 +25,10 @@ type configuration struct {
 }
 
 var configurations = []configuration{
-	{"fsdax-ext4+poison", "--pmem fsdax --fs ext4", "TestFsdax TestADR TestPoison TestSalvage TestInspectFsdax TestVolatileRegion TestNoFlush"},
+	{"fsdax-ext4+poison", "--pmem fsdax --fs ext4", "TestFsdax TestADR TestPoison TestSalvage TestInspectFsdax TestVolatileRegion TestOtherDrivers TestNoFlush"},
 	{"fsdax-xfs+poison", "--pmem fsdax --fs xfs", "TestFsdax TestPoison TestSalvage TestInspectFsdax"},
 	{"sector+disk", "--pmem sector --disk", "TestSector TestDisk"},
-	{"devdax", "--pmem devdax --disk", "TestDevdax TestDevdaxBuffer TestInspectDevdax TestVolatileRegion TestNoFlush"},
+	{"devdax", "--pmem devdax --disk", "TestDevdax TestDevdaxBuffer TestInspectDevdax TestVolatileRegion TestOtherDrivers TestNoFlush"},
 	{"eadr", "--pmem fsdax --eadr", "TestEADR TestNoFlushWithEADR"},
 }
 

@@ -14,9 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/internal/testkit/testenv"
-	"github.com/pmemkit/pmem/wal"
-	"github.com/pmemkit/pmem/walfile"
+	"github.com/pmemkit/pmem/internal/sys/nvdimm"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 const ndDevices = "/sys/bus/nd/devices/"
@@ -73,11 +72,26 @@ func TestInspectFsdax(t *testing.T) {
 	requireDevice(t, path)
 
 	const first, last = 2 * page, 2 * (extents - 1) * page
+	before := badBytesOfDisk(t, other)
 	poison(t, path, last)
 	poison(t, path, first)
 	requireDevice(t, path, pmem.Extent{Off: first, Len: page}, pmem.Extent{Off: last, Len: page})
 	requireDevice(t, other)
 	requireDevice(t, dir)
+	require.Equal(t, before+2*page, badBytesOfDisk(t, other))
+}
+
+func badBytesOfDisk(t *testing.T, path string) (sum int64) {
+	f, err := vfs.Open(path, os.O_RDONLY, 0)
+	require.NoError(t, err)
+	defer f.Close()
+	bad, err := nvdimm.BadBlocksOfDisks(f)
+	require.NoError(t, err)
+	for _, span := range bad {
+		require.Equal(t, setting(t, "PMEM_DEVICE"), "/dev/"+span.Disk)
+		sum += span.End - span.Start
+	}
+	return sum
 }
 
 func TestInspectDevdax(t *testing.T) {
@@ -89,76 +103,4 @@ func TestInspectDevdax(t *testing.T) {
 	require.Positive(t, header)
 	overlay(t, ndDevices+"region0/badblocks", fmt.Sprintf("0 8\n%d 8\n", (header+5*page)/512))
 	requireDevice(t, device, pmem.Extent{Off: 5 * page, Len: page})
-}
-
-// checkMedium tries a region and a log on the guest's fsdax, or a region and a buffer on its devdax.
-func checkMedium(t *testing.T, want pmem.Medium, cause string) {
-	path, opts := setting(t, "PMEM_DEVICE"), logOptions(walfile.Auto)
-	root := os.Getenv("PMEM_DIR")
-	if root == "" {
-		root, opts.BufferPath, opts.BufferSize = setting(t, "DISK_DIR"), path, bufferSize
-	} else {
-		path = filepath.Join(newDir(t, root), "region")
-	}
-	r, err := pmem.Map(path, &pmem.Options{Size: bufferSize})
-	require.NoError(t, err)
-	require.Equal(t, want, r.Medium())
-	_, err = r.WriteAt(make([]byte, bufferSize), 0)
-	require.NoError(t, err)
-	require.NoError(t, r.Close())
-	device, err := pmem.Inspect(path)
-	require.NoError(t, err)
-	require.Equal(t, want, device.Medium)
-
-	dir := newDir(t, root)
-	l, err := wal.Open(dir, opts)
-	require.NoError(t, err)
-	require.Equal(t, want == pmem.MediumPmem, l.Stats().PowerSafe)
-	require.NoError(t, l.Close())
-
-	r, mapErr := pmem.Map(path, &pmem.Options{RequirePmem: true})
-	opts.RequirePmem = true
-	l, openErr := wal.Open(dir, opts)
-	if want == pmem.MediumPmem {
-		require.NoError(t, mapErr)
-		require.NoError(t, openErr)
-		require.NoError(t, r.Close())
-		require.NoError(t, l.Close())
-		return
-	}
-	for _, err := range []error{mapErr, openErr} {
-		require.ErrorIs(t, err, pmem.ErrNotPmem)
-		require.ErrorContains(t, err, cause)
-	}
-}
-
-func TestVolatileRegion(t *testing.T) {
-	require.Equal(t, "nd_pmem", attribute(t, ndDevices+"region0/devtype"))
-	overlay(t, ndDevices+"region0/devtype", "nd_volatile\n")
-	checkMedium(t, pmem.MediumForced, "volatile")
-}
-
-// withNoFlush reports whether this process has PMEM_NO_FLUSH=1. If not, it runs the test in one that has.
-func withNoFlush(t *testing.T) bool {
-	if os.Getenv("PMEM_NO_FLUSH") == "1" {
-		return true
-	}
-	cmd := testenv.Command(t, t.Name(), "PMEM_NO_FLUSH=1")
-	cmd.Args = append(cmd.Args, "-test.v")
-	output, err := cmd.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	require.Contains(t, string(output), "--- PASS: "+t.Name())
-	return false
-}
-
-func TestNoFlush(t *testing.T) {
-	if withNoFlush(t) {
-		checkMedium(t, map[string]pmem.Medium{"go": pmem.MediumPmem, "libpmem": pmem.MediumForced}[pmem.Backend], "PMEM_NO_FLUSH")
-	}
-}
-
-func TestNoFlushWithEADR(t *testing.T) {
-	if withNoFlush(t) {
-		checkMedium(t, pmem.MediumPmem, "")
-	}
 }
