@@ -65,8 +65,8 @@ func keepUp(t *testing.T, opts wal.Options) (calls int) {
 		log, spy, _ := openSpied(t, opts)
 		followed := make(chan []byte)
 		go func() {
-			for record := range log.Follow(t.Context(), 1) {
-				if record.Index != 0 {
+			for record, err := range log.Follow(t.Context(), 1) {
+				if err == nil {
 					followed <- bytes.Clone(record.Data)
 				}
 			}
@@ -150,7 +150,8 @@ func TestCallersOwnWhatTheCacheReturns(t *testing.T) {
 		require.NoError(t, err)
 		for range 3 {
 			clear(data)
-			for record := range log.Records(index) {
+			for record, err := range log.Records(index) {
+				require.NoError(t, err)
 				require.Equal(t, labeled(index, 100), record.Data)
 				clear(record.Data)
 			}

@@ -5,7 +5,7 @@ import (
 	"hash/fnv"
 )
 
-// A shutdown count follows a control slot's length, and a buffer's header:
+// ShutdownsSize is the length of a shutdown count, which follows a control slot's length and a buffer's header:
 //
 //	0     4     12       20      28
 //	+-----+-----+--------+-------+
