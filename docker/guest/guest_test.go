@@ -25,7 +25,7 @@ type configuration struct {
 }
 
 var configurations = []configuration{
-	{"fsdax-ext4+poison", "--pmem fsdax --fs ext4", "TestFsdax TestADR TestPoison TestSalvage TestInspectFsdax TestVolatileRegion TestOtherDrivers TestNoFlush"},
+	{"fsdax-ext4+poison", "--pmem fsdax --fs ext4", "TestFsdax TestADR TestPoison TestSalvage TestInspectFsdax TestUnsafeShutdown TestVolatileRegion TestOtherDrivers TestNoFlush"},
 	{"fsdax-xfs+poison", "--pmem fsdax --fs xfs", "TestFsdax TestPoison TestSalvage TestInspectFsdax"},
 	{"sector+disk", "--pmem sector --disk", "TestSector TestDisk"},
 	{"devdax", "--pmem devdax --disk", "TestDevdax TestDevdaxBuffer TestInspectDevdax TestVolatileRegion TestOtherDrivers TestNoFlush"},

@@ -194,18 +194,29 @@ func readAll(t *testing.T, dir string, opts *wal.Options) error {
 	return nil
 }
 
-// testAppendOverPoison has bad media wait beyond the end of the log.
+// testAppendOverPoison has bad media wait beyond the end of the log, which goes on in another segment.
 func testAppendOverPoison(t *testing.T, root string) {
 	dir := writeLog(t, root, false)
 	path, end := locate(t, dir, poisonedLogEnd-1)
 	poison(t, path, end+2*page)
 	l, err := wal.Open(dir, logOptions(walfile.Auto))
-	if err == nil {
-		defer l.Close()
-		_, err = l.Append(make([]byte, 4*page))
-		require.ErrorIs(t, err, wal.ErrFailed)
-		_, next := l.Bounds()
-		require.EqualValues(t, poisonedLogEnd, next)
+	require.NoError(t, err)
+	record := bytes.Repeat([]byte{1}, 4*page)
+	_, err = l.Append(record)
+	require.NoError(t, err)
+	require.Len(t, l.Segments(), 2)
+	require.NoError(t, l.Close())
+
+	l, err = wal.Open(dir, logOptions(walfile.Auto))
+	require.NoError(t, err)
+	defer l.Close()
+	for index := uint64(1); index <= poisonedLogEnd; index++ {
+		want := payload(index)
+		if index == poisonedLogEnd {
+			want = record
+		}
+		got, err := l.Read(index)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
 	}
-	require.ErrorIs(t, err, unix.EIO)
 }
