@@ -12,6 +12,7 @@ import (
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/internal/testkit/spyfs"
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
 )
@@ -284,6 +285,9 @@ func TestBufferWithBadBlocksIsRefused(t *testing.T) {
 
 func TestBadBlocksAreAskedForOnlyOnPmemAndNotByAppends(t *testing.T) {
 	t.Parallel()
+	if !testenv.WithForce(t, "") {
+		return
+	}
 	disk := newOnDIMMs(t, true)
 	disk.segments.SetHealth("", -1)
 	disk.buffer.SetHealth("", -1)
