@@ -291,13 +291,13 @@ func TestRunFailsWithTheViolation(t *testing.T) {
 
 func TestInvalidTests(t *testing.T) {
 	t.Parallel()
-	work, real := counter(1, nil).Work, filepath.Join(t.TempDir(), "file")
+	work, realPath := counter(1, nil).Work, filepath.Join(t.TempDir(), "file")
 	for want, test := range map[string]pmemtest.Test{
 		"Test.Work is nil":  {Check: acceptAll},
 		"Test.Check is nil": {Work: work},
 		"Test.States is -1": {Work: work, Check: acceptAll, States: -1},
 		"Work took no path": {Check: acceptAll, Work: func(*pmemtest.Machine) error {
-			return withMapping(real, func([]byte) error { return nil })
+			return withMapping(realPath, func([]byte) error { return nil })
 		}},
 	} {
 		_, err := pmemtest.Explore(test)
