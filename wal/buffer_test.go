@@ -396,3 +396,13 @@ func TestTruncationCoversTheRing(t *testing.T) {
 		requireNumbered(t, log, 100, appendNumbered(t, log, 5))
 	})
 }
+
+// copyInto writes the files of one directory over those of another, as cp does.
+func copyInto(t *testing.T, from, to string) {
+	require.NoError(t, os.MkdirAll(to, 0o700))
+	entries, err := os.ReadDir(from)
+	require.NoError(t, err)
+	for _, entry := range entries {
+		require.NoError(t, os.WriteFile(filepath.Join(to, entry.Name()), contentOf(t, filepath.Join(from, entry.Name())), 0o600))
+	}
+}

@@ -50,16 +50,6 @@ func (l liveLog) backUp(t *testing.T) string {
 
 func (l liveLog) reader(t *testing.T) *wal.Log { return openLog(t, l.dir, wal.Options{ReadOnly: true}) }
 
-// copyInto writes the files of one directory over those of another, as cp does.
-func copyInto(t *testing.T, from, to string) {
-	require.NoError(t, os.MkdirAll(to, 0o700))
-	entries, err := os.ReadDir(from)
-	require.NoError(t, err)
-	for _, entry := range entries {
-		require.NoError(t, os.WriteFile(filepath.Join(to, entry.Name()), contentOf(t, filepath.Join(from, entry.Name())), 0o600))
-	}
-}
-
 func emptyDirectory(t *testing.T, dir string) {
 	entries, err := os.ReadDir(dir)
 	require.NoError(t, err)
