@@ -49,7 +49,7 @@ func (f *File) Method() Method { return Method(f.file.Method()) }
 // not power-safe.
 func (f *File) Medium() pmem.Medium { return pmem.Medium(f.file.Medium()) }
 
-// Size returns the file's size, which never changes.
+// Size returns the file's size, which only Grow changes.
 func (f *File) Size() int64 { return f.file.Size() }
 
 // Close waits for the calls in progress and releases the file. It does not sync.

@@ -40,6 +40,9 @@ type Options struct {
 	// KeepCache leaves durable bytes in the page cache. By default they go, all
 	// but the last few MiB, and those go at Close.
 	KeepCache bool
+	// Populate makes Create, Open and Grow fault in every page of a file on pmem,
+	// so that no write waits for that. Off pmem it does nothing.
+	Populate bool
 }
 
 func (o *Options) forFile() fileio.Options {
@@ -48,6 +51,8 @@ func (o *Options) forFile() fileio.Options {
 		ReadOnly:    o.ReadOnly,
 		RequirePmem: o.RequirePmem,
 		KeepCache:   o.KeepCache,
+		Populate:    o.Populate,
+		Grows:       true,
 	}
 }
 

@@ -23,7 +23,7 @@ const (
 //	| block | block |    ...    | block | ragged |
 //
 // A direct write cannot cover the ragged end without growing the file, so those
-// bytes go through the page cache, on a descriptor that only such files have.
+// bytes go through the page cache, on a descriptor that only such files have, and those that grow.
 type blockIO struct {
 	file   *vfs.File
 	ragged *vfs.File

@@ -1,4 +1,4 @@
-// Package fileio writes a file of fixed size and makes it durable, by any of
+// Package fileio writes a preallocated file and makes it durable, by any of
 // the eight sync methods. Package walfile is its public face.
 package fileio
 
@@ -22,25 +22,30 @@ var (
 // File is an open file and its method. It is safe for concurrent use. Under
 // direct I/O it must be the file's only writer, as it remembers blocks.
 type File struct {
-	name     atomic.Pointer[string]
-	dir      *vfs.Dir
-	method   Method
-	medium   mapping.Medium
-	size     int64
-	readOnly bool
-	evicts   bool
-	tunes    bool
+	name      atomic.Pointer[string]
+	dir       *vfs.Dir
+	method    Method
+	medium    mapping.Medium
+	readOnly  bool
+	evicts    bool
+	tunes     bool
+	grows     bool
+	populates bool
 
 	handle  *vfs.File
 	mapping *mapping.Mapping // under the mapped methods
 	blocks  *blockIO         // under the direct methods
 
-	failure atomic.Pointer[error]
+	failure    atomic.Pointer[error]
+	sharedSize atomic.Int64 // size, for Size, which takes no lock
 
 	// The locks are taken in this order.
 
-	life   sync.RWMutex // shared by every call, so that Close waits for them
+	growMu sync.Mutex // held throughout Grow and Close
+
+	life   sync.RWMutex // shared by every call, so that Close and a change of size wait for them
 	closed bool
+	size   int64
 
 	blocksMu sync.Mutex // serialises direct writes
 
@@ -60,7 +65,7 @@ func (f *File) Method() Method { return f.method }
 func (f *File) Medium() mapping.Medium { return f.medium }
 
 // Size returns the file's size.
-func (f *File) Size() int64 { return f.size }
+func (f *File) Size() int64 { return f.sharedSize.Load() }
 
 // Name returns the path that errors name.
 func (f *File) Name() string { return *f.name.Load() }
@@ -73,7 +78,7 @@ func (f *File) SetName(path string) { f.name.Store(&path) }
 func (f *File) Handle() *vfs.File { return f.handle }
 
 // Mapping returns the file's mapping under PmemDrain, and nil under any other
-// method. It is valid until Close.
+// method. It is valid until Close or Grow.
 func (f *File) Mapping() *mapping.Mapping {
 	if f.method != PmemDrain {
 		return nil
@@ -98,7 +103,7 @@ func (f *File) ReadAt(p []byte, off int64) (int, error) {
 	n, err := f.read(p[:min(int64(len(p)), f.size-off)], off)
 	switch {
 	case errors.Is(err, io.EOF):
-		return n, f.pathError("read", fmt.Errorf("the file has shrunk: %w", io.ErrUnexpectedEOF))
+		return n, f.pathError("read", errShrunk)
 	case err != nil:
 		return n, f.pathError("read", err)
 	case n < len(p):
@@ -123,6 +128,8 @@ func (f *File) read(p []byte, off int64) (int, error) {
 
 // Close waits for the calls in progress and releases the file. It does not sync.
 func (f *File) Close() error {
+	f.growMu.Lock()
+	defer f.growMu.Unlock()
 	f.life.Lock()
 	defer f.life.Unlock()
 	if f.closed {

@@ -23,6 +23,8 @@ type Options struct {
 	ReadOnly    bool
 	RequirePmem bool // refuse any medium but real pmem
 	KeepCache   bool // leave durable bytes in the page cache
+	Grows       bool // allow Grow, which under direct I/O takes a second descriptor
+	Populate    bool // on pmem, fault in every page of the mapping at once
 	// Tune lets OpenDirect follow each write with fdatasync in place of O_DSYNC, on a device where
 	// that is faster. Auto implies it.
 	Tune bool
@@ -39,15 +41,16 @@ func Resolve(path string, opts Options) (Method, mapping.Medium, error) {
 }
 
 // Open opens an existing file that is not empty. The File holds one descriptor,
-// or two under direct I/O if the size is not a whole number of blocks.
+// or two under direct I/O if it grows or its size is not a whole number of blocks.
 func Open(path string, opts Options) (*File, error) {
-	f := &File{dir: opts.Dir, method: opts.Method, readOnly: opts.ReadOnly}
+	f := &File{dir: opts.Dir, method: opts.Method, readOnly: opts.ReadOnly, grows: opts.Grows && !opts.ReadOnly}
 	f.SetName(path)
 	if err := f.open(opts); err != nil {
 		_ = f.release() // nothing was written
 		return nil, f.pathError("open", err)
 	}
 	f.evicts = !opts.KeepCache && !f.onPmem() && !f.method.Direct()
+	f.populate()
 	return f, nil
 }
 
@@ -65,6 +68,7 @@ func (f *File) open(opts Options) (err error) {
 	if err := f.checkMedium(opts.RequirePmem); err != nil {
 		return err
 	}
+	f.populates = opts.Populate && f.onPmem() && !f.readOnly
 	if f.tunes = opts.Tune || f.method == Auto; f.method == Auto {
 		return f.choose()
 	}
@@ -99,6 +103,7 @@ func (f *File) inspect() error {
 		return errEmpty
 	}
 	f.size = info.Size()
+	f.sharedSize.Store(f.size)
 	f.medium, err = mapping.Probe(f.handle)
 	if unsupported(err) {
 		// A file that cannot be mapped is not on pmem, and the other methods suit it.
@@ -144,21 +149,23 @@ func (f *File) start() (err error) {
 			return fmt.Errorf("method %v needs O_DIRECT, which the file system refuses; use auto: %w", f.method, cause(err))
 		}
 	case f.method.Mapped():
-		if err = f.startMapped(); err != nil {
+		if err = f.startMapped(f.size); err != nil {
 			return fmt.Errorf("method %v needs a mapping: %w", f.method, cause(err))
 		}
 	}
 	return err
 }
 
-func (f *File) startMapped() (err error) {
-	if f.mapping, err = mapping.Map(f.handle, f.size, !f.readOnly); err != nil {
+func (f *File) startMapped(size int64) error {
+	m, err := mapping.Map(f.handle, size, !f.readOnly)
+	if err != nil {
 		return err
 	}
 	// Only this mapping's own medium says whether a drain makes its stores durable.
-	if f.mapping.Medium() != f.medium {
-		return errors.New("the file's medium changed while it was being opened")
+	if m.Medium() != f.medium {
+		return errors.Join(errors.New("the file's medium has changed"), m.Close())
 	}
+	f.mapping = m
 	return nil
 }
 
@@ -173,7 +180,7 @@ func (f *File) startDirect() error {
 		return err
 	}
 	blocks, err := newBlockIO(direct, f.size)
-	if err == nil && blocks.whole < f.size {
+	if err == nil && (f.grows || blocks.whole < f.size) {
 		blocks.ragged, err = f.dir.Open(f.Name(), f.flags(f.method)&^vfs.Direct, 0)
 	}
 	if err != nil {

@@ -63,6 +63,9 @@ func (f *File) CheckRoom(n int64) error {
 	})
 }
 
+// WriteZeros zeroes [off, end) and waits for the writes, which counts as AwaitWriteback does. It does not sync.
+func (f *File) WriteZeros(off, end int64) error { return f.writeZeros(context.Background(), off, end) }
+
 // writeZeros fills one piece while the one before goes to the device, so at most two are dirty.
 // None stays cached: the zeros sit in large folios, which each later sync would write whole.
 func (f *File) writeZeros(ctx context.Context, off, end int64) error {

@@ -148,7 +148,11 @@ func playWalfile(r *run) {
 		if slices.Contains([]walfile.Method{walfile.OpenSync, walfile.OpenDatasync, walfile.OpenDirect, walfile.PmemDrain}, f.Method()) {
 			after = written.synced()
 		}
-		switch h.IntN(7) {
+		switch h.IntN(8) {
+		case 7:
+			if h.grow(f); h.failed {
+				return // a Grow that could not allocate leaves the File working
+			}
 		case 0, 1:
 			h.step("walfile.WriteAt", func() error { return second(f.WriteAt(p, off)) }, after, written)
 		case 2, 3:
@@ -162,6 +166,17 @@ func playWalfile(r *run) {
 		}
 	}
 	h.require(!h.failed || f.Sync() != nil, "Sync succeeded after a failure")
+}
+
+func (h *fileRun) grow(f *walfile.File) {
+	added := make([]byte, 1+h.IntN(5000))
+	grown := fileModel{Names: h.model.Names}
+	for _, version := range h.model.Versions {
+		grown.Versions = append(grown.Versions, slices.Concat(version, added))
+	}
+	growing := grown
+	growing.Growing = true
+	h.step("walfile.Grow", func() error { return f.Grow(int64(len(grown.latest()))) }, grown, growing)
 }
 
 func (h *fileRun) rename() {
