@@ -153,7 +153,8 @@ func optional(err error) error {
 func (h *osHandle) DirectAlign() (int, error) {
 	var stat unix.Statx_t
 	err := unix.Statx(h.fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat)
-	if err != nil || stat.Mask&unix.STATX_DIOALIGN == 0 {
+	// qemu-user passes on the mask, but leaves the newer fields zero, from the mount's id on.
+	if err != nil || stat.Mask&unix.STATX_DIOALIGN == 0 || stat.Mnt_id == 0 {
 		return 0, optional(err)
 	}
 	if stat.Dio_offset_align == 0 {
