@@ -1,0 +1,125 @@
+// Package pebblefs puts Pebble's write-ahead log on persistent memory. Call [Open] in place of
+// pebble.Open, with Options.WALDir on pmem. A synced write then makes no system call.
+//
+// The files stay Pebble's own, so plain Pebble opens them too. Off pmem, Pebble writes its WAL as
+// it always does, and there is no speed to gain.
+package pebblefs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Options configure the adapter. A nil *Options means the defaults.
+type Options struct {
+	// RequirePmem fails with pmem.ErrNotPmem unless the WAL directory is on real pmem. Open does not
+	// ask it of WAL failover's secondary directory.
+	RequirePmem bool
+}
+
+// Open is pebble.Open with the WAL on pmem, if its directory is there. It does not change o.
+//
+// Open marks a WAL directory that is apart from dir, and fails with [ErrWALDir] if one has gone
+// or is another database's. Pebble itself would open, and lack the latest writes.
+func Open(dir string, o *pebble.Options, opts *Options) (*pebble.DB, error) {
+	o = o.Clone()
+	o.EnsureDefaults() // which gives the default FS its disk-health checks
+	wrap := func(inner vfs.FS, opts *Options) *walFS {
+		fs := newFS(inner, opts)
+		// A WAL ends with its memtable, and Pebble too allows a tenth more.
+		fs.leastSize, fs.onSlow = int64(o.MemTableSize+o.MemTableSize/10), o.EventListener.DiskSlow
+		return fs
+	}
+	primary := wrap(o.FS, opts)
+	o.FS = primary
+	if o.WALFailover != nil && o.WALFailover.Secondary.FS != nil {
+		o.WALFailover.Secondary.FS = wrap(o.WALFailover.Secondary.FS, nil)
+	}
+	if err := o.Validate(); err != nil {
+		return nil, err
+	}
+	db, err := open(dir, o, primary)
+	if err != nil {
+		return nil, fmt.Errorf("pebblefs: open %s: %w", dir, err)
+	}
+	return db, nil
+}
+
+func open(dir string, o *pebble.Options, primary *walFS) (*pebble.DB, error) {
+	if _, err := o.FS.Stat(dir); err != nil && (o.ReadOnly || o.ErrorIfNotExists) {
+		return nil, fmt.Errorf("%w: %w", pebble.ErrDBDoesNotExist, err)
+	}
+	if o.Lock == nil { // the marks need it before Pebble does
+		err := makeDir(o.FS, dir)
+		if err == nil {
+			o.Lock, err = pebble.LockDirectory(dir, o.FS)
+		}
+		if err != nil {
+			return nil, err
+		}
+		defer o.Lock.Close() //nolint:errcheck // an open database holds the lock too
+	}
+	marks, err := checkMarks(dir, o)
+	if err != nil {
+		return nil, err
+	}
+	if o.ReadOnly {
+		return pebble.Open(dir, o)
+	}
+	// With failover, Pebble would take a refused WAL for a stalled one.
+	if walDir := cmp.Or(resolve(dir, o.WALDir), dir); primary.requirePmem {
+		if err = makeDir(o.FS, walDir); err == nil {
+			_, err = primary.probe(walDir)
+		}
+	}
+	if err == nil {
+		err = marks.renew()
+	}
+	if err != nil {
+		return nil, err
+	}
+	db, err := pebble.Open(dir, o)
+	if err != nil {
+		return nil, err
+	}
+	if err := marks.forgetRecovered(); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+// resolve expands a path from pebble.MakeStoreRelativePath.
+func resolve(dir, path string) string {
+	if rest, ok := strings.CutPrefix(path, pebble.MakeStoreRelativePath(nil, "")); ok {
+		return dir + rest
+	}
+	return path
+}
+
+// makeDir makes a directory and its missing parents durably. Pebble syncs only those that it makes itself.
+func makeDir(fs vfs.FS, dir string) error {
+	parent := fs.PathDir(fs.PathJoin(dir))
+	if _, err := fs.Stat(dir); err == nil || parent == dir {
+		return err
+	}
+	if err := makeDir(fs, parent); err != nil {
+		return err
+	}
+	if err := fs.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return syncDir(fs, parent)
+}
+
+func syncDir(fs vfs.FS, dir string) error {
+	f, err := fs.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
