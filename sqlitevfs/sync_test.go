@@ -1,0 +1,108 @@
+package sqlitevfs
+
+import (
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/ncruces/go-sqlite3"
+	"github.com/ncruces/go-sqlite3/util/vfsutil"
+	"github.com/ncruces/go-sqlite3/vfs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
+)
+
+// spied is a connection that counts the system calls by which its WAL is synced.
+type spied struct {
+	*sqlite3.Conn
+	t     *testing.T
+	syncs int
+}
+
+type countedFile struct {
+	vfs.File
+	syncs *int
+}
+
+func (f countedFile) Sync(flags vfs.SyncFlag) error {
+	*f.syncs++
+	return f.File.Sync(flags)
+}
+
+// spy takes over the WAL of the last of the connection's databases.
+func spy(t *testing.T, path, schema string) *spied {
+	name := rand.Text()
+	require.NoError(t, Register(name, nil))
+	conn, err := sqlite3.Open("file:" + path + "?vfs=" + name)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, conn.Close()) })
+	if schema != "main" {
+		require.NoError(t, conn.Exec("ATTACH "+sqlite3.Quote(path+schema)+" AS "+schema))
+	}
+	require.NoError(t, conn.Exec("PRAGMA "+schema+".journal_mode = wal; CREATE TABLE "+schema+".t (v)"))
+	file, err := conn.FileControl(schema, sqlite3.FCNTL_FILE_POINTER)
+	require.NoError(t, err)
+	db, ok := vfsutil.UnwrapFile[*database](file.(vfs.File))
+	require.True(t, ok)
+	s := &spied{Conn: conn, t: t}
+	db.wal.File = countedFile{db.wal.File, &s.syncs}
+	if m := db.wal.mapped; m != nil {
+		m.syncOthers = func(f *os.File) error { s.syncs++; return datasync(f) }
+	}
+	return s
+}
+
+func (s *spied) syncsOf(statements string) int {
+	s.syncs = 0
+	require.NoError(s.t, s.Exec(statements))
+	return s.syncs
+}
+
+const insert = "INSERT INTO t VALUES (1);"
+
+func TestACommitOffPmemIsSyncedUnlessTheUserAsksForLess(t *testing.T) {
+	if !testenv.WithForce(t, "0") {
+		return
+	}
+	for _, schema := range []string{"main", "attached"} {
+		s := spy(t, filepath.Join(testenv.MemDir(t), "db"), schema)
+		assert.Equal(t, 1, s.syncsOf(insert))
+		assert.Equal(t, 1, s.syncsOf("BEGIN;"+insert+insert+"COMMIT"))
+		assert.Zero(t, s.syncsOf("SELECT * FROM t"))
+		for _, c := range []struct {
+			level string
+			syncs int
+		}{{"normal", 0}, {"FULL", 1}, {"0", 0}, {"2", 1}, {"1", 0}, {"extra", 1}} {
+			assert.Equal(t, c.syncs, s.syncsOf("PRAGMA "+schema+".synchronous = "+c.level+";"+insert), c.level)
+		}
+	}
+}
+
+func TestOnPmemOnlyOtherWritersFramesAreSynced(t *testing.T) {
+	if !testenv.WithForce(t, "1") {
+		return
+	}
+	const checkpoint = "PRAGMA wal_checkpoint(RESTART);"
+	path := filepath.Join(testenv.MemDir(t), "db")
+	s := spy(t, path, "main")
+	other, err := sqlite3.Open(path) // as another process would, it leaves its frames unsynced
+	require.NoError(t, err)
+	defer other.Close()
+
+	assert.Zero(t, s.syncsOf(insert+insert+checkpoint+insert))
+	require.NoError(t, other.Exec(insert))
+	assert.Equal(t, 1, s.syncsOf(insert+insert), "a commit counts only if the frames before it survive")
+	require.NoError(t, other.Exec(insert))
+	assert.Equal(t, 1, s.syncsOf(checkpoint), "nor may the database get ahead of the WAL")
+
+	// The other starts the WAL over, and comes to the same offset.
+	s.syncsOf(insert + checkpoint + insert + checkpoint)
+	require.NoError(t, other.Exec(insert))
+	assert.Equal(t, 1, s.syncsOf(insert))
+
+	s.syncsOf(checkpoint + "PRAGMA synchronous = FULL;" + insert)
+	assert.Zero(t, s.syncsOf(insert+checkpoint+insert))
+}
