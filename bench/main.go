@@ -8,6 +8,7 @@ import (
 	"github.com/pmemkit/pmem/bench/backup"
 	"github.com/pmemkit/pmem/bench/buffer"
 	"github.com/pmemkit/pmem/bench/cache"
+	"github.com/pmemkit/pmem/bench/engines"
 	"github.com/pmemkit/pmem/bench/experiment"
 	"github.com/pmemkit/pmem/bench/fua"
 	"github.com/pmemkit/pmem/bench/idle"
@@ -23,5 +24,5 @@ func main() {
 	harness.Main(appends.Disk, appends.Pmem,
 		workloads.Checkpoints, workloads.Growth, workloads.Records, workloads.Followers, workloads.Levels, fua.Suite,
 		backup.Suite, buffer.Suite, cache.Suite,
-		experiment.Suite, raft.Suite, reading.Suite, idle.Suite, opening.Suite, salvage.Suite)
+		experiment.Suite, raft.Suite, engines.Suite, reading.Suite, idle.Suite, opening.Suite, salvage.Suite)
 }
