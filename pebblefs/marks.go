@@ -38,17 +38,22 @@ type expected struct {
 	Tokens []string
 }
 
+// needed reports whether the directory may hold writes that are nowhere else.
+func (e expected) needed() bool { return !slices.Contains(e.Tokens, "") }
+
 // markedDir is a directory in which the options tell Pebble to look for WALs.
 type markedDir struct {
 	wal.Dir
 	token     string
+	needed    bool
 	recovered bool // Pebble only reads it, and then has no more need of it
 }
 
 type marks struct {
-	home wal.Dir
-	dirs []markedDir
-	skip bool // there is nothing to write
+	home   wal.Dir
+	dirs   []markedDir
+	former []expected // neither named nor needed now, but still this database's to use again
+	skip   bool       // there is nothing to write
 }
 
 // checkMarks compares the WAL directories of o with those that the database last used.
@@ -75,16 +80,18 @@ func checkMarks(dir string, o *pebble.Options) (*marks, error) {
 			return nil, err
 		}
 	}
-	if o.Unsafe.AllowMissingWALDirs {
-		return m, nil
-	}
 	for _, e := range list {
-		found := func(d markedDir) bool { return slices.Contains(e.Tokens, d.token) }
-		if !slices.Contains(e.Tokens, "") && !slices.ContainsFunc(m.dirs, found) {
+		if slices.ContainsFunc(m.dirs, func(d markedDir) bool { return d.is(e) }) {
+			continue
+		}
+		if e.needed() && !o.Unsafe.AllowMissingWALDirs {
 			return nil, gone(e.Dir)
 		}
+		if !e.needed() && slices.ContainsFunc(e.Tokens, func(token string) bool { return token != "" }) {
+			m.former = append(m.former, e)
+		}
 	}
-	if len(list) == 0 && database.Exists && o.WALDir != "" {
+	if !slices.ContainsFunc(list, expected.needed) && database.Exists && o.WALDir != "" && !o.Unsafe.AllowMissingWALDirs {
 		return m, checkPlainWALDir(dir, o, database.OptionsFilename)
 	}
 	return m, nil
@@ -103,13 +110,17 @@ func (m *marks) add(d wal.Dir, recovered bool) {
 	}
 }
 
+func (d *markedDir) is(e expected) bool { return d.token != "" && slices.Contains(e.Tokens, d.token) }
+
 // check reads the directory's mark, and refuses one that is another database's.
 func (d *markedDir) check(list []expected, databaseExists bool) error {
 	found, err := readJSON[mark](d.Dir, markName)
 	if d.token = found.Token; err != nil {
 		return err
 	}
-	if d.token != "" && !slices.ContainsFunc(list, func(e expected) bool { return slices.Contains(e.Tokens, d.token) }) {
+	if i := slices.IndexFunc(list, d.is); i >= 0 {
+		d.needed = list[i].needed()
+	} else if d.token != "" {
 		return fmt.Errorf("%w: %q was last used by another database, or by an earlier or later copy of this one, at %q", ErrWALDir, d.Dirname, found.Dir)
 	}
 	if !databaseExists && holdsWAL(d.Dir) {
@@ -162,29 +173,30 @@ func (m *marks) renew() error {
 			return err
 		}
 	}
-	return writeJSON(m.home, listName, m.list())
+	return nil
 }
 
-// forgetRecovered lets go of the recovery directories, once Pebble has flushed what they held. They may stay in the options.
-func (m *marks) forgetRecovered() error {
-	list, changed := m.list(), false
-	for i, d := range m.dirs {
-		if d.recovered && d.token != "" {
-			list[i].Tokens, changed = append(list[i].Tokens, ""), true
-		}
-	}
-	if !changed {
+// commit follows Pebble's Open, which has flushed what the recovery directories held, and precedes the first
+// write to the others. So an Open that fails makes no new directory needed.
+func (m *marks) commit() error {
+	if m.skip {
 		return nil
 	}
-	return writeJSON(m.home, listName, list)
+	for i, d := range m.dirs {
+		m.dirs[i].needed = !d.recovered
+	}
+	return writeJSON(m.home, listName, m.list())
 }
 
 func (m *marks) list() []expected {
 	list := make([]expected, len(m.dirs))
 	for i, d := range m.dirs {
 		list[i] = expected{d.Dirname, []string{d.token}}
+		if !d.needed {
+			list[i].Tokens = append(list[i].Tokens, "")
+		}
 	}
-	return list
+	return append(list, m.former...)
 }
 
 // readJSON returns the zero value for a file that does not exist.

@@ -136,3 +136,42 @@ func TestASecondOpenChangesNothing(t *testing.T) {
 	assert.Equal(t, before, enginetest.ReadFiles(t, walDir)["PEBBLEFS-MARK"])
 	assert.Equal(t, 10, countAndClose(t, s))
 }
+
+func TestAWALDirThatPebbleRefusedIsNotNeeded(t *testing.T) {
+	dir, walDir := newDirs(t)
+	s := open(t, dir, options(""))
+	write(t, s, 1, 10)
+	require.NoError(t, s.Close())
+	for range 2 {
+		_, err := pebblefs.Open(dir, options(walDir), nil)
+		require.ErrorContains(t, err, "WALDir changed")
+	}
+	require.Equal(t, 10, countAndClose(t, open(t, dir, options(""))))
+
+	o := options(walDir)
+	o.WALRecoveryDirs = []wal.Dir{{FS: vfs.Default, Dirname: dir}}
+	require.Equal(t, 10, countAndClose(t, open(t, dir, o)))
+	require.NoError(t, os.RemoveAll(walDir))
+	requireRefused(t, dir, o, "none of the directories")
+}
+
+func TestAFailedOpenLeavesAPlainWALDirNeeded(t *testing.T) {
+	dir, walDir := written(t, true)
+	o := options(walDir)
+	o.ErrorIfExists = true
+	_, err := pebblefs.Open(dir, o, nil)
+	require.ErrorIs(t, err, pebble.ErrDBAlreadyExists)
+	require.NoError(t, os.RemoveAll(walDir))
+	requireRefused(t, dir, options(walDir), "none of the directories")
+}
+
+func TestMovingTheWALBack(t *testing.T) {
+	dir, walDir := written(t, false)
+	for _, next := range []string{walDir + "2", walDir} {
+		o := options(next)
+		o.WALRecoveryDirs = []wal.Dir{{FS: vfs.Default, Dirname: walDir}}
+		require.Equal(t, 10, countAndClose(t, open(t, dir, o)))
+		require.Equal(t, 10, countAndClose(t, open(t, dir, options(next))))
+		walDir = next
+	}
+}

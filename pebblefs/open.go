@@ -87,7 +87,7 @@ func open(dir string, o *pebble.Options, primary *walFS) (*pebble.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := marks.forgetRecovered(); err != nil {
+	if err := marks.commit(); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
