@@ -30,7 +30,11 @@ func (d *database) Pragma(name, value string) (string, error) {
 	return vfsutil.WrapPragma(d.File, name, value)
 }
 
+// CommitPhaseTwo syncs what is left, as when SQLite refused the PRAGMA that asked for FULL.
 func (d *database) CommitPhaseTwo() error {
+	if d.wal != nil {
+		d.wal.commitAt = 0
+	}
 	if d.wal != nil && d.wal.unsynced && !d.lessSafe {
 		if err := d.wal.Sync(vfs.SYNC_NORMAL); err != nil {
 			return err

@@ -31,6 +31,10 @@ func (v *walVFS) link(usual string) (path string, isLink bool) {
 // namePrefix tells a database's WAL from that of one with the same name, or of a copy. The rest of the
 // name is random, so that no WAL is ever taken for an earlier one.
 func namePrefix(usual string) string {
+	// The driver leaves the links in a working directory's path.
+	if dir, err := filepath.EvalSymlinks(filepath.Dir(usual)); err == nil {
+		usual = filepath.Join(dir, filepath.Base(usual))
+	}
 	sum := sha256.Sum256([]byte(usual))
 	return fmt.Sprintf("%.40s-%x-", strings.TrimSuffix(filepath.Base(usual), "-wal"), sum[:8])
 }

@@ -97,3 +97,14 @@ func TestANewDatabaseIgnoresTheWALOfADeletedOne(t *testing.T) {
 	assert.Zero(t, countAndClose(t, open(t, rig.Config)))
 	assert.Empty(t, enginetest.ReadFiles(t, rig.WALDir))
 }
+
+func TestAWorkingDirectoryBehindALinkFindsTheWAL(t *testing.T) {
+	rig := newRig(apart(t))
+	require.Empty(t, rig.Run(t, 10))
+	alias := filepath.Join(testenv.MemDir(t), "alias")
+	require.NoError(t, os.Symlink(rig.Dir, alias))
+	t.Chdir(alias)
+	countAndClose(t, open(t, enginetest.Config{Dir: ".", WALDir: rig.WALDir}))
+	assert.Empty(t, enginetest.ReadFiles(t, rig.WALDir))
+	require.Empty(t, rig.Run(t, 0))
+}

@@ -13,7 +13,8 @@ import (
 	"github.com/pmemkit/pmem/walfile"
 )
 
-// A WAL is a header and then frames, each of which is a header and a page. Each is a write of its own.
+// A WAL is a header and then frames, each of which is a header and a page. Each is a write of its own,
+// except that under psow=0 SQLite splits the one that crosses the end of a commit's last sector.
 const (
 	walHeaderSize   = 32 // with the page size at 8, and the salt at 16
 	frameHeaderSize = 24 // with a number at 4 that is 0 unless it ends a commit, the salt at 8, and a running checksum
@@ -37,7 +38,7 @@ type mappedWAL struct {
 	// holds it, that stays true, as its checksum covers the earlier frames.
 	last      []byte
 	lastOff   int64
-	frameSize int64 // 0 until a page has been written
+	frameSize int64 // from the WAL's header
 	scratch   [walHeaderSize]byte
 }
 
@@ -102,8 +103,7 @@ func (m *mappedWAL) write(p []byte, off int64) (err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	// Every transaction begins with a header. Nothing tells where one ends, as it may be rolled back.
-	isHeader := len(p) <= walHeaderSize
-	if isHeader || m.file == nil {
+	if m.file == nil || m.startsHeader(off) {
 		err = m.catchUp(off)
 	}
 	if err == nil {
@@ -112,15 +112,20 @@ func (m *mappedWAL) write(p []byte, off int64) (err error) {
 	if err == nil {
 		_, err = m.file.WriteAt(p, off)
 	}
-	switch {
-	case err != nil:
+	if err == nil && (off == 0 || m.frameSize == 0) {
+		_, err = m.file.ReadAt(m.scratch[:4], 8)
+		m.frameSize = frameHeaderSize + int64(binary.BigEndian.Uint32(m.scratch[:4]))
+	}
+	if err != nil {
 		m.unmap()
-	case isHeader:
+	} else if m.startsHeader(off) {
 		m.last, m.lastOff = append(m.last[:0], p...), off
-	case off == m.lastOff+frameHeaderSize:
-		m.frameSize = frameHeaderSize + int64(len(p))
 	}
 	return err
+}
+
+func (m *mappedWAL) startsHeader(off int64) bool {
+	return off == 0 || (off-walHeaderSize)%m.frameSize == 0
 }
 
 // catchUp prepares for a write at off, after whatever other processes have done.
@@ -160,7 +165,7 @@ func (m *mappedWAL) unmap() {
 	if m.file != nil {
 		_ = m.file.Close() // its writes are durable
 	}
-	m.file, m.last = nil, m.last[:0]
+	m.file, m.last, m.frameSize = nil, m.last[:0], 0
 }
 
 // next returns the offset of the frame after last.

@@ -19,6 +19,8 @@ import (
 type spied struct {
 	*sqlite3.Conn
 	t     *testing.T
+	vfs   string
+	wal   *walFile
 	syncs int
 }
 
@@ -47,7 +49,7 @@ func spy(t *testing.T, path, schema string) *spied {
 	require.NoError(t, err)
 	db, ok := vfsutil.UnwrapFile[*database](file.(vfs.File))
 	require.True(t, ok)
-	s := &spied{Conn: conn, t: t}
+	s := &spied{Conn: conn, t: t, vfs: name, wal: db.wal}
 	db.wal.File = countedFile{db.wal.File, &s.syncs}
 	if m := db.wal.mapped; m != nil {
 		m.syncOthers = func(f *os.File) error { s.syncs++; return datasync(f) }
@@ -105,4 +107,46 @@ func TestOnPmemOnlyOtherWritersFramesAreSynced(t *testing.T) {
 
 	s.syncsOf(checkpoint + "PRAGMA synchronous = FULL;" + insert)
 	assert.Zero(t, s.syncsOf(insert+checkpoint+insert))
+}
+
+func TestOtherWritersFramesAreSyncedAfterAPaddedCommit(t *testing.T) {
+	if !testenv.WithForce(t, "1") {
+		return
+	}
+	path := filepath.Join(testenv.MemDir(t), "db")
+	s := spy(t, path, "main")
+	other, err := sqlite3.Open(path)
+	require.NoError(t, err)
+	defer other.Close()
+	// Without powersafe overwrite, SQLite pads a commit to a sector's end, and splits the write that crosses it.
+	padding, err := sqlite3.Open("file:" + path + "?psow=0&_pragma=synchronous(full)&vfs=" + s.vfs)
+	require.NoError(t, err)
+	defer padding.Close()
+	for range 200 {
+		require.NoError(t, padding.Exec(insert))
+		require.NoError(t, other.Exec(insert))
+		require.False(t, s.wal.mapped.allDurable())
+	}
+}
+
+type failingFile struct{ vfs.File }
+
+func (failingFile) Sync(vfs.SyncFlag) error { return sqlite3.IOERR_FSYNC }
+
+// Later commits would depend on its frames, which the system may have dropped.
+func TestACommitWhoseSyncFailsIsNotSeen(t *testing.T) {
+	if !testenv.WithForce(t, "0") {
+		return
+	}
+	const spillTwice = "PRAGMA cache_size = 5; BEGIN; INSERT INTO t SELECT zeroblob(3000) FROM generate_series(1, 50); UPDATE t SET v = randomblob(3000); COMMIT"
+	s := spy(t, filepath.Join(testenv.MemDir(t), "db"), "main")
+	sound := s.wal.File
+	for _, statements := range []string{insert, spillTwice} {
+		s.wal.File = failingFile{sound}
+		require.ErrorIs(t, s.Exec(statements), sqlite3.IOERR)
+		s.wal.File = sound
+		require.NoError(t, s.Exec("DELETE FROM t"))
+		assert.Zero(t, s.Changes())
+	}
+	assert.Equal(t, 2, s.syncsOf(spillTwice), "once more after the checksums are rewritten")
 }

@@ -1,6 +1,7 @@
 package sqlitevfs
 
 import (
+	"encoding/binary"
 	"errors"
 
 	"github.com/ncruces/go-sqlite3"
@@ -13,6 +14,7 @@ type walFile struct {
 	db       *database
 	mapped   *mappedWAL // nil off pmem
 	unsynced bool
+	commitAt int64 // the offset of the frame that ends this transaction, once it has been begun
 }
 
 func (f *walFile) ReadAt(p []byte, off int64) (int, error) {
@@ -24,13 +26,32 @@ func (f *walFile) ReadAt(p []byte, off int64) (int, error) {
 
 func (f *walFile) WriteAt(p []byte, off int64) (int, error) {
 	if f.mapped == nil {
-		f.unsynced = true
-		return f.File.WriteAt(p, off)
+		return f.writePlain(p, off)
 	}
 	if err := f.mapped.write(p, off); err != nil {
 		return 0, sqliteError(err, sqlite3.IOERR_WRITE)
 	}
 	return len(p), nil
+}
+
+// writePlain syncs a commit's last write, unless the user has told SQLite how to sync. So no reader sees
+// a commit that is not durable, and none is built on one whose sync has failed.
+func (f *walFile) writePlain(p []byte, off int64) (int, error) {
+	f.unsynced = true
+	n, err := f.File.WriteAt(p, off)
+	// That write is the last frame's page, or its header again if SQLite rewrites the checksums.
+	isLast := f.commitAt > 0 && (off == f.commitAt || off == f.commitAt+frameHeaderSize)
+	if len(p) == frameHeaderSize && binary.BigEndian.Uint32(p[4:]) != 0 {
+		f.commitAt = off
+	}
+	if err == nil && isLast && !f.db.set {
+		err = f.Sync(vfs.SYNC_NORMAL)
+	}
+	if err != nil {
+		f.commitAt = 0
+		return 0, err
+	}
+	return n, nil
 }
 
 func (f *walFile) Sync(flags vfs.SyncFlag) error {
