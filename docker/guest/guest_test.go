@@ -45,6 +45,7 @@ func TestGuest(t *testing.T) {
 			t.Run(name, test)
 		})
 	}
+	run("power-cuts-engines", testEnginePowerCuts)
 	for _, rig := range powercut.Rigs {
 		run("power-cuts-"+rig.Name(), func(t *testing.T) { testPowerCuts(t, rig) })
 	}

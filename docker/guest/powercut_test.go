@@ -109,7 +109,7 @@ func (c *cutter) boot(boot int, backend string, cut bool) error {
 			working[e.Log] = true
 		}
 		if timer == nil && len(working) == len(c.ledgers) {
-			timer = time.AfterFunc(rand.N(longestRun), func() { killed <- c.kill() })
+			timer = time.AfterFunc(rand.N(longestRun), func() { killed <- cutPower(c.state) })
 		}
 	}
 	ended := errors.Join(lines.Err(), cmd.Wait())
@@ -129,8 +129,9 @@ func (c *cutter) boot(boot int, backend string, cut bool) error {
 	return failure
 }
 
-func (c *cutter) kill() error {
-	text, err := os.ReadFile(filepath.Join(c.state, "qemu.pid"))
+// cutPower kills the machine whose state is in the given directory.
+func cutPower(state string) error {
+	text, err := os.ReadFile(filepath.Join(state, "qemu.pid"))
 	if err != nil {
 		return err
 	}
