@@ -43,7 +43,11 @@ func allocationsUnderProfiled() (count int64) {
 	}
 	for _, record := range records[:n] {
 		for _, pc := range record.Stack() {
-			if strings.HasSuffix(runtime.FuncForPC(pc-1).Name(), "wal_test.profiled") {
+			name := runtime.FuncForPC(pc - 1).Name()
+			if name == "runtime.buildTypeAssertCache" { // made once, at a random call, for the test's mounted file system
+				break
+			}
+			if strings.HasSuffix(name, "wal_test.profiled") {
 				count += record.AllocObjects
 			}
 		}
