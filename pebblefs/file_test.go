@@ -1,11 +1,15 @@
 package pebblefs
 
 import (
+	"path/filepath"
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 )
 
 type stalling struct {
@@ -19,6 +23,19 @@ func (f stalling) Write(p []byte) (int, error) {
 	case <-time.After(time.Minute):
 	}
 	return len(p), nil
+}
+
+func TestAWALOnPmemIsTimed(t *testing.T) {
+	if !testenv.WithForce(t, "1") {
+		return
+	}
+	o := &pebble.Options{}
+	o.EnsureDefaults()
+	f, err := wrapFor(o, vfs.Default, nil).Create(filepath.Join(testenv.MemDir(t), "000001.log"), walCategory)
+	require.NoError(t, err)
+	defer f.Close()
+	require.Equal(t, vfs.InvalidFd, f.Fd())
+	require.IsNotType(t, &file{}, f)
 }
 
 func TestAStalledWriteIsReported(t *testing.T) {

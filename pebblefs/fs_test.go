@@ -173,7 +173,9 @@ func TestCheckpointOfALiveWAL(t *testing.T) {
 	db, err := pebble.Open(dir, o)
 	require.NoError(t, err)
 	s = store{db}
-	write(t, s, 1, 3)
+	write(t, s, 1, 1)
+	require.NoError(t, s.Flush()) // a database's first WAL has an older format, in which Pebble sees no damage
+	write(t, s, 2, 3)
 	require.NoError(t, s.Checkpoint(dir+".checkpoint"))
 	require.Equal(t, 60, countAndClose(t, s))
 	db, err = pebble.Open(dir+".checkpoint", options(""))

@@ -29,16 +29,10 @@ type Options struct {
 func Open(dir string, o *pebble.Options, opts *Options) (*pebble.DB, error) {
 	o = o.Clone()
 	o.EnsureDefaults() // which gives the default FS its disk-health checks
-	wrap := func(inner vfs.FS, opts *Options) *walFS {
-		fs := newFS(inner, opts)
-		// A WAL ends with its memtable, and Pebble too allows a tenth more.
-		fs.leastSize, fs.onSlow = int64(o.MemTableSize+o.MemTableSize/10), o.EventListener.DiskSlow
-		return fs
-	}
-	primary := wrap(o.FS, opts)
+	primary := wrapFor(o, o.FS, opts)
 	o.FS = primary
 	if o.WALFailover != nil && o.WALFailover.Secondary.FS != nil {
-		o.WALFailover.Secondary.FS = wrap(o.WALFailover.Secondary.FS, nil)
+		o.WALFailover.Secondary.FS = wrapFor(o, o.WALFailover.Secondary.FS, nil)
 	}
 	if err := o.Validate(); err != nil {
 		return nil, err
@@ -48,6 +42,13 @@ func Open(dir string, o *pebble.Options, opts *Options) (*pebble.DB, error) {
 		return nil, fmt.Errorf("pebblefs: open %s: %w", dir, err)
 	}
 	return db, nil
+}
+
+func wrapFor(o *pebble.Options, inner vfs.FS, opts *Options) *walFS {
+	fs := newFS(inner, opts)
+	// A WAL ends with its memtable, and Pebble too allows a tenth more.
+	fs.leastSize, fs.onSlow = int64(o.MemTableSize+o.MemTableSize/10), o.EventListener.DiskSlow
+	return fs
 }
 
 func open(dir string, o *pebble.Options, primary *walFS) (*pebble.DB, error) {
