@@ -130,6 +130,9 @@ func (m *mappedWAL) startsHeader(off int64) bool {
 
 // catchUp prepares for a write at off, after whatever other processes have done.
 func (m *mappedWAL) catchUp(off int64) error {
+	if off == m.next() && m.holdsLast() && m.surelyReaches(off+m.frameSize) {
+		return nil
+	}
 	size, err := m.plain.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
@@ -142,6 +145,20 @@ func (m *mappedWAL) catchUp(off int64) error {
 		return nil
 	}
 	return m.syncOthers(m.plain)
+}
+
+// surelyReaches reports, without a system call, that the file is at least end bytes long.
+// A read of the mapping's last page faults once the file ends before that page.
+func (m *mappedWAL) surelyReaches(end int64) bool {
+	size := m.file.Size()
+	return end <= size-int64(os.Getpagesize()) && m.fill(m.scratch[:1], size-1)
+}
+
+// forget has the next write map the file again.
+func (m *mappedWAL) forget() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.unmap()
 }
 
 func (m *mappedWAL) remap(size int64) (err error) {

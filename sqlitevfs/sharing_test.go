@@ -38,6 +38,28 @@ func TestCommitsAfterAnotherProcessShrinksTheWAL(t *testing.T) {
 	}
 }
 
+// A process may apply journal_size_limit and die before it publishes its commit. Our next frame then follows our last.
+func TestCommitsAfterTheWALIsCutJustPastOurLastFrame(t *testing.T) {
+	if !testenv.WithForce(t, "1") {
+		return
+	}
+	c := beside(t)
+	conn := connect(t, c)
+	pageSize, err := strconv.ParseInt(text(t, conn, "PRAGMA page_size"), 10, 64)
+	require.NoError(t, err)
+	for rows := 1; rows <= 20; rows++ {
+		status, _, err := conn.Prepare("PRAGMA wal_checkpoint(NOOP)")
+		require.NoError(t, err)
+		require.True(t, status.Step())
+		frames := status.ColumnInt64(1)
+		require.NoError(t, status.Close())
+		require.NoError(t, os.Truncate(pathOf(c)+"-wal", 32+frames*(24+pageSize)))
+
+		require.NoError(t, conn.Exec("INSERT INTO t (v) VALUES (1)"))
+		require.Equal(t, fmt.Sprint("ok\n", rows), mustShell(t, c, "PRAGMA integrity_check; SELECT count(*) FROM t"))
+	}
+}
+
 func TestWritersBesideTheShell(t *testing.T) {
 	for _, force := range []string{"0", "1"} {
 		t.Run(force, func(t *testing.T) {

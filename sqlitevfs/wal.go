@@ -54,6 +54,14 @@ func (f *walFile) writePlain(p []byte, off int64) (int, error) {
 	return n, nil
 }
 
+// Truncate drops the mapping first, as a huge page on tmpfs may stay readable past the file's end.
+func (f *walFile) Truncate(size int64) error {
+	if f.mapped != nil {
+		f.mapped.forget()
+	}
+	return f.File.Truncate(size)
+}
+
 func (f *walFile) Sync(flags vfs.SyncFlag) error {
 	if f.mapped != nil && f.mapped.allDurable() {
 		return nil
