@@ -33,7 +33,7 @@ func pebbleKey(key int64) []byte { return binary.BigEndian.AppendUint64(nil, uin
 
 func (p pebbleDB) load(first, count int64, value func(int64) []byte) error {
 	batch := p.NewBatch()
-	defer batch.Close()
+	defer batch.Close() //nolint:errcheck // it only frees the batch
 	for key := first; key < first+count; key++ {
 		if err := batch.Set(pebbleKey(key), value(key), nil); err != nil {
 			return err
