@@ -1,0 +1,136 @@
+package streams
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"math"
+
+	"github.com/pmemkit/pmem/wal"
+)
+
+// Records iterates from the given index to the end that the stream had when the iteration began.
+// An error is the last thing yielded: Read's, or wal.ErrTruncated if TruncateBack, Reset or Delete
+// removes a record that it has delivered.
+func (s *Stream) Records(from uint64) iter.Seq2[wal.Record, error] {
+	return s.iterate(context.Background(), from, false)
+}
+
+// Follow is Records that waits for more, also if from is past the end. It ends with the error of
+// ctx, with wal.ErrClosed or wal.ErrFailed, or as Records does. Only its own stream's changes wake it.
+func (s *Stream) Follow(ctx context.Context, from uint64) iter.Seq2[wal.Record, error] {
+	return s.iterate(ctx, from, true)
+}
+
+// iterator is known to its stream's state, which tells it of cuts. Set.mu guards it.
+type iterator struct {
+	*Stream
+	state      *state
+	follows    bool
+	next, stop uint64
+	delivered  bool
+	truncated  bool // a record that it has delivered is gone
+	cuts       int
+}
+
+// cutIterators says that the records from an index on are gone, and where the stream now ends.
+func (st *state) cutIterators(from, next uint64) {
+	for it := range st.iterators {
+		it.truncated = it.truncated || it.delivered && it.next > from
+		if it.cuts++; !it.follows {
+			it.stop = min(it.stop, next)
+		}
+	}
+}
+
+func (s *Stream) iterate(ctx context.Context, from uint64, follows bool) iter.Seq2[wal.Record, error] {
+	return func(yield func(wal.Record, error) bool) {
+		it := &iterator{Stream: s, follows: follows, next: from, stop: math.MaxUint64}
+		if err := it.run(ctx, yield); err != nil {
+			yield(wal.Record{}, err)
+		}
+	}
+}
+
+func (it *iterator) run(ctx context.Context, yield func(wal.Record, error) bool) error {
+	if err := it.begin(); err != nil {
+		return it.wrap(err)
+	}
+	defer it.end()
+	var buf []byte
+	for ctx.Err() == nil {
+		cuts, changed, done, err := it.look()
+		switch {
+		case err != nil:
+			return it.wrap(err)
+		case done:
+			return nil
+		case changed != nil:
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		index := it.next
+		if buf, err = it.ReadInto(buf, index); it.advance(cuts, err == nil) && (err != nil || !yield(wal.Record{Index: index, Data: buf}, nil)) {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (it *iterator) begin() error {
+	if err := checkName(it.name); err != nil {
+		return err
+	}
+	it.set.mu.Lock()
+	defer it.set.mu.Unlock()
+	if b := it.set.index.streams[it.name].bounds(); !it.follows {
+		if it.stop = b.next; (it.next < b.first || it.next > b.next) && !it.set.closed.Load() {
+			return b.outside(it.next)
+		}
+	}
+	if it.state = it.set.index.hold(it.name); it.state.iterators == nil {
+		it.state.iterators = map[*iterator]struct{}{}
+	}
+	it.state.iterators[it] = struct{}{}
+	return nil
+}
+
+func (it *iterator) end() {
+	it.set.mu.Lock()
+	defer it.set.mu.Unlock()
+	delete(it.state.iterators, it)
+	it.set.index.release(it.name, it.state)
+}
+
+// look returns a channel to wait for, if the next record has yet to come.
+func (it *iterator) look() (cuts int, changed <-chan struct{}, done bool, err error) {
+	it.set.mu.Lock()
+	defer it.set.mu.Unlock()
+	switch st := it.state; {
+	case it.set.closed.Load():
+		err = wal.ErrClosed
+	case it.truncated:
+		err = fmt.Errorf("%w: record %d is gone or replaced", wal.ErrTruncated, it.next-1)
+	case it.next >= it.stop && !it.follows:
+		done = true
+	case it.next >= st.bounds().next:
+		if st.changed == nil {
+			st.changed = make(chan struct{})
+		}
+		changed, err = st.changed, it.set.failure
+	}
+	return it.cuts, changed, done, err
+}
+
+// advance reports whether the result of a read stands, as it does unless a cut came meanwhile.
+func (it *iterator) advance(cuts int, read bool) bool {
+	it.set.mu.Lock()
+	defer it.set.mu.Unlock()
+	if it.cuts == cuts && read {
+		it.next, it.delivered = it.next+1, true
+	}
+	return it.cuts == cuts
+}

@@ -1,0 +1,160 @@
+// Package streams keeps many named logs in one wal.Log, so that they share its commits: one for
+// each raft group, partition or tenant. A Batch changes any number of them atomically.
+//
+// Memory holds where each record lies, in about 13 bytes, and all of the meta. A checkpoint of that
+// index bounds what Open reads. Space comes back in the background: the few records that are still
+// live in the oldest part of the log are copied to its end.
+//
+// Errors are those of package wal. Everything is safe for concurrent use, but for a Batch.
+package streams
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/pmemkit/pmem/wal"
+)
+
+// These are wal's.
+const (
+	defaultSegmentSize   = 64 << 20
+	defaultMaxRecordSize = 64 << 20
+	largestRecord        = 1 << 30
+)
+
+// ErrConflict means that AppendAt named an index which is not its stream's next. Nothing was changed.
+var ErrConflict = errors.New("index is not the stream's next")
+
+// Set is an open set of streams.
+type Set struct {
+	dir     string
+	options wal.Options
+	log     *wal.Log
+	closed  atomic.Bool
+
+	// The locks are taken in this order.
+	cleaner cleaner
+
+	order    sync.Mutex // held while a batch is checked and given its place in the log
+	next     uint64     // the log index of the next batch
+	header   []byte     // for encoding
+	logBytes atomic.Int64
+
+	mu       sync.Mutex // never held across I/O
+	index    index      // as of the batches that are durable
+	inFlight []*pending // the batches after those, in order
+	failure  error
+}
+
+// Open creates the set in dir, or recovers the one that is there. It refuses a log that is not a set's.
+//
+// The options are the log's. Of MaxSize, an eighth is kept for
+// reclaiming space. With ReadOnly the set stays as it was at Open, so that suits a closed set or a backup.
+//
+// Damage to a record fails only the reads of that record. Damage that hides a change, or a value of
+// the meta, fails Open with wal.ErrCorrupt.
+func Open(dir string, opts *wal.Options) (*Set, error) {
+	s := &Set{dir: dir, index: newIndex()}
+	if opts != nil {
+		s.options = *opts
+	}
+	o := s.options
+	if o.MaxRecordSize >= 0 && o.MaxRecordSize <= largestRecord && o.MaxSize >= 0 { // else the log refuses them
+		o.MaxRecordSize, o.MaxSize = largestRecord, 0 // the set applies both, to callers alone
+	}
+	s.options.SegmentSize = cmp.Or(s.options.SegmentSize, defaultSegmentSize)
+	s.options.MaxRecordSize = cmp.Or(s.options.MaxRecordSize, defaultMaxRecordSize)
+	var err error
+	if s.log, err = wal.Open(dir, &o); err != nil {
+		return nil, err
+	}
+	if err = s.load(); err == nil && !o.ReadOnly {
+		err = s.startCleaner()
+	}
+	if err != nil {
+		return nil, errors.Join(s.wrap("open", err), s.log.Close())
+	}
+	return s, nil
+}
+
+// Stream returns the stream with the given name, which is 1 to 255 bytes. One that was never written is
+// empty, at index 1. The result is only a name, and costs the set nothing.
+func (s *Set) Stream(name string) *Stream { return &Stream{s, name} }
+
+// Names returns the names of the streams that have been written and not deleted, sorted.
+func (s *Set) Names() []string {
+	names := s.names()
+	slices.Sort(names)
+	return names
+}
+
+func (s *Set) names() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	names := make([]string, 0, s.index.existing)
+	for name, st := range s.index.streams {
+		if st.exists {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Stats describes a set, and the work of this Set since Open. It marshals to JSON.
+type Stats struct {
+	Log     wal.Stats
+	Streams int
+	// LiveBytes is the size of the streams' records and values, each counted as the log counts a record.
+	LiveBytes int64
+	// RewrittenBytes is how much of those has been copied to reclaim space, and CheckpointBytes the size of the checkpoints.
+	RewrittenBytes, CheckpointBytes int64
+	// ReserveBytes is the disk space that is held, beside the log, for reclaiming on a full disk.
+	ReserveBytes int64
+	// ReclaimFailure is the text of the error that ended the last attempt to reclaim space, or empty.
+	ReclaimFailure string
+}
+
+// Stats returns the current figures. It never waits for I/O, and also works after Close.
+func (s *Set) Stats() Stats {
+	c := &s.cleaner
+	stats := Stats{Log: s.log.Stats(), RewrittenBytes: c.rewritten.Load(), CheckpointBytes: c.checkpointed.Load(), ReserveBytes: c.reserve.size.Load()}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if stats.Streams, stats.LiveBytes = s.index.existing, s.index.liveBytes; c.failure != nil {
+		stats.ReclaimFailure = c.failure.Error()
+	}
+	return stats
+}
+
+// Backup copies the set as wal.Log's does. The copy holds whole batches, and opens as a set.
+func (s *Set) Backup(ctx context.Context, dst string, opts *wal.BackupOptions) error {
+	return s.log.Backup(ctx, dst, opts)
+}
+
+// Close commits what is queued, writes a checkpoint and releases the set.
+func (s *Set) Close() error {
+	s.order.Lock()
+	wasClosed := s.closed.Swap(true)
+	s.order.Unlock()
+	if wasClosed {
+		return s.wrap("close", wal.ErrClosed)
+	}
+	s.stopCleaner()
+	s.mu.Lock()
+	s.index.wakeAll()
+	s.mu.Unlock()
+	return s.log.Close()
+}
+
+// wrap puts an error in the form that callers get.
+func (s *Set) wrap(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("streams: %s %s: %w", op, s.dir, err)
+}
