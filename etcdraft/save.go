@@ -1,0 +1,107 @@
+package etcdraft
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/pmemkit/pmem/streams"
+)
+
+// Save stores a Ready's snapshot, entries and hard state, all or none, with one barrier at most. They are durable on return,
+// but for a commit index that is all that has changed: that is stored with the group's next write, or by Sync.
+func (s *Storage) Save(rd raft.Ready) error {
+	return s.change(func(c *change) error { return c.ready(&rd) })
+}
+
+// Update is one group's Ready.
+type Update struct {
+	Storage *Storage
+	Ready   raft.Ready
+}
+
+// SaveAll is Save for different groups of one set, all or none, with one barrier at most.
+func SaveAll(updates ...Update) error {
+	sorted := make([]*Update, len(updates))
+	for i := range updates {
+		if sorted[i] = &updates[i]; sorted[i].Storage == nil || sorted[i].Storage.set != sorted[0].Storage.set {
+			return fmt.Errorf("etcdraft: update %d has no Storage, or one of another set: %w", i, fs.ErrInvalid)
+		}
+	}
+	// One order of locking keeps concurrent calls from waiting for each other.
+	slices.SortFunc(sorted, func(a, b *Update) int { return cmp.Compare(a.Storage.stream.Name(), b.Storage.stream.Name()) })
+	var batch streams.Batch
+	changes := make([]*change, len(sorted))
+	for i, u := range sorted {
+		if i > 0 && u.Storage.stream.Name() == changes[i-1].group() {
+			return changes[i-1].invalid("it has two updates")
+		}
+		u.Storage.writing.Lock()
+		defer u.Storage.writing.Unlock()
+		changes[i] = u.Storage.begin(&batch)
+		if err := changes[i].ready(&u.Ready); err != nil {
+			return err
+		}
+	}
+	return commit(changes...)
+}
+
+func (s *Storage) change(steps func(*change) error) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	c := s.begin(new(streams.Batch))
+	if err := steps(c); err != nil {
+		return err
+	}
+	return commit(c)
+}
+
+// Sync stores a commit index that Save has left for later. Call it before you make durable, elsewhere,
+// that entries have been applied, if you start raft with Config.Applied.
+func (s *Storage) Sync() error {
+	return s.change(func(c *change) error {
+		c.written = c.unsaved
+		return nil
+	})
+}
+
+// SetHardState durably stores the hard state.
+func (s *Storage) SetHardState(hard *raftpb.HardState) error {
+	return s.change(func(c *change) error {
+		c.hard, c.unsaved, c.written = proto.CloneOf(cmp.Or(hard, new(raftpb.HardState))), true, true
+		return nil
+	})
+}
+
+// Append durably adds entries, in place of any from the first one's index on. It passes over those that are compacted.
+func (s *Storage) Append(entries []*raftpb.Entry) error {
+	return s.change(func(c *change) error { return c.append(entries) })
+}
+
+// ApplySnapshot durably replaces the log with a snapshot. One that is not later than the last is raft.ErrSnapOutOfDate.
+func (s *Storage) ApplySnapshot(snapshot *raftpb.Snapshot) error {
+	return s.change(func(c *change) error { return c.applySnapshot(snapshot) })
+}
+
+// CreateSnapshot durably stores the application's state as of an entry, and drops no entries. A nil conf keeps the last snapshot's.
+// The data stays in memory, and is limited by the set's MaxRecordSize.
+func (s *Storage) CreateSnapshot(index uint64, conf *raftpb.ConfState, data []byte) (snapshot *raftpb.Snapshot, err error) {
+	err = s.change(func(c *change) (err error) {
+		snapshot, err = c.createSnapshot(index, conf, data)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return snapshot, nil
+}
+
+// Compact durably drops the entries up to and including index, which must have been applied.
+func (s *Storage) Compact(index uint64) error {
+	return s.change(func(c *change) error { return c.compact(index) })
+}
