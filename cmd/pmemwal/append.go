@@ -54,6 +54,9 @@ first, the error gives its number, and the lines before it are in the log.
 			if err != nil {
 				return err
 			}
+			if err := refuseSet(log); err != nil {
+				return errors.Join(err, log.Close())
+			}
 			_, first := log.Bounds()
 			kept, err := appendInput(cmd, log, &opts)
 			if err != nil {

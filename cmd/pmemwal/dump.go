@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -36,7 +37,8 @@ A gap is named on standard error and passed. So is damage with --skip-damage,
 but the exit status is then 1.`,
 		Example: `  pmemwal dump data --from 100 --to 199
   pmemwal dump data --last 10 --follow --json
-  pmemwal dump data --skip-damage --hex`,
+  pmemwal dump data --skip-damage --hex
+  pmemwal dump set --stream group-1`,
 		Args: operands("DIR"),
 	}
 	d := dumper{cmd: cmd}
@@ -47,6 +49,7 @@ but the exit status is then 1.`,
 	cmd.Flags().Var(&from, "from", "first record to print (default: the log's first)")
 	cmd.Flags().Var(&to, "to", "last record to print (default: the log's last)")
 	cmd.Flags().Var(&count, "last", "print only this many records, up to the end or --to")
+	stream := cmd.Flags().String("stream", "", "print the stream with this `name`, of a set of streams")
 	options := scanFlags(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		switch {
@@ -54,24 +57,21 @@ but the exit status is then 1.`,
 			return fmt.Errorf("--from %d is after --to %d", from, to)
 		case from != 0 && cmd.Flags().Changed("last"):
 			return errors.New("--from and --last exclude each other")
+		case *follow && cmd.Flags().Changed("stream"):
+			return errors.New("--follow and --stream exclude each other: only the process that writes a set can follow its streams")
 		case d.asHex && d.asJSON:
 			return errors.New("--hex and --json exclude each other")
 		}
 		return nil
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
-		return withReadOnly(args[0], options(), func(log *wal.Log) error {
-			first, next := log.Bounds()
-			d.log, d.next, d.last = log, cmp.Or(uint64(from), first), cmp.Or(uint64(to), math.MaxUint64)
+		dump := func(source recordSource, mayHaveGaps bool) (err error) {
+			first, next := source.Bounds()
+			d.log, d.next, d.last = source, cmp.Or(uint64(from), first), cmp.Or(uint64(to), math.MaxUint64)
 			end := min(d.last, next-1) + 1
 			if cmd.Flags().Changed("last") {
-				state, err := readStatus(args[0])
-				if err != nil {
-					return err
-				}
-				d.next = startOfLast(log, span{first, end}, uint64(count), state.mayHaveGaps())
+				d.next = startOfLast(source, span{first, end}, uint64(count), mayHaveGaps)
 			}
-			var err error
 			if *follow {
 				err = d.follow()
 			} else {
@@ -81,6 +81,18 @@ but the exit status is then 1.`,
 				return damaged(args[0])
 			}
 			return err
+		}
+		if cmd.Flags().Changed("stream") {
+			return withStream(args[0], *stream, options(), func(s *streams.Stream) error { return dump(s, true) })
+		}
+		return withReadOnly(args[0], options(), func(log *wal.Log) (err error) {
+			var state status
+			if cmd.Flags().Changed("last") {
+				if state, err = readStatus(args[0]); err != nil {
+					return err
+				}
+			}
+			return dump(log, state.mayHaveGaps())
 		})
 	})
 	return cmd
@@ -88,7 +100,7 @@ but the exit status is then 1.`,
 
 // startOfLast returns the index from which within has count records, or its first. Damaged records
 // count, and gaps do not. Whatever else goes wrong is left for the dump to meet.
-func startOfLast(log *wal.Log, within span, count uint64, mayHaveGaps bool) uint64 {
+func startOfLast(log recordSource, within span, count uint64, mayHaveGaps bool) uint64 {
 	start := within.Next
 	for count > 0 && start > within.First {
 		end := start
@@ -107,7 +119,7 @@ func startOfLast(log *wal.Log, within span, count uint64, mayHaveGaps bool) uint
 // A dumper prints the records from next through last.
 type dumper struct {
 	cmd                        *cobra.Command
-	log                        *wal.Log
+	log                        recordSource
 	asJSON, asHex, skipsDamage bool
 
 	next, last uint64

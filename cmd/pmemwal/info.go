@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/dustin/go-humanize"
@@ -17,14 +19,14 @@ func newInfoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "info DIR",
 		Short: "Describe a log",
-		Long: `Print the bounds, sizes, gaps and meta of the log in DIR, and whether its last
-writer is live, closed it or crashed. The log is opened read-only. On persistent
+		Long: `Print the bounds, sizes, gaps, meta and streams of the log in DIR, and whether its
+last writer is live, closed it or crashed. The log is opened read-only. On persistent
 memory it also prints the DIMMs, and the bad blocks in the log's files.
 
 The exit status is 1 if damage is noticed, but only 'pmemwal verify' looks for
 it. A log is read whole only if it has held a gap, in order to list the gaps.
 
-Meta is quoted as in a Go string; in JSON, keys and values are base64.`,
+Meta and names are quoted as in a Go string; in JSON they are base64.`,
 		Example: "  pmemwal info data\n  pmemwal info data --segments --json",
 		Args:    operands("DIR"),
 	}
@@ -45,10 +47,15 @@ Meta is quoted as in a Go string; in JSON, keys and values are base64.`,
 				}
 				d.Gaps, d.Damaged = spans(report.Gaps), d.Damaged || len(report.Damage) > 0
 			}
-			if err := show(cmd, d, *asJSON); err != nil || !d.Damaged {
-				return err
+			var failure error
+			if isSet(log) {
+				d.Streams, failure = listStreams(args[0], options())
+				d.Damaged = d.Damaged || errors.Is(failure, wal.ErrCorrupt)
 			}
-			return damaged(args[0])
+			if failure == nil && d.Damaged {
+				failure = damaged(args[0])
+			}
+			return cmp.Or(show(cmd, d, *asJSON), failure)
 		})
 	})
 	return cmd
@@ -71,6 +78,7 @@ type description struct {
 	DIMMs     *dimms        `json:"dimms"`
 	BadBlocks []badBlock    `json:"bad_blocks"`
 	Meta      []metaPair    `json:"meta"`
+	Streams   []streamInfo  `json:"streams,omitzero"`
 	Segments  []segmentFile `json:"segments,omitempty"`
 }
 
@@ -127,6 +135,9 @@ func (d description) lines() []string {
 	}
 	for _, pair := range d.Meta {
 		lines = append(lines, fmt.Sprintf("meta:    %q = %q", pair.Key, pair.Value))
+	}
+	for _, stream := range d.Streams {
+		lines = append(lines, "stream:  "+stream.String())
 	}
 	for _, segment := range d.Segments {
 		lines = append(lines, fmt.Sprintf("segment: %s, %s, %s", segment.Path, humanize.IBytes(uint64(segment.Size)), segment.contents()))

@@ -21,6 +21,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/sys/unix"
 
+	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -39,7 +40,7 @@ func TestScripts(t *testing.T) {
 		"exits": (*session).exits, "start": (*session).start, "feed": (*session).feed, "expect": (*session).expect,
 		"hangup": (*session).hangup, "signal": (*session).signal, "ends": (*session).ends, "insist": (*session).insist,
 		"eventually": (*session).eventually, "lines": (*session).lines, "spoil": (*session).spoil,
-		"clean": (*session).clean, "json": (*session).json,
+		"clean": (*session).clean, "json": (*session).json, "streams": (*session).streams,
 	} {
 		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
 			if negated {
@@ -237,4 +238,17 @@ func (s *session) json(args []string) {
 			s.Fatalf("%s is %s, want %s", key, object[key], want)
 		}
 	}
+}
+
+// streams DIR NAME... makes a set whose streams each hold records 2 and 3, and a vote.
+func (s *session) streams(args []string) {
+	set, err := streams.Open(s.MkAbs(args[0]), nil)
+	s.Check(err)
+	var b streams.Batch
+	for _, name := range args[1:] {
+		b.Append(name, []byte(name+" 1"), []byte(name+" 2"), []byte(name+" 3"))
+		b.TruncateFront(name, 2)
+		b.SetMeta(name, "vote", []byte{1})
+	}
+	s.Check(errors.Join(set.Commit(&b), set.Close()))
 }

@@ -47,6 +47,9 @@ With --apply, drop them for good. Stop the log's writer first.`,
 			if log.Recovery().Damaged {
 				return damaged(args[0])
 			}
+			if err := refuseSet(log); err != nil {
+				return err
+			}
 			if t, err = planTruncation(log, uint64(front), uint64(back)); err != nil || !*apply {
 				return err
 			}
