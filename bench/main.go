@@ -17,6 +17,7 @@ import (
 	"github.com/pmemkit/pmem/bench/raft"
 	"github.com/pmemkit/pmem/bench/reading"
 	"github.com/pmemkit/pmem/bench/salvage"
+	"github.com/pmemkit/pmem/bench/streams"
 	"github.com/pmemkit/pmem/bench/workloads"
 )
 
@@ -24,5 +25,5 @@ func main() {
 	harness.Main(appends.Disk, appends.Pmem,
 		workloads.Checkpoints, workloads.Growth, workloads.Records, workloads.Followers, workloads.Levels, fua.Suite,
 		backup.Suite, buffer.Suite, cache.Suite,
-		experiment.Suite, raft.Suite, engines.Suite, reading.Suite, idle.Suite, opening.Suite, salvage.Suite)
+		experiment.Suite, raft.Suite, streams.Suite, engines.Suite, reading.Suite, idle.Suite, opening.Suite, salvage.Suite)
 }

@@ -57,13 +57,15 @@ func openEtcdStore(s driver.Setup) (driver.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	var entries []raftpb.Entry
+	var entries []*raftpb.Entry
 	return newGroupedStore(log, func(first uint64, records [][]byte) error {
-		entries = entries[:0]
 		for i, record := range records {
-			entries = append(entries, raftpb.Entry{Index: first + uint64(i), Term: 1, Data: record})
+			if i == len(entries) {
+				entries = append(entries, &raftpb.Entry{Index: new(uint64), Term: new(uint64(1))})
+			}
+			*entries[i].Index, entries[i].Data = first+uint64(i), record
 		}
-		return log.Save(raftpb.HardState{}, entries)
+		return log.Save(nil, entries[:len(records)])
 	}, func(last uint64) error {
 		if err := log.ReleaseLockTo(last + 2); err != nil {
 			return err
