@@ -58,7 +58,7 @@ func (c *change) applySnapshot(snapshot *raftpb.Snapshot) error {
 	snapshot = &raftpb.Snapshot{Data: snapshot.GetData(), Metadata: proto.CloneOf(snapshot.GetMetadata())}
 	index := snapshot.GetMetadata().GetIndex()
 	// One at index 0 only sets the first configuration.
-	if have := c.snapshot.GetIndex(); have != 0 && have >= index {
+	if have := c.snapshot.GetIndex(); have >= index && (have != 0 || c.next > 1) {
 		return raft.ErrSnapOutOfDate
 	}
 	c.batch.Reset(c.group(), index+1)

@@ -70,10 +70,13 @@ func (s *Storage) Sync() error {
 	})
 }
 
-// SetHardState durably stores the hard state.
+// SetHardState durably stores the hard state. An empty one, which a Ready has when nothing has changed, changes nothing.
 func (s *Storage) SetHardState(hard *raftpb.HardState) error {
+	if raft.IsEmptyHardState(hard) {
+		return nil
+	}
 	return s.change(func(c *change) error {
-		c.hard, c.unsaved, c.written = proto.CloneOf(cmp.Or(hard, new(raftpb.HardState))), true, true
+		c.hard, c.unsaved, c.written = proto.CloneOf(hard), true, true
 		return nil
 	})
 }
@@ -83,7 +86,8 @@ func (s *Storage) Append(entries []*raftpb.Entry) error {
 	return s.change(func(c *change) error { return c.append(entries) })
 }
 
-// ApplySnapshot durably replaces the log with a snapshot. One that is not later than the last is raft.ErrSnapOutOfDate.
+// ApplySnapshot durably replaces the log with a snapshot. One that is not later than the last is raft.ErrSnapOutOfDate,
+// as is one at index 0 once there are entries.
 func (s *Storage) ApplySnapshot(snapshot *raftpb.Snapshot) error {
 	return s.change(func(c *change) error { return c.applySnapshot(snapshot) })
 }
