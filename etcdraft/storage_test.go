@@ -134,6 +134,9 @@ func TestStorageMatchesMemoryStorage(t *testing.T) {
 			},
 			"ApplySnapshot": func(t *rapid.T) {
 				at := index(t, 2)
+				if last, _ := want.LastIndex(); at == 0 && last > 0 {
+					t.Skip("MemoryStorage drops the entries")
+				}
 				require.Equal(t, want.ApplySnapshot(snapshotAt(at, term)), got.ApplySnapshot(snapshotAt(at, term)))
 			},
 			"CreateSnapshot": func(t *rapid.T) {
@@ -308,4 +311,35 @@ func TestAReadyIsAtomicUnderPowerLoss(t *testing.T) {
 			})
 		},
 	})
+}
+
+func TestAFullSetCanBeCompacted(t *testing.T) {
+	t.Parallel()
+	set, err := streams.Open(testenv.MemDir(t), &wal.Options{MaxSize: 64 << 10})
+	require.NoError(t, err)
+	defer set.Close()
+	s, err := etcdraft.New(set, "group")
+	require.NoError(t, err)
+	next := uint64(0)
+	for err == nil {
+		next++
+		err = s.Append([]*raftpb.Entry{{Index: new(next), Term: new(uint64(1)), Data: make([]byte, 2000/next/next)}})
+	}
+	require.ErrorIs(t, err, wal.ErrFull)
+	require.NoError(t, s.Compact(next/2))
+	assert.NoError(t, s.Append(entries(next, 3, 1)))
+}
+
+// Most Readys have neither a hard state nor a snapshot.
+func TestTheEmptyPartsOfAReadyEraseNothing(t *testing.T) {
+	t.Parallel()
+	set, groups := open(t, testenv.MemDir(t), "group")
+	defer set.Close()
+	s := groups[0]
+	require.NoError(t, s.Save(raft.Ready{Entries: entries(1, 3, 2), HardState: hardState(2, 1, 1)}))
+	before := describe(s, 0)
+	assert.NoError(t, errors.Join(s.SetHardState(nil), s.SetHardState(new(raftpb.HardState))))
+	assert.Equal(t, raft.ErrSnapOutOfDate, s.ApplySnapshot(nil))
+	assert.Equal(t, raft.ErrSnapOutOfDate, s.ApplySnapshot(snapshotAt(0, 0)))
+	assert.Equal(t, before, describe(s, 0))
 }

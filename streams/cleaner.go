@@ -31,6 +31,7 @@ type cleaner struct {
 	running         bool
 	failure         error
 	pausedUntil     int64  // after a failure, the log's size at which to try again
+	pausedAbove     int64  // or the live bytes below which to do so, as the obstacle may have been dropped
 	reservedAt      int64  // the live bytes when the reserve was last adjusted
 	compactedAt     uint64 // the log's end after a whole pass that made no room
 }
@@ -79,7 +80,7 @@ type work struct{ checkpoint, reclaim, reserve bool }
 // due returns the work that the log's size calls for. The caller holds s.mu.
 func (s *Set) due() (w work) {
 	c, logBytes, segment := &s.cleaner, s.logBytes.Load(), s.options.SegmentSize
-	if s.closed.Load() || s.failure != nil || c.failure != nil && logBytes < c.pausedUntil {
+	if s.closed.Load() || s.failure != nil || c.failure != nil && logBytes < c.pausedUntil && s.index.liveBytes >= c.pausedAbove {
 		return w
 	}
 	// Copying less often copies less, as more has died meanwhile. This keeps the log under twice what it needs.
@@ -107,7 +108,7 @@ func (s *Set) wakeCleaner() {
 func (s *Set) clean() {
 	for c := &s.cleaner; ; {
 		s.mu.Lock()
-		w := s.due()
+		w, live := s.due(), s.index.liveBytes
 		c.running = w != work{}
 		s.mu.Unlock()
 		if w == (work{}) {
@@ -126,7 +127,7 @@ func (s *Set) clean() {
 		c.mu.Unlock()
 		s.mu.Lock()
 		if err != nil || !w.reserve {
-			c.failure, c.pausedUntil = err, s.logBytes.Load()+s.options.SegmentSize
+			c.failure, c.pausedUntil, c.pausedAbove = err, s.logBytes.Load()+s.options.SegmentSize, live
 		}
 		s.mu.Unlock()
 	}

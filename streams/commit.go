@@ -10,6 +10,9 @@ import (
 	"github.com/pmemkit/pmem/wal"
 )
 
+// largestExcused is the size of the largest batch that may add data to a full set.
+const largestExcused = 4 << 10
+
 // pending is a batch on its way to being durable.
 type pending struct {
 	format.Header
@@ -17,6 +20,7 @@ type pending struct {
 	values  [][]byte // copies of those of its SetMeta steps
 	size    int64    // in the log
 	grows   bool     // it adds a caller's data, and so may not use the reserves
+	excused bool     // it drops more than it adds, and so does not count as growing
 	last    uint64   // the stream index of the last record appended
 }
 
@@ -24,7 +28,7 @@ type pending struct {
 // callers. It does not change b. A batch takes up to 1.5 GiB.
 //
 // At MaxSize or on a full disk it reclaims space, and is wal.ErrFull only if that makes no room.
-// A batch that only drops records or keys always has room.
+// A batch that only drops records or keys always has room, as has one of up to 4 KiB that drops more than it adds.
 func (s *Set) Commit(b *Batch) error {
 	var steps []request
 	if b != nil {
@@ -43,13 +47,17 @@ func (s *Set) commit(requests []request) (last uint64, err error) {
 	p := new(pending)
 	through, err := s.orderRequests(p, requests)
 	if errors.Is(err, wal.ErrFull) {
-		err = s.makeRoom(p, func() (err error) {
+		try := func() (err error) {
 			through, err = s.orderRequests(p, requests)
 			return err
-		})
+		}
+		if err = s.makeRoom(p, try); errors.Is(err, wal.ErrFull) && p.grows && s.shrinks(p) {
+			p.excused = true
+			err = s.makeRoom(p, try)
+		}
 	}
-	// A refusal may rest on batches that are not yet durable. Once they are, the caller can see why.
-	if waitErr := s.await(through); err == nil {
+	// A refusal may rest on batches that are not yet durable. Once they are, the caller can see why. If they fail, that is the cause.
+	if waitErr := s.await(through); waitErr != nil {
 		err = waitErr
 	}
 	if err != nil {
@@ -76,7 +84,7 @@ func (s *Set) orderRequests(p *pending, requests []request) (through uint64, err
 
 // resolve fills p with the steps that change something.
 func (s *Set) resolve(p *pending, requests []request) error {
-	*p = pending{Header: format.Header{Steps: make([]format.Step, 0, len(requests))}, records: make([][]byte, 1, 1+len(requests))}
+	*p = pending{Header: format.Header{Steps: make([]format.Step, 0, len(requests))}, records: make([][]byte, 1, 1+len(requests)), excused: p.excused}
 	changed := map[string]bounds{}
 	for i := range requests {
 		r := &requests[i]
@@ -96,13 +104,28 @@ func (s *Set) resolve(p *pending, requests []request) error {
 			continue
 		}
 		for j, data := range r.records {
-			step.Sizes[j], p.records, p.grows = uint32(len(data)), append(p.records, data), true
+			step.Sizes[j], p.records, p.grows = uint32(len(data)), append(p.records, data), !p.excused
 		}
 		if p.Steps = append(p.Steps, step); r.kind == format.SetMeta {
 			p.values = append(p.values, bytes.Clone(r.records[0]))
 		}
 	}
 	return nil
+}
+
+// shrinks reports whether p is small and drops more than it adds, like a truncation with a note of it in the meta.
+func (s *Set) shrinks(p *pending) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var growth int64
+	for i := range p.Steps {
+		step := &p.Steps[i]
+		for _, size := range step.Sizes {
+			growth += recordSize(size)
+		}
+		growth -= s.index.streams[step.Stream].droppedBy(step)
+	}
+	return growth < 0 && p.size <= largestExcused
 }
 
 func (s *Set) orderedBounds(name string) bounds {

@@ -6,10 +6,12 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/streams/format"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
@@ -127,4 +129,84 @@ func TestASetOutlivesItsControlFile(t *testing.T) {
 	got, err := contentsOf(open(t, dir, small()))
 	require.NoError(t, err)
 	assert.True(t, want.equal(got))
+}
+
+// The files are those of a writer that has crashed, so nothing but the records says where the log ends.
+func TestDamageAtTheEndIsNoOlderVote(t *testing.T) {
+	t.Parallel()
+	root := testenv.MemDir(t)
+	set := open(t, filepath.Join(root, "set"), &wal.Options{SegmentSize: 1 << 20})
+	for round := range uint64(40) {
+		require.NoError(t, set.Stream("s").SetMeta("vote", record("vote", round, 3000)))
+	}
+	segments := set.Log().Segments()
+	last := filepath.Base(segments[len(segments)-1].Path)
+	for name, harm := range map[string]func(path string) error{
+		"missing": os.Remove,
+		"emptied": func(path string) error { return os.Truncate(path, 0) },
+		"cut":     func(path string) error { return os.Truncate(path, 16<<10) },
+		"zeroed": func(path string) error {
+			return os.WriteFile(path, make([]byte, segments[len(segments)-1].Size), 0o600)
+		},
+	} {
+		dir := filepath.Join(root, name)
+		require.NoError(t, errors.Join(os.CopyFS(dir, os.DirFS(filepath.Join(root, "set"))), harm(filepath.Join(dir, last))))
+		for _, readOnly := range []bool{true, false} {
+			_, err := streams.Open(dir, &wal.Options{ReadOnly: readOnly})
+			assert.ErrorIs(t, err, wal.ErrCorrupt, name)
+		}
+	}
+}
+
+func TestDamageToDeadRecordsDoesNotStopReclaiming(t *testing.T) {
+	t.Parallel()
+	dir := testenv.MemDir(t)
+	set := open(t, dir, small())
+	fill(t, set.Stream("dead"), 300, 1000)
+	second := set.Log().Segments()[1]
+	require.NoError(t, set.Close())
+	require.NoError(t, os.WriteFile(second.Path, make([]byte, second.Size), 0o600))
+
+	synctest.Test(t, func(t *testing.T) {
+		set := open(t, dir, small())
+		require.NoError(t, set.Stream("dead").TruncateFront(301))
+		synctest.Wait()
+		assert.Empty(t, set.Stats().ReclaimFailure)
+		assert.GreaterOrEqual(t, set.Stats().Log.First, second.Next)
+	})
+}
+
+func TestReclaimingGoesOnOnceADamagedRecordIsDropped(t *testing.T) {
+	t.Parallel()
+	dir := testenv.MemDir(t)
+	set := open(t, dir, small())
+	fill(t, set.Stream("hurt"), 5, 100)
+	fill(t, set.Stream("other"), 200, 1000)
+	require.NoError(t, set.Close())
+	damage(t, dir, record("hurt", 3, 100))
+
+	synctest.Test(t, func(t *testing.T) {
+		set := open(t, dir, small())
+		require.NoError(t, set.Stream("other").TruncateFront(201))
+		synctest.Wait()
+		require.Contains(t, set.Stats().ReclaimFailure, `record 3 of stream "hurt"`)
+		require.NoError(t, set.Stream("hurt").TruncateFront(4))
+		synctest.Wait()
+		assert.Empty(t, set.Stats().ReclaimFailure)
+		assert.Less(t, set.Stats().Log.LiveBytes, int64(smallSegment))
+	})
+}
+
+func TestARecordIsNotTakenForACheckpoint(t *testing.T) {
+	t.Parallel()
+	root := testenv.MemDir(t)
+	set, dir := open(t, filepath.Join(root, "set"), nil), filepath.Join(root, "copy")
+	require.NoError(t, set.Stream("s").SetMeta("vote", []byte("3")))
+	at := set.Stats().Log.Next + 1
+	lookalike := format.Header{At: at, Steps: []format.Step{{Kind: format.Checkpoint, From: at}}}
+	_, err := set.Stream("s").Append(lookalike.Encode(nil))
+	require.NoError(t, errors.Join(err, set.Backup(t.Context(), dir, nil), os.Remove(filepath.Join(dir, "control"))))
+	salvage(t, dir)
+	vote, _ := open(t, dir, nil).Stream("s").Meta("vote")
+	assert.Equal(t, "3", string(vote))
 }

@@ -49,6 +49,34 @@ func (st *state) record(index uint64) *format.Location {
 	return &st.records[index-st.first]
 }
 
+// droppedBy returns the live bytes that a step would drop if it came next.
+func (st *state) droppedBy(step *format.Step) (size int64) {
+	if st == nil {
+		return 0
+	}
+	var dropped []format.Location
+	switch before := min(max(step.Index, st.first), st.bounds().next) - st.first; step.Kind {
+	case format.TruncateFront:
+		dropped = st.records[:before]
+	case format.TruncateBack:
+		dropped = st.records[before:]
+	case format.Reset, format.Delete:
+		dropped = st.records
+	default:
+	}
+	for _, l := range dropped {
+		size += recordSize(l.Size)
+	}
+	if v, ok := st.meta[step.Key]; ok && (step.Kind == format.SetMeta || step.Kind == format.DeleteMeta) {
+		size += recordSize(v.Size)
+	} else if step.Kind == format.Delete {
+		for _, v := range st.meta {
+			size += recordSize(v.Size)
+		}
+	}
+	return size
+}
+
 func (st *state) wake() {
 	if st.changed != nil {
 		close(st.changed)

@@ -12,13 +12,27 @@ import (
 // rescueReach is how many records from its end a log without meta is searched for a sign that it is a set's.
 const rescueReach = 4096
 
+// loadAttempts is how often a read-only Open starts again because a writer has reclaimed what it was reading.
+const loadAttempts = 32
+
 // load builds the index from a checkpoint and the batches after it.
 func (s *Set) load() error {
-	first, next := s.log.Bounds()
-	anchor, err := s.findAnchor(first, next)
+	for range loadAttempts {
+		first, _ := s.log.Bounds()
+		err := s.loadOnce()
+		if now, _ := s.log.Bounds(); now == first || !isLoss(err) {
+			return err
+		}
+	}
+	return fmt.Errorf("%w: a writer keeps reclaiming what is being read; open a backup instead", wal.ErrNotFound)
+}
+
+func (s *Set) loadOnce() error {
+	anchor, err := s.findAnchor(s.log.Bounds())
 	if err != nil {
 		return err
 	}
+	first, next := s.log.Bounds() // after the anchor, which a writer may have advanced
 	if anchor.Latest >= next {
 		return hidden(fmt.Errorf("the log has been cut at %d, before its last checkpoint", next))
 	}
@@ -53,8 +67,13 @@ func (s *Set) findAnchor(first, next uint64) (anchor format.Anchor, err error) {
 	}
 	// A log that has records lost its meta with its control file.
 	anchor.Version = format.Version
+	nextBatch := first
 	err = eachIntact(s.log, first, func(r wal.Record) {
-		if h, ok := format.ParseHeader(r.Data, r.Index); ok && len(h.Steps) == 1 && h.Steps[0].Kind == format.Checkpoint {
+		h, ok := format.ParseHeader(r.Data, r.Index)
+		if !ok || r.Index < nextBatch { // a caller's record may look like a header
+			return
+		}
+		if nextBatch = r.Index + 1 + h.Records; len(h.Steps) == 1 && h.Steps[0].Kind == format.Checkpoint {
 			anchor.Latest, anchor.Previous = r.Index, anchor.Latest
 		}
 	})

@@ -134,3 +134,59 @@ func TestOfRacingAppendsAtOneIndexOneWins(t *testing.T) {
 	assert.Len(t, wins, 50)
 	assert.EqualValues(t, 51, next)
 }
+
+func TestACopyDoesNotUndoAChangeMadeMeanwhile(t *testing.T) {
+	t.Parallel()
+	root := testenv.MemDir(t)
+	set := open(t, filepath.Join(root, "set"), nil)
+	write := func(data string) {
+		var b streams.Batch
+		b.TruncateBack("s", 1)
+		b.Append("s", []byte(data))
+		b.SetMeta("s", "vote", []byte(data))
+		require.NoError(t, set.Commit(&b))
+	}
+	write("old")
+	require.NoError(t, set.MoveAround(func() { write("new") }))
+	require.NoError(t, set.Backup(t.Context(), filepath.Join(root, "replayed"), nil))
+	for _, set := range []*streams.Set{set, open(t, filepath.Join(root, "replayed"), nil)} {
+		got, err := contentsOf(set)
+		require.NoError(t, err)
+		assert.Equal(t, model{"s": {1, [][]byte{[]byte("new")}, map[string][]byte{"vote": []byte("new")}}}, got)
+	}
+}
+
+// A checkpoint shows some of the batches that are committed while it is written, and the replay must not repeat those.
+func TestACheckpointAmongWritersOpens(t *testing.T) {
+	t.Parallel()
+	const count = 16
+	root := testenv.MemDir(t)
+	set := open(t, filepath.Join(root, "set"), small())
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	var b streams.Batch
+	for i := range count {
+		b.Append(fmt.Sprint(i), nil)
+		require.NoError(t, set.Stream(fmt.Sprint(i)).SetMeta(string(make([]byte, 4<<10)), []byte{})) // a piece for each
+	}
+	for round := range 10 {
+		started := make(chan struct{})
+		writer.Go(func() {
+			for i := range 50 {
+				if assert.NoError(t, set.Commit(&b)); i == 0 {
+					close(started)
+				}
+			}
+		})
+		<-started
+		require.NoError(t, set.Checkpoint())
+		writer.Wait()
+		dir := filepath.Join(root, fmt.Sprint(round))
+		require.NoError(t, set.Backup(t.Context(), dir, nil))
+		copied := open(t, dir, &wal.Options{ReadOnly: true})
+		for i := range count {
+			_, next := copied.Stream(fmt.Sprint(i)).Bounds()
+			require.EqualValues(t, 50*(round+1)+1, next)
+		}
+	}
+}

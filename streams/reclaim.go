@@ -51,16 +51,25 @@ func (s *Set) reclaim() error {
 			cut, survivors = survivors[i].Index(), survivors[:i]
 		}
 	}
-	if err := s.rewrite(survivors); err != nil {
-		return err
-	}
-	if c.checkpoint.start < cut {
-		if err := s.checkpoint(); err != nil {
+	for {
+		if err := s.rewrite(survivors); err != nil {
 			return err
 		}
-	}
-	if err := s.log.TruncateFront(cut); err != nil {
-		return s.noteFailure(err)
+		if c.checkpoint.start < cut {
+			if err := s.checkpoint(); err != nil {
+				return err
+			}
+		}
+		err := s.log.TruncateFront(cut)
+		if err == nil {
+			break
+		}
+		// The log cannot begin inside damage, but it can after it.
+		var damage *wal.CorruptionError
+		if !errors.As(err, &damage) || damage.Next <= cut || damage.Next > end {
+			return s.noteFailure(err)
+		}
+		cut, survivors = damage.Next, s.survivors(damage.Next)
 	}
 	s.order.Lock()
 	s.logBytes.Store(s.log.Stats().LiveBytes)

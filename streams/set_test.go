@@ -2,11 +2,13 @@ package streams_test
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"iter"
 	"math"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -18,6 +20,7 @@ import (
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/walfile"
 )
 
 func TestABadBatchChangesNothing(t *testing.T) {
@@ -187,4 +190,50 @@ func TestHowAFollowerEnds(t *testing.T) {
 			assert.EqualValues(t, 7, next)
 		}
 	})
+}
+
+func TestARetryAfterAFailureIsNoConflict(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	spy := spyfs.Mount(t, dir)
+	set := open(t, dir, &wal.Options{Method: walfile.Fdatasync})
+	fill(t, set.Stream("s"), 1, 10)
+	var b streams.Batch
+	b.AppendAt("s", 2, nil)
+	spy.Fail(syscall.EIO, "write")
+	require.ErrorIs(t, set.Commit(&b), wal.ErrFailed)
+	assert.ErrorIs(t, set.Commit(&b), wal.ErrFailed)
+}
+
+func TestReadOnlyOpenBesideAWriterFindsNoDamage(t *testing.T) {
+	t.Parallel()
+	dir := testenv.MemDir(t)
+	set := open(t, dir, small())
+	require.NoError(t, set.Stream("idle").SetMeta("vote", []byte("3")))
+	done := make(chan struct{})
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		defer close(done)
+		for range 100 {
+			seen, err := streams.Open(dir, &wal.Options{ReadOnly: true})
+			if errors.Is(err, wal.ErrNotFound) && !errors.Is(err, wal.ErrCorrupt) { // overtaken every time
+				continue
+			}
+			if !assert.NoError(t, err) {
+				return
+			}
+			vote, _ := seen.Stream("idle").Meta("vote")
+			assert.Equal(t, "3", string(vote))
+			assert.NoError(t, seen.Close())
+		}
+	})
+	defer reader.Wait()
+	for {
+		select {
+		case <-done:
+			return
+		default:
+			churn(t, set, 10, func() {})
+		}
+	}
 }

@@ -79,7 +79,11 @@ func checkRoomComesBack(t *testing.T, set *streams.Set, reopen func() *streams.S
 			set = reopen()
 		}
 		_, next := set.Stream("hog").Bounds()
-		require.NoError(t, set.Stream("hog").TruncateFront(next-50))
+		var b streams.Batch
+		if b.TruncateFront("hog", next-50); round != 0 { // a note of what was dropped needs no room of its own
+			b.SetMeta("hog", "dropped", make([]byte, 2000))
+		}
+		require.NoError(t, set.Commit(&b))
 		churn(t, set, 500, func() {})
 		requireIntact(t, set.Stream("hog"), 50, 1000)
 	}
@@ -96,6 +100,11 @@ func TestRoomComesBackAtMaxSize(t *testing.T) {
 		set = open(t, dir, opts)
 		return set
 	})
+	fillUp(t, set.Stream("hog"))
+	var b streams.Batch
+	b.TruncateFront("idle", 2)
+	b.SetMeta("idle", "dropped", make([]byte, 2000))
+	assert.ErrorIs(t, set.Commit(&b), wal.ErrFull, "it adds more than it drops")
 	_, err := set.Stream("s").Append(make([]byte, 1<<20))
 	assert.ErrorIs(t, err, wal.ErrTooLarge)
 }
