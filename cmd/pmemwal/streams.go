@@ -33,6 +33,19 @@ func refuseSet(log *wal.Log) error {
 	return nil
 }
 
+// refuseToRepairSet prevents a cut, after which a set would open with shorter streams and older meta.
+func refuseToRepairSet(dir string, opts *wal.Options) error {
+	set := false
+	_ = withReadOnly(dir, opts, func(log *wal.Log) error { // the repair reports a log that does not open
+		set = isSet(log)
+		return nil
+	})
+	if set {
+		return fmt.Errorf("%s is a set of streams, and a cut would take all of them back in time; %s", dir, salvageAdvice(dir))
+	}
+	return nil
+}
+
 func withSet(dir string, opts *wal.Options, use func(*streams.Set) error) error {
 	opts.ReadOnly = true
 	set, err := streams.Open(dir, opts)

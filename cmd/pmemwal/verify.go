@@ -46,6 +46,9 @@ The indexes that are dropped are given out again. 'pmemwal salvage' loses less.`
 	asJSON, opts := jsonFlag(cmd), scanFlags(cmd)
 	apply := cmd.Flags().Bool("apply", false, "make the cut")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
+		if err := refuseToRepairSet(args[0], opts()); err != nil {
+			return err
+		}
 		if !*apply {
 			return verify(cmd, args[0], opts(), *asJSON, "nothing was changed; --apply makes the cut, but "+salvageAdvice(args[0]))
 		}
