@@ -3,7 +3,7 @@ module github.com/pmemkit/pmem/etcdraft
 go 1.26.0
 
 require (
-	github.com/pmemkit/pmem v0.0.0-20261226100439-dcb0663e7605
+	github.com/pmemkit/pmem v0.0.0-20261226200816-23e9b5f8aca0
 	github.com/stretchr/testify v1.12.1
 	go.etcd.io/raft/v3 v3.7.0
 	google.golang.org/protobuf v1.36.11
