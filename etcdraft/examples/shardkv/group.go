@@ -11,6 +11,9 @@ import (
 	"github.com/pmemkit/pmem/streams"
 )
 
+// maxInflight is how many appends a leader sends to a follower that has not answered.
+const maxInflight = 64
+
 // group is one replica of a shard.
 type group struct {
 	number  int
@@ -74,7 +77,7 @@ func (g *group) start(id uint64) error {
 		PreVote:         true,
 		CheckQuorum:     true,
 		MaxSizePerMsg:   64 << 10,
-		MaxInflightMsgs: 64,
+		MaxInflightMsgs: maxInflight,
 		Logger:          quietLogger{&raft.DefaultLogger{Logger: log.Default()}},
 	})
 	return err

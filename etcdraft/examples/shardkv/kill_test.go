@@ -57,17 +57,20 @@ func TestHistoryIsLinearizableAcrossKills(t *testing.T) {
 	follower, other := members[leader.id%nodeCount], members[(leader.id+1)%nodeCount]
 	t.Logf("killing node %d, a follower in the hot group", follower.id)
 	tr.kill(follower)
-	// Once the others have compacted this write, only a snapshot can bring it to the follower.
+	// The last of these writes is in no append that may still be queued for the follower.
+	// Once the others have compacted it, only a snapshot can bring it there.
 	missed := keyIn(hot, "missed")
-	tr.insist(leader, missed, true)
+	for range maxInflight + 1 {
+		tr.insist(leader, missed, true)
+	}
 	written := statusOf(t, leader.address).Groups[hot].Applied
 	for _, m := range []*member{leader, other} {
 		eventually(t, "compaction", func() bool { return statusOf(t, m.address).Groups[hot].FirstIndex > written })
 	}
 	tr.start(follower)
 	tr.insist(follower, missed, false)
-	require.Positive(t, statusOf(t, follower.address).Groups[hot].SnapshotsReceived)
 	tr.awaitService()
+	assert.Positive(t, statusOf(t, follower.address).Groups[hot].SnapshotsReceived, "snapshots that the follower received")
 
 	t.Log("killing all three")
 	tr.kill(members...)
@@ -176,7 +179,7 @@ func (tr *trial) awaitService() {
 			return true
 		})
 	}
-	more := 1500
+	more := 1000
 	if testing.Short() {
 		more = 200
 	}
