@@ -23,6 +23,7 @@ type cleaner struct {
 	worker  sync.WaitGroup
 
 	rewritten, checkpointed atomic.Int64
+	outrun                  atomic.Bool // the log has grown by a segment since reclaiming fell due
 
 	// Set.mu guards the rest.
 	checkpoint      checkpointInfo
@@ -32,6 +33,7 @@ type cleaner struct {
 	failure         error
 	pausedUntil     int64  // after a failure, the log's size at which to try again
 	pausedAbove     int64  // or the live bytes below which to do so, as the obstacle may have been dropped
+	dueAt           int64  // the log's size when reclaiming fell due, or 0 if it is not
 	reservedAt      int64  // the live bytes when the reserve was last adjusted
 	compactedAt     uint64 // the log's end after a whole pass that made no room
 }
@@ -99,9 +101,24 @@ func (s *Set) neededBytes() int64 {
 
 // wakeCleaner starts the goroutine if there is work. The caller holds s.mu.
 func (s *Set) wakeCleaner() {
-	if c := &s.cleaner; !c.running && !s.options.ReadOnly && s.due() != (work{}) {
+	c, w, logBytes := &s.cleaner, s.due(), s.logBytes.Load()
+	if c.dueAt = cmp.Or(c.dueAt, logBytes); !w.reclaim {
+		c.dueAt = 0
+	}
+	if outrun := w.reclaim && logBytes > c.dueAt+s.options.SegmentSize; outrun != c.outrun.Load() {
+		c.outrun.Store(outrun)
+	}
+	if !c.running && !s.options.ReadOnly && w != (work{}) {
 		c.running = true
 		c.worker.Go(s.clean)
+	}
+}
+
+// yield makes a caller wait for the current step of work, if callers fill the log faster than it is reclaimed.
+func (c *cleaner) yield() {
+	if c.outrun.Load() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
 	}
 }
 

@@ -44,6 +44,7 @@ func (s *Set) commit(requests []request) (last uint64, err error) {
 			return 0, s.wrap("commit to", err)
 		}
 	}
+	s.cleaner.yield()
 	p := new(pending)
 	through, err := s.orderRequests(p, requests)
 	if errors.Is(err, wal.ErrFull) {

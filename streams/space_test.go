@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -53,6 +54,30 @@ func TestAnIdleStreamPinsNoSpace(t *testing.T) {
 		synctest.Wait()
 		assert.Less(t, set.Stats().Log.LiveBytes, int64(smallSegment), "with no more writes")
 	})
+}
+
+func TestWritersWaitOnceTheyOutrunReclaiming(t *testing.T) {
+	t.Parallel()
+	set, done := open(t, testenv.MemDir(t), small()), make(chan error, 1)
+	exceeds := func(size int64) func() bool {
+		return func() bool { return set.Stats().Log.LiveBytes > size }
+	}
+	require.NoError(t, set.MoveAround(func() {
+		go func() {
+			var err error
+			for index := uint64(1); index <= 300 && err == nil; index++ {
+				var b streams.Batch
+				b.Append("busy", record("busy", index, 2000))
+				b.TruncateFront("busy", index)
+				err = set.Commit(&b)
+			}
+			done <- err
+		}()
+		require.Eventually(t, exceeds(smallSegment), time.Minute, time.Millisecond, "a writer goes on beside a step")
+		assert.Never(t, exceeds(2*smallSegment), 100*time.Millisecond, time.Millisecond)
+	}))
+	require.NoError(t, <-done)
+	requireIntact(t, set.Stream("busy"), 1, 2000)
 }
 
 // fillUp appends until the set is full, and returns how many records fitted.
