@@ -2,6 +2,7 @@ package streams
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,42 +46,42 @@ func (s *Set) commit(requests []request) (last uint64, err error) {
 		}
 	}
 	s.cleaner.yield()
-	p := new(pending)
-	through, err := s.orderRequests(p, requests)
-	if errors.Is(err, wal.ErrFull) {
-		try := func() (err error) {
-			through, err = s.orderRequests(p, requests)
-			return err
+	c := &call{requests: requests}
+	if s.submit(c); errors.Is(c.err, wal.ErrFull) {
+		p, try := &c.pending, func() error {
+			s.order.Lock()
+			defer s.order.Unlock()
+			s.orderCall(c)
+			return c.err
 		}
-		if err = s.makeRoom(p, try); errors.Is(err, wal.ErrFull) && p.grows && s.shrinks(p) {
+		if c.err = s.makeRoom(p, try); errors.Is(c.err, wal.ErrFull) && p.grows && s.shrinks(p) {
 			p.excused = true
-			err = s.makeRoom(p, try)
+			c.err = s.makeRoom(p, try)
 		}
 	}
 	// A refusal may rest on batches that are not yet durable. Once they are, the caller can see why. If they fail, that is the cause.
-	if waitErr := s.await(through); waitErr != nil {
-		err = waitErr
+	if !c.awaited {
+		c.err = cmp.Or(s.await(c.through), c.err)
 	}
-	if err != nil {
-		return 0, s.wrap("commit to", err)
+	if c.err != nil {
+		return 0, s.wrap("commit to", c.err)
 	}
-	return p.last, nil
+	return c.last, nil
 }
 
-// orderRequests checks a caller's batch against all the earlier ones, and queues it. It returns the log index to wait for.
-func (s *Set) orderRequests(p *pending, requests []request) (through uint64, err error) {
-	s.order.Lock()
-	defer s.order.Unlock()
-	switch {
+// orderCall checks a caller's batch against all the earlier ones, and queues it. The caller holds s.order.
+func (s *Set) orderCall(c *call) {
+	switch c.through, c.awaited = 0, false; {
 	case s.closed.Load():
-		return 0, wal.ErrClosed
+		c.err = wal.ErrClosed
 	case s.options.ReadOnly:
-		return 0, wal.ErrReadOnly
+		c.err = wal.ErrReadOnly
+	default:
+		if c.err = s.resolve(&c.pending, c.requests); c.err == nil && len(c.Steps) > 0 {
+			c.err = s.queue(&c.pending)
+		}
+		c.through = s.next - 1
 	}
-	if err = s.resolve(p, requests); err == nil && len(p.Steps) > 0 {
-		err = s.queue(p)
-	}
-	return s.next - 1, err
 }
 
 // resolve fills p with the steps that change something.

@@ -192,10 +192,10 @@ func (x *index) append(st *state, at uint64, sizes []uint32) {
 	}
 }
 
-// reallocate leaves an eighth spare, where append would leave a quarter or more.
+// reallocate leaves a long stream a sixteenth spare, where append would leave a quarter or more.
 func (st *state) reallocate(more int) {
 	n := len(st.records)
-	st.records, st.dropped = append(make([]format.Location, 0, n+n/8+more+1), st.records...), 0
+	st.records, st.dropped = append(make([]format.Location, 0, n+max(n/16, min(n/4, 64))+more+1), st.records...), 0
 }
 
 // keep drops the records outside a range of the slice.

@@ -44,6 +44,7 @@ type Set struct {
 	next     uint64     // the log index of the next batch
 	header   []byte     // for encoding
 	logBytes atomic.Int64
+	lobby    lobby
 
 	mu       sync.Mutex // never held across I/O
 	index    index      // as of the batches that are durable
