@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/pmemkit/pmem/internal/log/backup"
+	"github.com/pmemkit/pmem/internal/log/buffer"
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/recovery"
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
@@ -39,6 +40,13 @@ type BackupOptions struct {
 	// BlockSize is the size of each write: a multiple of 4 KiB up to 16 MiB, and by default 1 MiB.
 	// Direct rounds it up to whole sectors.
 	BlockSize int
+	// Update lets dst be an earlier backup of this log. Only what is new is then copied.
+	Update bool
+	// History, which needs Update, has dst keep the records that the log has since dropped from its front.
+	History bool
+	// Next, unless it is 0, ends the copy before that index. The meta is the log's latest all the same.
+	// A Next below Bounds' first is ErrNotFound.
+	Next uint64
 }
 
 // Backup copies the log to the new directory dst, while appends and truncations go on. It works on
@@ -50,9 +58,18 @@ type BackupOptions struct {
 // Segments that are truncated meanwhile keep their space until they are copied, except for those
 // truncated while the disk is full. A copy that truncations overtake 32 times fails.
 //
-// dst must not exist, and appears whole and durable or not at all. The work is done beside it, in
+// A new dst appears whole and durable or not at all. The work is done beside it, in
 // a directory whose name ends in ".partial". A crash can leave that behind, and the next Backup
 // to dst removes it.
+//
+// With Update, a dst that exists is changed in place, and may be read meanwhile. After a crash or a
+// failure it is a whole log, with at least the records that it shares with this one. If this log has been
+// cut at its back, so is dst, which keeps the files that lose records in a directory "cut-*".
+// Update leaves dst as it was, and returns
+//   - fs.ErrInvalid if dst is another log's, was opened for writing, was copied in a later epoch
+//     than this log's, or already ends after Next;
+//   - ErrNotFound if, with History, this log was Reset or has dropped records that dst lacks;
+//   - ErrLocked if another update is under way.
 func (l *Log) Backup(ctx context.Context, dst string, opts *BackupOptions) error {
 	err := l.backup(ctx, dst, opts)
 	if err == nil || errors.Is(err, ctx.Err()) {
@@ -67,7 +84,9 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 		return err
 	}
 	config.Modes = recovery.Modes{File: l.options.Mode | 0o600, Dir: l.options.dirMode() | 0o700}
-	if dst, err = vacant(dst); err != nil {
+	resolved, err := vacant(dst)
+	exists := errors.Is(err, fs.ErrExist)
+	if err != nil && (!exists || opts == nil || !opts.Update) {
 		return err
 	}
 	// A Log that has failed, or cannot write, still has durable records to copy.
@@ -98,11 +117,35 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 	}
 	defer source.Close() //nolint:errcheck // only read
 
-	partial, err := backup.Copy(ctx, source, dir, dst, config)
+	if exists {
+		return update(ctx, source, resolved, config)
+	}
+	partial, err := backup.Copy(ctx, source, dir, resolved, config)
 	if err != nil {
 		return err
 	}
-	return publish(partial, dst)
+	return publish(partial, resolved)
+}
+
+func update(ctx context.Context, source *recovery.Follower, dst string, config backup.Config) error {
+	dir, err := vfs.OpenDir(dst)
+	if err != nil {
+		return err
+	}
+	defer dir.Close() //nolint:errcheck // it is synced if it is changed
+	file, err := control.Open(dir, true)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s: %w, and holds no log; the first backup needs a new directory", dst, fs.ErrExist)
+	}
+	if err != nil {
+		return err
+	}
+	defer file.Close() //nolint:errcheck // likewise
+	// The backup that made dst may have died before its name was durable.
+	if err := syncAncestors(dst); err != nil {
+		return err
+	}
+	return backup.Update(ctx, source, recovery.Log{Dir: dir, Control: file, Source: new(buffer.Reader)}, config)
 }
 
 func (l *Log) commitQueued() error {
@@ -117,7 +160,7 @@ func vacant(dst string) (string, error) {
 		return "", err
 	}
 	if _, err = vfs.Stat(resolved); err == nil {
-		return "", fmt.Errorf("%s: %w; a backup needs a new directory", dst, fs.ErrExist)
+		return resolved, fmt.Errorf("%s: %w; a backup needs a new directory, unless it is an update", dst, fs.ErrExist)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		return "", err
@@ -147,7 +190,7 @@ func (o *BackupOptions) config() (backup.Config, error) {
 	}
 	config := backup.Config{
 		Workers: cmp.Or(o.Workers, defaultBackupWorkers), BlockSize: cmp.Or(o.BlockSize, defaultBackupBlock),
-		BytesPerSecond: o.BytesPerSecond, Progress: o.Progress,
+		BytesPerSecond: o.BytesPerSecond, Progress: o.Progress, Next: o.Next, History: o.History,
 	}
 	switch {
 	case o.Workers < 0 || o.Workers > maxBackupWorkers:
@@ -156,6 +199,8 @@ func (o *BackupOptions) config() (backup.Config, error) {
 		return config, invalid("BlockSize %d is not a multiple of 4 KiB up to 16 MiB", o.BlockSize)
 	case o.BytesPerSecond < 0:
 		return config, invalid("BytesPerSecond %d is negative", o.BytesPerSecond)
+	case o.History && !o.Update:
+		return config, invalid("History needs Update")
 	case o.Direct && o.KeepCache:
 		return config, invalid("Direct and KeepCache exclude each other")
 	case o.Direct:

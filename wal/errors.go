@@ -14,7 +14,7 @@ import (
 // Test for these with errors.Is.
 var (
 	// ErrNotFound means that the log has no durable record with that index.
-	ErrNotFound = errors.New("record not found")
+	ErrNotFound = segment.ErrNotFound
 	// ErrTruncated means that TruncateBack or Reset removed a record that an iterator had delivered,
 	// or that a read-only Log had counted a record whose commit turns out to have failed.
 	ErrTruncated = errors.New("delivered records were truncated")

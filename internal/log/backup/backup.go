@@ -23,6 +23,8 @@ import (
 // maxAttempts ends a race with truncations that the copy cannot win.
 const maxAttempts = 32
 
+var errOvertaken = errors.New("the log was cut meanwhile")
+
 // Config says how to copy.
 type Config struct {
 	Workers        int
@@ -31,6 +33,8 @@ type Config struct {
 	Modes          recovery.Modes
 	BytesPerSecond int64                   // 0 is no limit
 	Progress       func(done, total int64) // may be nil; called on Copy's goroutine
+	Next           uint64                  // the copy ends before this index, unless it is 0
+	History        bool                    // Update keeps what the log has dropped from its front
 }
 
 type backup struct {
@@ -40,6 +44,14 @@ type backup struct {
 	meter  meter
 	// copied lists the segments in dir, which are durable and consecutive.
 	copied []*segment.ScanResult
+	// held is the range that dir had before. Those segments are written in place.
+	held format.Range
+}
+
+func newBackup(source *recovery.Follower, dir *vfs.Dir, config Config) *backup {
+	b := &backup{Config: config, source: source, dir: dir}
+	b.meter.rate, b.meter.progress, b.meter.reports = config.BytesPerSecond, config.Progress, make(chan report)
+	return b
 }
 
 // Copy makes a durable copy of the log in a new directory beside dst, and returns its path. The
@@ -55,9 +67,8 @@ func Copy(ctx context.Context, source *recovery.Follower, sourceDir *vfs.Dir, ds
 			_ = target.discard() // what is left is no log
 		}
 	}()
-	b := &backup{Config: config, source: source, dir: target.Dir}
-	b.meter.rate, b.meter.progress, b.meter.reports = config.BytesPerSecond, config.Progress, make(chan report)
-	if err := b.fill(ctx); err != nil {
+	b := newBackup(source, target.Dir, config)
+	if err := b.retry(ctx, b.fill); err != nil {
 		return "", err
 	}
 	if err := target.release(); err != nil {
@@ -66,26 +77,57 @@ func Copy(ctx context.Context, source *recovery.Follower, sourceDir *vfs.Dir, ds
 	return target.Path(), nil
 }
 
-func (b *backup) fill(ctx context.Context) error {
+// retry runs attempt on new snapshots until no truncation overtakes it. With an error, attempt returns the segment that met it.
+func (b *backup) retry(ctx context.Context, attempt func(context.Context, segment.Snapshot) (failed uint64, err error)) error {
 	for range maxAttempts {
 		snapshot, err := b.source.Snapshot()
 		if err != nil {
 			return err
 		}
-		if err := b.keepValid(snapshot); err != nil {
-			return err
+		failed := snapshot.State.First.Segment
+		if err = b.shorten(&snapshot); err == nil {
+			failed, err = attempt(ctx, snapshot)
 		}
-		failed, err := b.copySegments(ctx, snapshot)
 		switch {
+		case err == nil:
+			b.meter.report(math.MaxInt64)
+			return nil
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case err == nil:
-			return b.finish(snapshot)
+		case errors.Is(err, errOvertaken):
 		case !errors.Is(err, format.ErrCorrupt) || !b.overtaken(snapshot, failed):
 			return err
 		}
 	}
 	return fmt.Errorf("truncations overtook the copy %d times; let it go faster, or pause them", maxAttempts)
+}
+
+// shorten ends the latest snapshot before Next, as TruncateBack would.
+func (b *backup) shorten(s *segment.Snapshot) error {
+	switch first := s.State.First.Index; {
+	case b.Next == 0 || b.Next >= s.End.Index:
+		return nil
+	case b.Next < first:
+		return fmt.Errorf("%w: the copy cannot end before %d, as the log starts at %d", segment.ErrNotFound, b.Next, first)
+	}
+	cut, err := b.source.Catalog.FindCut(b.source.Catalog.View(), b.Next)
+	if err != nil {
+		return err
+	}
+	state := *s.State
+	state.EndAt(cut, b.Next)
+	s.State, s.End = &state, state.Checkpoint
+	return nil
+}
+
+func (b *backup) fill(ctx context.Context, s segment.Snapshot) (failed uint64, err error) {
+	if err := b.keepValid(s); err != nil {
+		return 0, err
+	}
+	if failed, err = b.copySegments(ctx, s); err != nil {
+		return failed, err
+	}
+	return s.End.Segment, b.finish(s)
 }
 
 // overtaken reports whether a truncation or a deletion of the log explains why a segment of old failed its checks.
@@ -119,7 +161,8 @@ func (b *backup) keepValid(s segment.Snapshot) error {
 // finish writes the control file, without which dir is no log.
 func (b *backup) finish(s segment.Snapshot) error {
 	state := *s.State
-	state.Checkpoint, state.LastSegment, state.Clean, state.Buffer = s.End, lastSegment(s), true, format.Binding{}
+	state.Checkpoint, state.LastSegment = s.End, lastSegment(s)
+	state.SetMark(format.BackupMark{SourceEpoch: state.Epoch})
 	for _, c := range b.copied {
 		state.Checkpoint.Logical = c.End.Logical // lower than the source's, if that has lost records
 		if _, err := b.dir.Stat(b.dir.Join(state.Log.SegmentName(c.Start.Segment))); err != nil {
@@ -129,11 +172,7 @@ func (b *backup) finish(s segment.Snapshot) error {
 	if err := control.Create(b.dir, &state, b.Modes.File); err != nil {
 		return err
 	}
-	if err := b.dir.SyncDir(b.dir.Path()); err != nil {
-		return err
-	}
-	b.meter.report(math.MaxInt64)
-	return nil
+	return b.dir.SyncDir(b.dir.Path())
 }
 
 func lastSegment(s segment.Snapshot) uint64 { return min(s.State.LastSegment, s.End.Segment) }

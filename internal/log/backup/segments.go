@@ -28,17 +28,16 @@ type link struct {
 
 // job is the copying of one segment.
 type job struct {
-	sequence   uint64
-	pin        *segment.Pin
-	from, to   *link
-	result     *segment.ScanResult // set if it succeeds
-	err        error
-	final      *segment.Snapshot // in the last segment, for where the log must end
-	targetPath string
+	sequence uint64
+	pin      *segment.Pin
+	from, to *link
+	result   *segment.ScanResult // set if it succeeds
+	err      error
+	final    *segment.Snapshot // in the last segment, for where the log must end
 }
 
 // copySegments copies those not yet copied. With an error it returns the segment that met it.
-func (b *backup) copySegments(ctx context.Context, s segment.Snapshot) (failed uint64, err error) {
+func (b *backup) copySegments(outer context.Context, s segment.Snapshot) (failed uint64, err error) {
 	start := &link{known: make(chan struct{}), at: s.State.First}
 	close(start.known)
 	if n := len(b.copied); n > 0 {
@@ -46,11 +45,14 @@ func (b *backup) copySegments(ctx context.Context, s segment.Snapshot) (failed u
 	}
 	b.meter.restart(int64(start.at.Logical-s.State.First.Logical), int64(s.End.Logical-s.State.First.Logical))
 
-	ctx, stop := context.WithCancel(ctx)
+	ctx, stop := context.WithCancel(outer)
 	defer stop()
 	var jobs []*job
 	b.meter.watch(func() { jobs = b.runJobs(ctx, stop, s, start) }, stop)
-	return b.collect(jobs)
+	if failed, err = b.collect(jobs); err == nil {
+		err = outer.Err()
+	}
+	return failed, err
 }
 
 // limits keeps a backup to about a quarter of the process's descriptors. A pin has one, and a worker three.
@@ -71,7 +73,6 @@ func (b *backup) runJobs(ctx context.Context, stop context.CancelFunc, s segment
 	})
 	for sequence := start.at.Segment; sequence <= lastSegment(s) && ctx.Err() == nil; sequence++ {
 		j := &job{sequence: sequence, from: start, to: &link{known: make(chan struct{})}}
-		j.targetPath = b.dir.Join(s.State.Log.SegmentName(sequence))
 		if sequence == s.End.Segment {
 			j.final = &s
 		}
@@ -133,14 +134,11 @@ func (b *backup) work(ctx context.Context, stop context.CancelFunc, queue <-chan
 
 func (b *backup) copySegment(ctx context.Context, j *job, input, block []byte) (err error) {
 	header := j.pin.Header
-	out, err := pagecache.Create(b.dir, j.targetPath, header.Size, j.pin.Live, b.Modes.File, b.Cache, block)
+	out, err := b.openSegment(header, j.pin.Live, block)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
-	if err := out.Put(header.Encode(), 0); err != nil {
-		return err
-	}
 	unpaid, step := int64(0), b.meter.step()
 	j.result, err = j.pin.Walk(input, func(record []byte, offset int64) error {
 		if err := out.Put(record, offset); err != nil {
@@ -167,6 +165,22 @@ func (b *backup) copySegment(ctx context.Context, j *job, input, block []byte) (
 		return err
 	}
 	return out.Finish()
+}
+
+// openSegment readies the copy of a segment for the records in live.
+func (b *backup) openSegment(header format.SegmentHeader, live vfs.Span, block []byte) (*pagecache.Writer, error) {
+	path := b.dir.Join(header.Log.SegmentName(header.Sequence))
+	if header.Sequence >= b.held.First && header.Sequence < b.held.Next {
+		return pagecache.Resume(b.dir, path, header.Size, live, b.Cache, block)
+	}
+	out, err := pagecache.Create(b.dir, path, header.Size, live, b.Modes.File, b.Cache, block)
+	if err != nil {
+		return nil, err
+	}
+	if err := out.Put(header.Encode(), 0); err != nil {
+		return nil, errors.Join(err, out.Close())
+	}
+	return out, nil
 }
 
 // join waits for the segment before, and checks that no record is missing in between or at the end.

@@ -18,8 +18,8 @@ type Modes struct{ File, Dir fs.FileMode }
 
 // Keep copies the control file, the buffer and the given segments into the directory kept, as far as
 // they exist and can be read. The names in it are durable once the caller has synced it.
-func (r *Report) Keep(ctx context.Context, kept string, sequences []uint64, modes Modes) error {
-	dir := r.log.Dir
+func (l Log) Keep(ctx context.Context, kept string, id format.LogID, sequences []uint64, modes Modes) error {
+	dir := l.Dir
 	if err := dir.MkdirAll(kept, modes.Dir); err != nil {
 		return err
 	}
@@ -36,7 +36,7 @@ func (r *Report) Keep(ctx context.Context, kept string, sequences []uint64, mode
 	}
 	names := []string{format.ControlName}
 	for _, sequence := range sequences {
-		names = append(names, r.State.Log.SegmentName(sequence))
+		names = append(names, id.SegmentName(sequence))
 	}
 	for _, name := range names {
 		src, err := dir.Open(dir.Join(name), os.O_RDONLY, 0)
@@ -50,7 +50,7 @@ func (r *Report) Keep(ctx context.Context, kept string, sequences []uint64, mode
 			return err
 		}
 	}
-	return r.log.Source.Save(save)
+	return l.Source.Save(save)
 }
 
 // CopyReadable copies a range of bytes to the same offsets of dst, but for unreadable pages.
@@ -81,6 +81,20 @@ func writeWhole(dir *vfs.Dir, temporary, to string, mode fs.FileMode, fill func(
 		return err
 	}
 	return dir.Rename(temporary, to)
+}
+
+// Patch changes a file in place, and syncs it.
+func (l Log) Patch(path string, change func(*vfs.File) error) error {
+	file, err := l.Dir.Open(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	if err = change(file); err == nil {
+		if err = file.Datasync(); err != nil {
+			_ = file.DropCache(0, 0) // or the next attempt would take the pages for written
+		}
+	}
+	return errors.Join(err, file.Close())
 }
 
 // Restore durably gives a segment a file that can be written in place, with the given header and

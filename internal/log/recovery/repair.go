@@ -78,7 +78,7 @@ func (r *Report) keep(ctx context.Context, kept string, firstMoved uint64, modes
 	if firstMoved > r.State.First.Segment {
 		copied = append(copied, firstMoved-1)
 	}
-	if err := r.Keep(ctx, kept, copied, modes); err != nil {
+	if err := r.log.Keep(ctx, kept, r.State.Log, copied, modes); err != nil {
 		return err
 	}
 	// The last goes first: should the proof of damage go with it, its absence is damage too.

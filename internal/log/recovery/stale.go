@@ -12,8 +12,10 @@ const staleReach = 32 << 10
 
 // checkCurrent fails if the control file is older than the segments, as it is if it has been put
 // back from a backup. Going by it would delete their records. No crash leaves such a record: an
-// epoch is recorded before it is used, and a segment joins the range before it takes a record.
+// epoch is recorded before it is used, and a segment joins the range before it takes a record,
+// except in a backup that is marked as being updated.
 func (l Log) checkCurrent(state *format.Control, sequences []uint64, end format.Position) error {
+	mark, _ := state.Mark()
 	for _, sequence := range sequences {
 		if sequence < end.Segment {
 			continue
@@ -22,7 +24,7 @@ func (l Log) checkCurrent(state *format.Control, sequences []uint64, end format.
 		if sequence == end.Segment {
 			from = end
 		}
-		if sequence <= state.LastSegment && !state.Clean {
+		if sequence <= state.LastSegment && !state.Clean || mark.Updating {
 			epochs.Min++
 		}
 		if err := l.probe(state, from, epochs); err != nil {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"slices"
 
 	"github.com/pmemkit/pmem/internal/log/control"
@@ -44,7 +43,7 @@ func (p *Plan) Apply(ctx context.Context, modes recovery.Modes, keeps bool) (kep
 	if keeps {
 		// The epoch in the name makes a second attempt add to what the first one kept.
 		kept = dir.Join(fmt.Sprintf("salvage-%d", p.State.Epoch))
-		if err := p.Keep(ctx, kept, slices.Concat(touched, dropped), modes); vfs.IsFull(err) {
+		if err := p.log.Keep(ctx, kept, p.State.Log, slices.Concat(touched, dropped), modes); vfs.IsFull(err) {
 			return "", fmt.Errorf("%w; free some, or keep no copy (NoCopy, or --no-copy)", err)
 		} else if err != nil {
 			return "", err
@@ -76,7 +75,7 @@ func (p *Plan) confirm() error {
 		if _, mended := slices.BinarySearch(touched, sequence); mended || !p.stays(sequence) {
 			continue
 		}
-		if err := p.write(p.path(sequence), func(*vfs.File) error { return nil }); err != nil {
+		if err := p.log.Patch(p.path(sequence), func(*vfs.File) error { return nil }); err != nil {
 			return err
 		}
 	}
@@ -121,20 +120,6 @@ func (p *Plan) touched() []uint64 {
 	return slices.DeleteFunc(slices.Compact(all), func(sequence uint64) bool { return !p.stays(sequence) })
 }
 
-// write changes a file in place, durably.
-func (p *Plan) write(path string, change func(*vfs.File) error) error {
-	file, err := p.log.Dir.Open(path, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	if err = change(file); err == nil {
-		if err = file.Datasync(); err != nil {
-			_ = file.DropCache(0, 0) // or the next attempt would take the pages for written
-		}
-	}
-	return errors.Join(err, file.Close())
-}
-
 // syncTail makes the last records of a crashed log durable in their segment, as the new checkpoint
 // vouches for them. They may be only in the buffer or the page cache.
 func (p *Plan) syncTail(ctx context.Context, mode fs.FileMode) error {
@@ -154,7 +139,7 @@ func (p *Plan) syncTail(ctx context.Context, mode fs.FileMode) error {
 			return err
 		}
 	}
-	return p.write(p.path(last), func(file *vfs.File) error {
+	return p.log.Patch(p.path(last), func(file *vfs.File) error {
 		return recovery.CopyReadable(ctx, file, catalog.Bytes(catalog.View(), last), from, p.End.Offset)
 	})
 }

@@ -24,7 +24,7 @@ func (p *Plan) mend(ctx context.Context, sequences []uint64, mode fs.FileMode) e
 		if err != nil {
 			return err
 		}
-		err = p.write(p.path(sequence), func(file *vfs.File) error {
+		err = p.log.Patch(p.path(sequence), func(file *vfs.File) error {
 			for ; len(runs) > 0 && runs[0].from.Segment == sequence; runs = runs[1:] {
 				r := runs[0]
 				if err := recovery.Rewrite(r.backup.Cursor(r.backup.View(), r.from, segment.CursorOptions{}), r.to, file); err != nil {
@@ -72,19 +72,8 @@ type bridge struct {
 func bridgesOver(holes []recovery.Hole) map[uint64][]bridge {
 	bridges := map[uint64][]bridge{}
 	for _, hole := range holes {
-		at, to := hole.From, hole.To
-		add := func(h format.Header) {
+		for at, h := range format.Bridge(hole.From, hole.To, hole.Epoch) {
 			bridges[at.Segment] = append(bridges[at.Segment], bridge{at.Offset, h})
-			at = at.After(h)
-		}
-		for at.Segment < to.Segment {
-			if at.Segment+1 == to.Segment && to.Offset == format.DataStart && at.Index < to.Index {
-				add(format.GapHeader(format.Range{First: at.Index, Next: to.Index}, 0, hole.Epoch))
-			}
-			add(format.Header{Index: at.Index, Epoch: hole.Epoch, Flags: format.Seal})
-		}
-		if at.Before(to) {
-			add(format.GapHeader(format.Range{First: at.Index, Next: to.Index}, to.Offset-at.Offset-format.HeaderSize, hole.Epoch))
 		}
 	}
 	return bridges
@@ -113,7 +102,7 @@ func (p *Plan) reindex(state *format.Control, end format.Position) error {
 		result.Rebase(logical)
 		trailer := result.Trailer()
 		previous = result.End
-		err = p.write(p.path(sequence), func(file *vfs.File) error {
+		err = p.log.Patch(p.path(sequence), func(file *vfs.File) error {
 			_, err := file.WriteAt(trailer, pin.Header.Size-int64(len(trailer)))
 			return err
 		})

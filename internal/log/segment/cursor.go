@@ -95,7 +95,7 @@ func (c *Cursor) Header() (format.Header, error) {
 			return format.GapHeader(format.Range{First: c.at.Index, Next: end.Index}, 0, unwritten), nil
 		}
 	}
-	b, err := c.bytes(format.HeaderSize)
+	b, err := c.Bytes(format.HeaderSize)
 	if err != nil {
 		return format.Header{}, err
 	}
@@ -119,7 +119,7 @@ func (c *Cursor) Verify(h format.Header) ([]byte, error) {
 	if h.Epoch == unwritten {
 		return nil, nil
 	}
-	b, err := c.bytes(format.HeaderSize + h.DataLength())
+	b, err := c.Bytes(format.HeaderSize + h.DataLength())
 	if err != nil {
 		return nil, err
 	}
@@ -149,8 +149,8 @@ func (c *Cursor) limit() int64 {
 	return c.dataEnd
 }
 
-// bytes returns the n bytes at the cursor.
-func (c *Cursor) bytes(n int64) ([]byte, error) {
+// Bytes returns the n bytes at the cursor, unchecked. They are valid until the cursor reads again.
+func (c *Cursor) Bytes(n int64) ([]byte, error) {
 	if from := c.at.Offset - c.windowAt; c.segment != nil && from >= 0 && from+n <= int64(len(c.window)) {
 		return c.window[from : from+n], nil
 	}

@@ -8,6 +8,9 @@ import (
 	"github.com/pmemkit/pmem/internal/log/format"
 )
 
+// ErrNotFound reports an index that is outside a log's bounds.
+var ErrNotFound = errors.New("record not found")
+
 // Gap is the error of asking for an index that has no record.
 type Gap format.Range
 
@@ -122,12 +125,17 @@ func (c *Cursor) gap(first uint64, h format.Header) error {
 func (c *Cursor) firstIn(v *View, sequence uint64) uint64 {
 	c.MoveTo(v, format.Position{Segment: sequence, Offset: format.DataStart})
 	if c.atEnd() {
-		return v.lastPlace().Index
+		return v.LastPlace().Index
 	}
 	if h, _ := c.Header(); h.Epoch != 0 { // it is valid, though the cursor knows no index
 		return h.First()
 	}
 	return 0
+}
+
+// FirstIn returns the index that the log has reached at the start of a segment, or 0 if damage hides it.
+func (c *Catalog) FirstIn(v *View, sequence uint64) uint64 {
+	return (&Cursor{catalog: c}).firstIn(v, sequence)
 }
 
 // Find returns the position and header of a durable index of v, as a Cursor does. In a gap, the

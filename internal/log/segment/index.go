@@ -63,6 +63,20 @@ func (c *Catalog) indexOf(v *View, s *segment) (*index, error) {
 	return h.index.Load(), nil
 }
 
+// Trailer returns the bytes that end a sealed segment of v, or nil if they are damaged.
+func (c *Catalog) Trailer(v *View, sequence uint64) ([]byte, error) {
+	s := v.segment(sequence)
+	h, err := c.handle(s)
+	if err != nil {
+		return nil, err
+	}
+	x, err := c.loadIndex(s, h)
+	if x == nil {
+		return nil, err
+	}
+	return h.header.Salt.EncodeTrailer(x.Trailer()), nil
+}
+
 func (c *Catalog) loadIndex(s *segment, h *handle) (*index, error) {
 	b := make([]byte, h.header.Size-h.dataEnd)
 	if _, err := (File{c, s}).ReadAt(b, h.dataEnd); vfs.IsUnreadable(err) {

@@ -129,7 +129,7 @@ func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) 
 	}
 	if s.Start.Index == 0 && p.Live.Start < p.Live.End {
 		// Follow checks the first record's claim.
-		b, err := c.bytes(format.HeaderSize)
+		b, err := c.Bytes(format.HeaderSize)
 		if err != nil {
 			return nil, err
 		}

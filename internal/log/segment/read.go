@@ -70,7 +70,7 @@ func (c *Cursor) visitWindow(at format.Position, epoch, next uint64, visit func(
 // Giving data to the Source would move every caller's buffer to the heap.
 // If it fails, Verify says why.
 func (c *Cursor) readLarge(data []byte) bool {
-	header, err := c.bytes(format.HeaderSize)
+	header, err := c.Bytes(format.HeaderSize)
 	if err != nil {
 		return false
 	}

@@ -9,7 +9,7 @@ import (
 // Resume moves from damage to the next record, seal or gap that is intact and surely live, and returns
 // its epoch. If there is none, it moves to the end and returns 0. What it passes adds nothing to the logical offset.
 func (c *Cursor) Resume() (epoch uint64, err error) {
-	from, end, state := c.at, c.view.lastPlace(), c.view.State
+	from, end, state := c.at, c.view.LastPlace(), c.view.State
 	// A wide gap does not say where it begins, but a valid header just before it does.
 	counted := from
 	if h, err := c.Header(); err == nil {
@@ -42,9 +42,9 @@ func (c *Cursor) Resume() (epoch uint64, err error) {
 
 // Absent reports whether the record at the cursor is cut off or unreadable, and not merely wrong.
 func (c *Cursor) Absent() bool {
-	b, err := c.bytes(format.HeaderSize)
+	b, err := c.Bytes(format.HeaderSize)
 	if h, ok := c.salt.ParseHeader(b, c.at.Offset); ok && h.DataLength() <= c.limit()-c.at.Offset-format.HeaderSize {
-		_, err = c.bytes(format.HeaderSize + h.DataLength())
+		_, err = c.Bytes(format.HeaderSize + h.DataLength())
 	}
 	return err != nil
 }

@@ -18,7 +18,7 @@ func (c *Cursor) Search(epochs format.Epochs, until format.Position, found func(
 		err := c.enter()
 		inside := err == nil && c.at.Offset+format.HeaderSize <= c.limit()
 		if inside {
-			_, err = c.bytes(format.HeaderSize)
+			_, err = c.Bytes(format.HeaderSize)
 		}
 		if err != nil && !errors.Is(err, format.ErrCorrupt) {
 			return err

@@ -59,8 +59,8 @@ func (v *View) admits(epoch uint64, at format.Position) bool {
 	return epoch == v.State.Epoch || epoch < v.State.Epoch && at.Before(v.State.Checkpoint)
 }
 
-// lastPlace returns the end, before any gap that only the control file holds.
-func (v *View) lastPlace() format.Position {
+// LastPlace returns the end, before any gap that only the control file holds.
+func (v *View) LastPlace() format.Position {
 	end := v.End().Position()
 	if v.State.EndsInGap(end) {
 		end.Index = max(v.State.Gap.Index, v.State.First.Index)

@@ -31,7 +31,7 @@ const (
 	inFlight = 4 * pieceSize
 )
 
-// Writer fills a new file from front to back. What it skips reads as zeros.
+// Writer fills a file from front to back. What it skips in a new one reads as zeros.
 type Writer struct {
 	file  *vfs.File
 	cache Cache
@@ -49,7 +49,35 @@ type Writer struct {
 // The length of block, the Writer's buffer, is a multiple of Page. For Bypass, its address and its
 // capacity are multiples of MaxSector.
 func Create(dir *vfs.Dir, path string, size int64, reserved vfs.Span, mode fs.FileMode, cache Cache, block []byte) (*Writer, error) {
-	flag := os.O_WRONLY | os.O_CREATE | os.O_EXCL
+	return open(dir, path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, size, reserved, mode, cache, block)
+}
+
+// Resume is Create for a file that exists, and that keeps what it holds before the given span.
+func Resume(dir *vfs.Dir, path string, size int64, reserved vfs.Span, cache Cache, block []byte) (*Writer, error) {
+	old, err := dir.Open(path, os.O_RDONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer old.Close() //nolint:errcheck // only read
+	w, err := open(dir, path, os.O_WRONLY, size, reserved, 0, cache, block)
+	if err != nil {
+		return nil, err
+	}
+	_ = old.AdviseRandom() // only a hint
+	prefix := make([]byte, reserved.Start%int64(w.unit))
+	start := reserved.Start - int64(len(prefix))
+	w.base = start - start%int64(len(w.block))
+	w.start, w.used = int(start-w.base), int(start-w.base)
+	if _, err = old.ReadAt(prefix, start); err == nil {
+		err = w.Put(prefix, start)
+	}
+	if err != nil {
+		return nil, errors.Join(err, w.Close())
+	}
+	return w, nil
+}
+
+func open(dir *vfs.Dir, path string, flag int, size int64, reserved vfs.Span, mode fs.FileMode, cache Cache, block []byte) (*Writer, error) {
 	if cache == Bypass {
 		flag |= vfs.Direct
 	}

@@ -65,11 +65,11 @@ var barrierNames = []string{
 // barrierCalls are barriers whose names other functions share.
 var barrierCalls = []string{
 	"r.mapping.Write", "r.Write", "s.ring.Write", "m.flusher.Flush", "t.sink.Restart",
-	"r.Release", "ring.Release", "l.Source.Release", "l.source.Release", "p.write",
+	"r.Release", "ring.Release", "l.Source.Release", "l.source.Release", "p.log.Patch", "u.target.Patch",
 }
 
 // ofBuffer matches the names of the buffer's barriers.
-var ofBuffer = regexp.MustCompile(`/buffer[/.]|Repair: r\.log\.rewriteTail$|syncTail: p\.write$|Release$|Restart$`)
+var ofBuffer = regexp.MustCompile(`/buffer[/.]|Repair: r\.log\.rewriteTail$|syncTail: p\.log\.Patch$|Release$|Restart$`)
 
 // belowSeam is the code that the simulator replaces, and so cannot judge.
 var belowSeam = []string{
