@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -52,7 +53,7 @@ type Set struct {
 	failure  error
 }
 
-// Open creates the set in dir, or recovers the one that is there. It refuses a log that is not a set's.
+// Open creates the set in dir, or recovers the one that is there. It refuses a log that is not a set's, and DropOldest.
 //
 // The options are the log's. Of MaxSize, an eighth is kept for
 // reclaiming space. With ReadOnly the set stays as it was at Open, so that suits a closed set or a backup.
@@ -65,6 +66,9 @@ func Open(dir string, opts *wal.Options) (*Set, error) {
 		s.options = *opts
 	}
 	o := s.options
+	if o.DropOldest {
+		return nil, s.wrap("open", fmt.Errorf("%w: DropOldest would drop what every stream still needs", fs.ErrInvalid))
+	}
 	if o.MaxRecordSize >= 0 && o.MaxRecordSize <= largestRecord && o.MaxSize >= 0 { // else the log refuses them
 		o.MaxRecordSize, o.MaxSize = largestRecord, 0 // the set applies both, to callers alone
 	}
@@ -133,7 +137,11 @@ func (s *Set) Stats() Stats {
 }
 
 // Backup copies the set as wal.Log's does. The copy holds whole batches, and opens as a set.
+// It refuses Next, which could cut a batch in two.
 func (s *Set) Backup(ctx context.Context, dst string, opts *wal.BackupOptions) error {
+	if opts != nil && opts.Next != 0 {
+		return s.wrap("back up", fmt.Errorf("%w: Next is an index of the log, and could cut a batch in two", fs.ErrInvalid))
+	}
 	return s.log.Backup(ctx, dst, opts)
 }
 

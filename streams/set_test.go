@@ -237,3 +237,34 @@ func TestReadOnlyOpenBesideAWriterFindsNoDamage(t *testing.T) {
 		}
 	}
 }
+
+func TestOptionsThatWouldCutBatchesAreRefused(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "set")
+	_, err := streams.Open(dir, &wal.Options{MaxSize: 1 << 20, DropOldest: true})
+	require.ErrorIs(t, err, fs.ErrInvalid)
+	require.NoDirExists(t, dir)
+
+	err = open(t, dir, small()).Backup(t.Context(), dir+".copy", &wal.BackupOptions{Next: 1})
+	require.ErrorIs(t, err, fs.ErrInvalid)
+	require.NoDirExists(t, dir+".copy")
+}
+
+func TestAnUpdatedBackupOpensAsASet(t *testing.T) {
+	for _, history := range []bool{false, true} {
+		dir := t.TempDir()
+		set := open(t, filepath.Join(dir, "set"), small())
+		fill(t, set.Stream("idle"), 3, 100)
+		for range 12 {
+			fill(t, set.Stream("busy"), 40, 1000)
+			require.NoError(t, set.Backup(t.Context(), filepath.Join(dir, "copy"), &wal.BackupOptions{Update: true, History: history}))
+			want, err := contentsOf(set)
+			require.NoError(t, err)
+			copied := open(t, filepath.Join(dir, "copy"), &wal.Options{ReadOnly: true})
+			got, err := contentsOf(copied)
+			require.NoError(t, errors.Join(err, copied.Close()))
+			require.Equal(t, want, got)
+			_, next := set.Stream("busy").Bounds()
+			require.NoError(t, set.Stream("busy").TruncateFront(next-2))
+		}
+	}
+}

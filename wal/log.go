@@ -50,6 +50,7 @@ type Log struct {
 	changeMu    sync.Mutex // held by truncations, Reset, SetMeta and Close
 	metaQueue   metaQueue
 	closed      atomic.Bool
+	dropped     atomic.Uint64
 	idle        idleWatch
 	syncsAtOpen uint64
 }

@@ -160,9 +160,11 @@ func (l *Log) start() (err error) {
 	l.volatile = vfs.Volatile(l.path)
 	l.manager = manager.New(l.catalog, l.control, flusher, config)
 	l.tail = manager.NewTail(l.manager, commits, l.lock)
-	l.queue = commit.New(
-		commit.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Cache: l.cache, Publish: l.tail.Publisher.Publish, Check: l.tail.Check, MakeRoom: l.tail.MakeRoom},
-		commit.Limits{RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay})
+	env := commit.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Cache: l.cache, Publish: l.tail.Publisher.Publish, Check: l.tail.Check, MakeRoom: l.tail.MakeRoom}
+	if l.options.DropOldest {
+		env.DropOldest = l.dropOldest
+	}
+	l.queue = commit.New(env, commit.Limits{RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay})
 	l.catalog.Owned = func() error { return l.final(l.control.CheckOwn()) }
 	if err := l.preallocate(); err != nil {
 		return err

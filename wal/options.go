@@ -37,6 +37,9 @@ type Options struct {
 	MaxRecordSize int
 	// MaxSize caps Stats.LiveBytes; 0 is no cap.
 	MaxSize int64
+	// DropOldest has an append that would pass MaxSize drop the oldest records, read or not: as
+	// many as it needs, and up to an eighth of MaxSize more. A full disk is still ErrFull.
+	DropOldest bool
 	// Preallocate is how many bytes of segments the log keeps however little it holds, also once it
 	// is closed. Open makes those that are missing ready for appends, or fails with ErrFull. It is at
 	// most 4,096 times SegmentSize, and is rounded up to a multiple of 4 KiB and to at least 64 KiB.
@@ -105,6 +108,8 @@ func (o *Options) check() error {
 		return invalid("MaxRecordSize %d is negative or over 1 GiB", o.MaxRecordSize)
 	case o.MaxSize < 0:
 		return invalid("MaxSize %d is negative", o.MaxSize)
+	case o.DropOldest && o.MaxSize == 0:
+		return invalid("DropOldest needs a MaxSize")
 	case o.Preallocate < 0 || o.Preallocate > maxPreallocated*o.SegmentSize:
 		return invalid("Preallocate %d is negative or over %d times SegmentSize", o.Preallocate, maxPreallocated)
 	case o.BufferSize != 0 && (o.BufferSize < format.MinRingSize || o.BufferSize > format.MaxRingSize):

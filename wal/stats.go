@@ -35,6 +35,8 @@ type Stats struct {
 	Appends, Records, Bytes, Commits uint64
 	// Syncs counts every barrier: the commits', and those of the control file, of new segments and of the buffer's flushes.
 	Syncs uint64
+	// Dropped counts the records that DropOldest has dropped.
+	Dropped uint64
 	// Failure is the text of the error that ended this Log's changes, or empty.
 	Failure string
 	// GroupSizes counts commits by how many batches they had.
@@ -60,6 +62,7 @@ func (l *Log) Stats() Stats {
 		PowerSafe: !l.volatile && !state.Volatile && !forced(state), Buffer: l.bufferStats(state),
 	}
 	s.First, s.Next = v.Bounds()
+	s.Dropped = l.dropped.Load()
 	var counts commit.Counts
 	if l.queue != nil {
 		counts, s.LiveBytes = l.queue.Counts()

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/segment"
 )
 
@@ -27,17 +28,44 @@ func (l *Log) TruncateFront(first uint64) error {
 			}
 			at.Index = first
 		}
-		if err := l.manager.TruncateFront(at, l.epochOf(v, first-1), durable); err != nil {
-			return l.queue.Fail(err)
-		}
-		l.queue.Wake()
-		l.watchIdle()
-		return nil
+		return l.startAt(v, at, durable)
 	})
+}
+
+// dropOldest makes room under the cap for size bytes, and for an eighth of the cap more, so that the next appends need not.
+func (l *Log) dropOldest(size int64) error {
+	return l.truncate("drop the oldest records of", func() error {
+		durable, err := l.queue.Flush()
+		v := l.catalog.View()
+		if err != nil || int64(durable.Logical-v.State.First.Logical)+size <= l.options.MaxSize {
+			return err
+		}
+		floor := durable.Logical + uint64(size) - uint64(l.options.MaxSize)
+		at, records, err := l.catalog.FindLogical(v, floor, floor+uint64(l.options.MaxSize/8), durable)
+		if err == nil {
+			err = l.startAt(v, at, durable)
+		}
+		if err == nil {
+			l.dropped.Add(records)
+		}
+		return err
+	})
+}
+
+func (l *Log) startAt(v *segment.View, first, durable format.Position) error {
+	if err := l.manager.TruncateFront(first, l.epochOf(v, first.Index-1), durable); err != nil {
+		return l.queue.Fail(err)
+	}
+	l.queue.Wake()
+	l.watchIdle()
+	return nil
 }
 
 // epochOf returns 0 for a record that cannot be read, which must not stop anyone from dropping it.
 func (l *Log) epochOf(v *segment.View, index uint64) uint64 {
+	if v.InOneEpoch() {
+		return v.State.Epoch
+	}
 	_, h, err := l.catalog.Find(v, index)
 	if err != nil {
 		return 0

@@ -167,7 +167,7 @@ func (u *update) finalState(s segment.Snapshot, p plan, end format.Position) *fo
 
 // commit makes the new records part of the copy, and drops what the log has dropped.
 func (u *update) commit(s segment.Snapshot, p plan, state *format.Control) error {
-	if bytes.Equal(state.Encode(), u.control.State().Encode()) {
+	if bytes.Equal(state.Encode(), u.control.State().Encode()) && !u.control.Uneven() {
 		return nil
 	}
 	var err error

@@ -125,10 +125,16 @@ func (q *Queue) awaitTurn(ctx context.Context, w *waiter, records int, size int6
 		switch {
 		case w.refused != nil:
 			return fmt.Errorf("earlier appends are waiting for room: %w", w.refused)
-		case w != q.line.head || q.busy || q.pending > 0:
+		case w != q.line.head || q.busy || q.pending > 0 || q.dropping:
+		case q.env.DropOldest != nil && w.retryable == nil && q.checkIndexes(records) == nil && q.checkSize(size) != nil:
+			q.dropOldest(w, size, ctx.Done() != nil)
+			continue
 		default:
 			floor := q.floor()
 			err := errors.Join(q.checkLimits(records, size), w.retryable)
+			if q.env.DropOldest != nil && w.retryable != nil {
+				err = w.retryable // the cap is not to blame
+			}
 			if q.line.full, w.retryable = nil, nil; err != nil {
 				if w.mode != Watch || !errors.Is(err, ErrFull) {
 					return err
@@ -165,25 +171,46 @@ func (q *Queue) announceFull(head *waiter, err error, floor uint64) {
 }
 
 func (q *Queue) checkLimits(records int, size int64) error {
-	next := &q.env.Encoder.Next
+	if err := q.checkIndexes(records); err != nil {
+		return err
+	}
+	return q.checkSize(size)
+}
+
+func (q *Queue) checkSize(size int64) error {
 	if limit := q.limits.LiveBytes; limit > 0 {
-		if live := int64(next.Logical - q.floor()); live+size > limit {
+		if live := int64(q.env.Encoder.Next.Logical - q.floor()); live+size > limit {
 			return fmt.Errorf("%w: it holds %d bytes, the batch needs %d and MaxSize is %d; truncate it", ErrFull, live, size, limit)
 		}
-	}
-	if uint64(records) > math.MaxUint64-next.Index {
-		return fmt.Errorf("the next index, %d, is %w: no more can be given out until Reset", next.Index, ErrTooLarge)
 	}
 	return nil
 }
 
-// makeRoom does the I/O that the head of the line needs. If that may give up, another goroutine
-// does it; there is at most one.
+func (q *Queue) checkIndexes(records int) error {
+	if next := q.env.Encoder.Next.Index; uint64(records) > math.MaxUint64-next {
+		return fmt.Errorf("the next index, %d, is %w: no more can be given out until Reset", next, ErrTooLarge)
+	}
+	return nil
+}
+
+// dropOldest makes room under the cap for the head of the line, which keeps its place so that no other append takes the room.
+func (q *Queue) dropOldest(w *waiter, size int64, inBackground bool) {
+	q.line.owe(w)
+	q.dropping = true
+	q.unlocked(inBackground, func() {
+		err := q.env.DropOldest(size)
+		q.seize()
+		w.retryable, q.dropping = err, false
+		q.line.head.signal()
+	})
+}
+
+// makeRoom does the I/O that the head of the line needs.
 func (q *Queue) makeRoom(w *waiter, size int64, inBackground bool) {
 	q.line.owe(w)
 	w.madeRoom = true
 	q.occupy()
-	work := func() {
+	q.unlocked(inBackground, func() {
 		err := q.drain()
 		if err == nil {
 			err = q.classify(q.env.MakeRoom(size))
@@ -193,7 +220,12 @@ func (q *Queue) makeRoom(w *waiter, size int64, inBackground bool) {
 			q.checked = time.Now()
 		}
 		q.vacate()
-	}
+	})
+}
+
+// unlocked runs work, which ends by taking q.mu, without q.mu. If the caller may give up, another
+// goroutine does it; there is at most one of each kind.
+func (q *Queue) unlocked(inBackground bool, work func()) {
 	if inBackground {
 		go func() {
 			work()

@@ -60,6 +60,8 @@ type Env struct {
 	Check func() error
 	// MakeRoom makes a batch of size bytes fit the Encoder, after a Check. All that was encoded has been published.
 	MakeRoom func(size int64) error
+	// DropOldest, if set, truncates the front until a batch of size bytes fits under the cap. It may call the Queue.
+	DropOldest func(size int64) error
 }
 
 // Queue is the way to a log's tail. It is safe for concurrent use.
@@ -75,16 +77,17 @@ type Queue struct {
 
 	// mu is held while indexes are given out, and never across a system call. On pmem it is held
 	// for the commit too: a few hundred nanoseconds are cheaper than a hand-over.
-	mu      sync.Mutex
-	busy    bool            // a slow step has the Env
-	before  format.Position // the Encoder's next position when it began
-	pending int             // calls of Exclusive that wait for it to end
-	revoked bool            // the Encoder's room is to be taken back then
-	idle    sync.Cond
-	line    line
-	checked time.Time // when MakeRoom last succeeded
-	counts  Counts    // of ungrouped commits
-	scratch []byte
+	mu       sync.Mutex
+	busy     bool            // a slow step has the Env
+	before   format.Position // the Encoder's next position when it began
+	pending  int             // calls of Exclusive that wait for it to end
+	revoked  bool            // the Encoder's room is to be taken back then
+	dropping bool            // DropOldest is under way
+	idle     sync.Cond
+	line     line
+	checked  time.Time // when MakeRoom last succeeded
+	counts   Counts    // of ungrouped commits
+	scratch  []byte
 
 	contenders contenders
 

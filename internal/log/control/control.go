@@ -112,6 +112,13 @@ func (f *File) SlotDamage() *format.Damage {
 	return f.damage
 }
 
+// Uneven reports whether the slots differed when they were loaded, as after a crash in an Update.
+func (f *File) Uneven() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.damage != nil || f.heads[0] != f.heads[1]
+}
+
 // Reload picks up another process's updates. It returns the same pointer if there were none.
 func (f *File) Reload() (*format.Control, error) {
 	f.mu.Lock()

@@ -32,6 +32,7 @@ func TestMain(m *testing.M) {
 	gob.Register(logExpectation{})
 	gob.Register(fileExpectation{})
 	gob.Register(backupExpectation{})
+	gob.Register(updateExpectation{})
 	debug.SetGCPercent(800) // the heap is small, and nearly all garbage
 	m.Run()
 }

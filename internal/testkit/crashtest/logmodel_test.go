@@ -106,7 +106,7 @@ type logExpectation struct {
 	Salvage *salvaging        // nil if the damage is for Repair
 	Stale   bool              // an older control file was put back, which may have an older version
 	Kept    map[string]digest // the files that either must keep
-	Rescued []byte            // a record from the buffer, which Repair must keep too
+	Rescued []byte            // a record that a cut must keep too, as one from the buffer
 
 	Buffered bool   // the log may have a buffer
 	Vacant   string // the volume of a buffer that any log must be able to take
@@ -220,7 +220,7 @@ func (e logExpectation) checkKept(dir string) error {
 	if e.Rescued != nil && !slices.ContainsFunc(names, func(sub string) bool {
 		return strings.HasPrefix(sub, "cut-") && holds(filepath.Join(dir, sub), e.Rescued)
 	}) {
-		return errors.New("Repair did not keep a record that was in the buffer")
+		return errors.New("a record that was cut has not been kept")
 	}
 	return nil
 }

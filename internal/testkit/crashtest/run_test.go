@@ -72,7 +72,7 @@ type run struct {
 
 // The scripts that seeds choose from.
 var (
-	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playGaps, playLog, playLog, playLog, playLog, playLog}
+	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playGaps, playUpdates, playLog, playLog, playLog, playLog, playLog}
 	bufferScripts = []func(*run){playBuffered, playBufferRetries, playBuffered, playBufferedGaps}
 	allScripts    = slices.Concat(plainScripts, bufferScripts)
 )

@@ -1,0 +1,36 @@
+package wal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/pmemkit/pmem/internal/log/backup"
+	"github.com/pmemkit/pmem/internal/log/buffer"
+	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/recovery"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+)
+
+// update is Backup to a directory that exists.
+func update(ctx context.Context, source *recovery.Follower, dst string, config backup.Config) error {
+	dir, err := vfs.OpenDir(dst)
+	if err != nil {
+		return err
+	}
+	defer dir.Close() //nolint:errcheck // it is synced if it is changed
+	file, err := control.Open(dir, true)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s: %w, and holds no log; the first backup needs a new directory", dst, fs.ErrExist)
+	}
+	if err != nil {
+		return err
+	}
+	defer file.Close() //nolint:errcheck // likewise
+	// The backup that made dst may have died before its name was durable.
+	if err := syncAncestors(dst); err != nil {
+		return err
+	}
+	return backup.Update(ctx, source, recovery.Log{Dir: dir, Control: file, Source: new(buffer.Reader)}, config)
+}
