@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,6 +24,7 @@ func newAppendCommand() *cobra.Command {
 	maxSize := sizeFlag{most: math.MaxInt64}
 	bufferSize := sizeFlag{least: format.MinRingSize, most: format.MaxRingSize}
 	var asJSON bool
+	input := inputLines
 	cmd := &cobra.Command{
 		Use:   "append DIR",
 		Short: "Append standard input to a log, a record a line",
@@ -34,13 +36,22 @@ or a byte order mark stays. A last line without a newline is a record too.
 Lines are committed as they arrive. If one cannot be appended, or Ctrl-C comes
 first, the error gives its number, and the lines before it are in the log.
 
+With --input json, each line is a record as dump --json prints it, and keeps its
+index. A new log starts at the first index. After that, a higher index than the
+next leaves a gap, and a lower one is an error.
+
 ` + sizeHelp,
 		Example: `  printf 'one\ntwo\n' | pmemwal append data
-  pmemwal append data --segment-size 16MB --json < events.txt`,
+  pmemwal append data --segment-size 16MB --json < events.txt
+  pmemwal append events --max-size 1GB --drop-oldest
+  gunzip < data.jsonl.gz | pmemwal append data --input json`,
 		Args: operands("DIR"),
 		PreRunE: func(*cobra.Command, []string) error {
 			if bufferSize.bytes != 0 && opts.BufferPath == "" {
 				return errors.New("--buffer-size needs --buffer")
+			}
+			if opts.DropOldest && maxSize.bytes == 0 {
+				return errors.New("--drop-oldest needs --max-size")
 			}
 			return nil
 		},
@@ -57,14 +68,13 @@ first, the error gives its number, and the lines before it are in the log.
 			if err := refuseSet(log); err != nil {
 				return errors.Join(err, log.Close())
 			}
-			_, first := log.Bounds()
-			kept, err := appendInput(cmd, log, &opts)
+			result, line, err := appendInput(cmd, log, input, &opts)
 			if err != nil {
-				err = fmt.Errorf("append to %s stopped at line %d (lines appended: %d): %w", args[0], kept+1, kept, err)
+				err = fmt.Errorf("append to %s stopped at line %d (lines appended: %d): %w", args[0], line, result.Records, err)
 			}
 			err = errors.Join(err, log.Close())
 			if asJSON { // also after a failure, when it tells a script where to go on
-				result := appended{First: first, Next: first + uint64(kept), Records: kept}
+				result.Dropped = log.Stats().Dropped
 				err = errors.Join(err, unlessClosedPipe(json.NewEncoder(cmd.OutOrStdout()).Encode(result)))
 			}
 			return err
@@ -72,10 +82,12 @@ first, the error gives its number, and the lines before it are in the log.
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&asJSON, "json", false, "print the range appended as JSON")
+	flags.Var(&input, "input", "what a line is: lines (the record itself) or json (as dump --json prints)")
 	flags.Var(&opts.Method, "method", methodHelp())
 	flags.Var(&segmentSize, "segment-size", "size of a segment file")
-	flags.Var(&maxRecordSize, "max-record-size", "longest line to accept")
+	flags.Var(&maxRecordSize, "max-record-size", "longest record to accept")
 	flags.Var(&maxSize, "max-size", "stop when the log holds this much; 0 is no cap")
+	flags.BoolVar(&opts.DropOldest, "drop-oldest", false, "at --max-size, drop the oldest records and go on")
 	flags.StringVar(&opts.BufferPath, "buffer", "", "`path` of a non-volatile buffer: a file on pmem, or a DAX device")
 	flags.Var(&bufferSize, "buffer-size", "size of the buffer (default: the file's, or 16 MiB)")
 	flags.Lookup("buffer-size").DefValue = "0" // which help does not print
@@ -91,9 +103,29 @@ type appended struct {
 	First   uint64 `json:"first"`
 	Next    uint64 `json:"next"`
 	Records int64  `json:"records"`
+	Dropped uint64 `json:"dropped,omitempty"`
 }
 
-func appendInput(cmd *cobra.Command, log *wal.Log, opts *wal.Options) (kept int64, err error) {
+// inputFlag is the form of standard input.
+type inputFlag string
+
+const (
+	inputLines inputFlag = "lines"
+	inputJSON  inputFlag = "json"
+)
+
+func (f *inputFlag) Type() string   { return "form" }
+func (f *inputFlag) String() string { return string(*f) }
+
+func (f *inputFlag) Set(text string) error {
+	if *f = inputFlag(strings.ToLower(text)); *f != inputLines && *f != inputJSON {
+		return errors.New("want lines or json")
+	}
+	return nil
+}
+
+// appendInput returns, with an error, the number of the line that met it.
+func appendInput(cmd *cobra.Command, log *wal.Log, form inputFlag, opts *wal.Options) (result appended, line int64, err error) {
 	input := cmd.InOrStdin()
 	if file, ok := input.(*os.File); ok {
 		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
@@ -103,9 +135,17 @@ func appendInput(cmd *cobra.Command, log *wal.Log, opts *wal.Options) (kept int6
 		}
 	}
 	input = &interruptibleReader{ctx: cmd.Context(), input: input}
+	if form == inputJSON {
+		return appendJSON(cmd, log, newLineReader(input, maxJSONLine(opts.MaxRecordSize), readSize), opts.MaxRecordSize)
+	}
 	// Batches well below a segment's size leave little of it unused.
 	batchSize := int(min(readSize, opts.SegmentSize/4))
-	return appendLines(log, newLineReader(input, opts.MaxRecordSize, batchSize))
+	if opts.DropOldest { // a batch near the cap would drop all that came before it
+		batchSize = int(min(int64(batchSize), opts.MaxSize/16+1))
+	}
+	_, first := log.Bounds()
+	kept, err := appendLines(log, newLineReader(input, opts.MaxRecordSize, batchSize))
+	return appended{First: first, Next: first + uint64(kept), Records: kept}, kept + 1, err
 }
 
 // A meteredReader moves a bar as it is read.

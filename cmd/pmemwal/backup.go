@@ -18,6 +18,7 @@ const maxBackupWorkers = 64
 
 func newBackupCommand() *cobra.Command {
 	var backup wal.BackupOptions
+	var to indexFlag
 	mode := modeFlag(0o600)
 	cmd := &cobra.Command{
 		Use:   "backup DIR DST",
@@ -26,9 +27,16 @@ func newBackupCommand() *cobra.Command {
 is opened read-only, and may have a live writer. The copy has the meta and the
 buffer's records, and opens without a buffer. DST appears whole or not at all.
 
+With --update, DST may be an earlier backup of the log, and only what is new is
+copied. It then drops what the log has dropped, unless --history is given too.
+--history and --follow imply --update.
+
 ` + sizeHelp,
-		Example: "  pmemwal backup data data.bak\n  pmemwal backup data /mnt/safe/monday --rate 50MB/s --json",
-		Args:    operands("DIR", "DST"),
+		Example: `  pmemwal backup data data.bak
+  pmemwal backup data /mnt/safe/monday --rate 50MB/s --json
+  pmemwal backup data /mnt/safe/all --update --history --follow
+  pmemwal backup /mnt/safe/all data.then --to 5000`,
+		Args: operands("DIR", "DST"),
 		PreRunE: func(*cobra.Command, []string) error {
 			if backup.Direct && backup.KeepCache {
 				return errors.New("--direct and --keep-cache exclude each other")
@@ -41,26 +49,61 @@ buffer's records, and opens without a buffer. DST appears whole or not at all.
 	flags.Var((*rateFlag)(&backup.BytesPerSecond), "rate", "most bytes to copy a second, as in 50MB/s; 0 is no limit")
 	flags.BoolVar(&backup.Direct, "direct", false, "write the copy with direct I/O")
 	flags.BoolVar(&backup.KeepCache, "keep-cache", false, "leave what is read and written in the page cache")
-	flags.Var(&mode, "mode", "permissions of the copy's files")
+	flags.Var(&mode, "mode", "permissions of the copy's files; an update keeps those that it finds")
+	flags.BoolVar(&backup.Update, "update", false, "bring DST up to date, if it exists")
+	flags.BoolVar(&backup.History, "history", false, "keep in DST what the log drops from its front")
+	flags.Var(&to, "to", "last record to copy (default: the log's last)")
+	follow := flags.BoolP("follow", "f", false, "keep DST current, until --to or Ctrl-C")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		dir, dst, opts := args[0], args[1], options()
 		opts.Mode, opts.KeepCache = fs.FileMode(mode), backup.KeepCache
-		err := withReadOnly(dir, opts, func(log *wal.Log) error {
-			bar := newProgress(cmd, "copying")
-			defer bar.finish()
-			backup.Progress = bar.set
-			return log.Backup(cmd.Context(), dst, &backup)
-		})
-		if err != nil {
-			return err
+		backup.Update = backup.Update || backup.History || *follow
+		if backup.Update && !flags.Changed("mode") {
+			opts.Mode = modeOf(dst)
 		}
-		// A live log has moved on, so only the copy knows what it holds.
-		return withReadOnly(dst, &wal.Options{KeepCache: opts.KeepCache, Logger: opts.Logger}, func(log *wal.Log) error {
-			s := log.Stats()
-			return show(cmd, copied{dst, s.First, s.Next, s.LiveBytes, s.DiskBytes}, *asJSON)
+		if to != 0 {
+			backup.Next = uint64(to) + 1
+		}
+		c := copier{cmd: cmd, dir: dir, dst: dst, options: backup, asJSON: *asJSON}
+		return withReadOnly(dir, opts, func(log *wal.Log) error {
+			if to != 0 && isSet(log) {
+				return fmt.Errorf("%s is a set of streams, and --to could cut one of its batches in two", dir)
+			}
+			if *follow {
+				return c.follow(log)
+			}
+			result, err := c.copy(log)
+			if err != nil {
+				return err
+			}
+			return show(cmd, result, c.asJSON)
 		})
 	})
 	return cmd
+}
+
+// A copier backs up the log in dir.
+type copier struct {
+	cmd      *cobra.Command
+	dir, dst string
+	options  wal.BackupOptions
+	asJSON   bool
+}
+
+func (c *copier) copy(log *wal.Log) (result copied, err error) {
+	bar := newProgress(c.cmd, "copying")
+	c.options.Progress = bar.set
+	err = log.Backup(c.cmd.Context(), c.dst, &c.options)
+	if bar.finish(); err != nil {
+		return result, err
+	}
+	// A live log has moved on, so only the copy knows what it holds.
+	err = withReadOnly(c.dst, &wal.Options{KeepCache: c.options.KeepCache, Logger: newLogger(c.cmd)}, func(log *wal.Log) error {
+		s := log.Stats()
+		result = copied{c.dst, s.First, s.Next, s.LiveBytes, s.DiskBytes}
+		return nil
+	})
+	return result, err
 }
 
 type copied struct {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,38 +32,53 @@ func consume(ctx context.Context, log *wal.Log, deliver func(wal.Record) error) 
 		return err
 	}
 
-	saved := cursor
-	var stopped error
-	for record, err := range log.Follow(ctx, cursor) {
-		if stopped = err; stopped != nil {
-			break
+	for {
+		stopped, err := deliverFrom(ctx, log, &cursor, deliver)
+		if err != nil {
+			return err
 		}
-		if stopped = deliver(record); stopped != nil {
-			break
+		resume := afterLoss(log, cursor, stopped)
+		// An orderly stop repeats nothing.
+		if err := release(log, resume); err != nil || resume == cursor {
+			return cmp.Or(err, stopped)
 		}
-		cursor = record.Index + 1
+		slog.Warn("messages were lost", "first", cursor, "last", resume-1)
+		cursor = resume
+	}
+}
+
+// deliverFrom moves the cursor until a read or a delivery is stopped, or the cursor cannot be saved.
+func deliverFrom(ctx context.Context, log *wal.Log, cursor *uint64, deliver func(wal.Record) error) (stopped, err error) {
+	saved := *cursor
+	for record, err := range log.Follow(ctx, *cursor) {
+		if err == nil {
+			err = deliver(record)
+		}
+		if err != nil {
+			return err, nil
+		}
+		*cursor = record.Index + 1
 		// Always make room before waiting: the cap may hold fewer than saveEvery messages.
-		if _, next := log.Bounds(); cursor == next || cursor-saved >= saveEvery {
-			if err := release(log, cursor); err != nil {
-				return err
+		if _, next := log.Bounds(); *cursor == next || *cursor-saved >= saveEvery {
+			if err := release(log, *cursor); err != nil {
+				return nil, err
 			}
-			saved = cursor
+			saved = *cursor
 		}
 	}
-	// A salvage leaves a gap where messages were lost. The later ones are still due.
+	return nil, nil
+}
+
+// afterLoss returns the first message that is still due, if err says that those at the cursor are gone.
+func afterLoss(log *wal.Log, cursor uint64, err error) uint64 {
 	var gap *wal.GapError
-	if errors.As(stopped, &gap) {
-		slog.Warn("messages were lost", "first", cursor, "last", gap.Next-1)
-		cursor = gap.Next
+	switch first, _ := log.Bounds(); {
+	case errors.As(err, &gap): // a salvage has given them up
+		return gap.Next
+	case errors.Is(err, wal.ErrNotFound): // DropOldest has overtaken the consumer
+		return max(cursor, first)
 	}
-	// An orderly stop repeats nothing.
-	if err := release(log, cursor); err != nil {
-		return err
-	}
-	if gap != nil {
-		return consume(ctx, log, deliver)
-	}
-	return stopped
+	return cursor
 }
 
 func loadCursor(log *wal.Log) (uint64, error) {

@@ -88,3 +88,25 @@ func TestConsumerPassesAGap(t *testing.T) {
 	require.ErrorIs(t, err, context.Canceled)
 	require.Equal(t, []uint64{1, 5, 9}, delivered)
 }
+
+func TestConsumerGoesOnAfterWhatWasDropped(t *testing.T) {
+	log, err := wal.Open(t.TempDir(), &wal.Options{MaxSize: 3 * 40, DropOldest: true})
+	require.NoError(t, err)
+	defer log.Close()
+	require.NoError(t, log.SetMeta(cursorKey, []byte("1")))
+	for range 5 {
+		_, err := log.Append([]byte("message"))
+		require.NoError(t, err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var delivered []uint64
+	err = consume(ctx, log, func(record wal.Record) error {
+		if delivered = append(delivered, record.Index); record.Index == 5 {
+			cancel()
+		}
+		return nil
+	})
+	require.ErrorIs(t, err, context.Canceled)
+	require.Equal(t, []uint64{3, 4, 5}, delivered)
+}

@@ -1,6 +1,7 @@
 // Queue is a durable message queue with a size cap. Producers wait while it is
 // full, and a consumer delivers each message at least once, in order, however
-// often the program is killed. It runs until Ctrl-C.
+// often the program is killed. With -drop-oldest, producers never wait, and a
+// consumer that falls behind loses the oldest messages. It runs until Ctrl-C.
 //
 // Usage:
 //
@@ -26,11 +27,12 @@ import (
 )
 
 type config struct {
-	dir       string
-	producers uint
-	maxSize   int64
-	work      time.Duration
-	listen    string
+	dir        string
+	producers  uint
+	maxSize    int64
+	dropOldest bool
+	work       time.Duration
+	listen     string
 }
 
 func main() {
@@ -48,6 +50,7 @@ func parseFlags() config {
 	flags := flag.NewFlagSet("queue", flag.ExitOnError)
 	flags.UintVar(&cfg.producers, "producers", 4, "how many producers run; with 0 the queue drains")
 	flags.Int64Var(&cfg.maxSize, "max-size", 16<<10, "the cap on queued `bytes`; 0 is none")
+	flags.BoolVar(&cfg.dropOldest, "drop-oldest", false, "at the cap, drop the oldest messages instead of waiting")
 	flags.DurationVar(&cfg.work, "work", 20*time.Millisecond, "how long a delivery takes")
 	flags.StringVar(&cfg.listen, "listen", "", "serve stats on this `address`, such as 127.0.0.1:8080")
 	flags.Usage = func() {
@@ -65,7 +68,7 @@ func parseFlags() config {
 
 // run works the queue until ctx ends or something fails.
 func run(ctx context.Context, cfg config) (err error) {
-	log, err := wal.Open(cfg.dir, &wal.Options{MaxSize: cfg.maxSize, SegmentSize: 1 << 20})
+	log, err := wal.Open(cfg.dir, &wal.Options{MaxSize: cfg.maxSize, DropOldest: cfg.dropOldest, SegmentSize: 1 << 20})
 	if err != nil {
 		return err
 	}
@@ -113,6 +116,7 @@ func produce(ctx context.Context, log *wal.Log, producer uint) error {
 	for job := 1; ctx.Err() == nil; job++ {
 		message := fmt.Appendf(nil, "process-%d/producer-%d/job-%d", os.Getpid(), producer, job)
 		// Where Append would return ErrFull, this waits for the consumer to make room.
+		// Under DropOldest it makes room itself.
 		index, err := log.AppendContext(ctx, message)
 		if err != nil {
 			return err
