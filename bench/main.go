@@ -11,6 +11,7 @@ import (
 	"github.com/pmemkit/pmem/bench/engines"
 	"github.com/pmemkit/pmem/bench/experiment"
 	"github.com/pmemkit/pmem/bench/fua"
+	"github.com/pmemkit/pmem/bench/history"
 	"github.com/pmemkit/pmem/bench/idle"
 	"github.com/pmemkit/pmem/bench/internal/harness"
 	"github.com/pmemkit/pmem/bench/opening"
@@ -24,6 +25,6 @@ import (
 func main() {
 	harness.Main(appends.Disk, appends.Pmem,
 		workloads.Checkpoints, workloads.Growth, workloads.Records, workloads.Followers, workloads.Levels, fua.Suite,
-		backup.Suite, buffer.Suite, cache.Suite,
+		backup.Suite, history.Suite, buffer.Suite, cache.Suite,
 		experiment.Suite, raft.Suite, streams.Suite, engines.Suite, reading.Suite, idle.Suite, opening.Suite, salvage.Suite)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // IOCounts is this process's I/O so far.
-type IOCounts struct{ Calls, ReadCalls, Read, StorageRead, StorageWritten int64 }
+type IOCounts struct{ Calls, ReadCalls, Read, Written, StorageRead, StorageWritten int64 }
 
 // ReadIOCounts asks the kernel for the counts.
 func ReadIOCounts() (c IOCounts, err error) {
@@ -20,9 +20,9 @@ func ReadIOCounts() (c IOCounts, err error) {
 	if err != nil {
 		return c, err
 	}
-	var ignored, writes int64
+	var writes int64
 	if _, err := fmt.Sscanf(string(text), "rchar: %d\nwchar: %d\nsyscr: %d\nsyscw: %d\nread_bytes: %d\nwrite_bytes: %d",
-		&c.Read, &ignored, &c.ReadCalls, &writes, &c.StorageRead, &c.StorageWritten); err != nil {
+		&c.Read, &c.Written, &c.ReadCalls, &writes, &c.StorageRead, &c.StorageWritten); err != nil {
 		return c, fmt.Errorf("%s: %w", path, err)
 	}
 	c.Calls = c.ReadCalls + writes
