@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 
 	"github.com/pmemkit/pmem/internal/log/backup"
@@ -142,6 +143,9 @@ func vacant(dst string) (string, error) {
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		return "", err
+	}
+	if target, err := os.Readlink(resolved); err == nil {
+		return "", fmt.Errorf("%s is a link to %s: %w", dst, target, fs.ErrNotExist)
 	}
 	return resolved, nil
 }

@@ -172,7 +172,7 @@ func TestDroppingPassesDamage(t *testing.T) {
 	appendAll(t, log, kilos(600))
 	stats := log.Stats()
 	require.Equal(t, stats.First-1, stats.Dropped)
-	require.EqualValues(t, int64(stats.Next-stats.First)*sizeOf(kilo(1)), stats.LiveBytes)
+	require.Equal(t, int64(stats.Next-stats.First)*sizeOf(kilo(1)), stats.LiveBytes)
 	require.NoError(t, log.Close())
 	heldIn(t, dir)
 }

@@ -148,6 +148,7 @@ func (l *Log) start() (err error) {
 	if err := l.openControl(); err != nil {
 		return err
 	}
+	_, restored := l.control.State().Mark()
 	device := l.control.Device()
 	config.OnPmem = health.OnPmem(medium, device)
 	if err := l.recover(method, medium, health.Shutdowns(device)); err != nil {
@@ -166,6 +167,11 @@ func (l *Log) start() (err error) {
 	}
 	l.queue = commit.New(env, commit.Limits{RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay})
 	l.catalog.Owned = func() error { return l.final(l.control.CheckOwn()) }
+	if restored {
+		if err := l.tail.Branch(); err != nil {
+			return err
+		}
+	}
 	if err := l.preallocate(); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -144,6 +145,58 @@ func TestAnUpdateFromARestoredLogKeepsWhatItCuts(t *testing.T) {
 			require.True(t, inSegments(t, kept[0], lost))
 		})
 	}
+}
+
+// Both histories have the same epoch, offsets and last bytes.
+func TestAnUpdateFindsTheOneRecordThatAReplayChanged(t *testing.T) {
+	root := testenv.MemDir(t)
+	dst, options := filepath.Join(root, "copy"), wal.Options{SegmentSize: 8 << 20}
+	live := openLog(t, filepath.Join(root, "log"), options)
+	appendAll(t, live, kilos(1500))
+	for _, version := range []string{"bad", "fix"} {
+		dir := filepath.Join(root, version)
+		require.NoError(t, live.Backup(t.Context(), dir, nil))
+		restored := openLog(t, dir, options)
+		appendAll(t, restored, append([][]byte{[]byte(version)}, kilos(300)...))
+		require.NoError(t, restored.Backup(t.Context(), dst, &wal.BackupOptions{Update: true}))
+		got, err := openLog(t, dst, wal.Options{ReadOnly: true}).Read(1501)
+		require.NoError(t, err)
+		require.Equal(t, version, string(got))
+	}
+}
+
+func TestAnUpdateThatFillsTheDiskGivesTheSpaceBack(t *testing.T) {
+	b := newBackedUp(t)
+	segments := func() []string {
+		names, err := filepath.Glob(filepath.Join(b.dst, "*.wal"))
+		require.NoError(t, err)
+		return names
+	}
+	before, held := segments(), heldIn(t, b.dst)
+	appendAll(t, b.Log, kilos(2000))
+	stop := spyfs.Intercept(t, b.dst, func(c spyfs.Call) error {
+		if names, _ := os.ReadDir(b.dst); c.Op == "write" && len(names) > len(before)+4 {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	require.ErrorIs(t, b.update(t, wal.BackupOptions{}), syscall.ENOSPC)
+	stop()
+	require.Equal(t, before, segments())
+	require.Equal(t, held, heldIn(t, b.dst))
+	require.NoError(t, b.update(t, wal.BackupOptions{}))
+	require.Equal(t, heldBy(t, b.Log), heldIn(t, b.dst))
+}
+
+func TestABackupToABrokenLinkCopiesNothing(t *testing.T) {
+	b := newBackedUp(t)
+	link := b.dst + ".link"
+	if err := os.Symlink(filepath.Join(b.dst, "not", "mounted"), link); err != nil {
+		t.Skip(err) // Windows asks for a privilege
+	}
+	err := b.Backup(t.Context(), link, &wal.BackupOptions{Update: true})
+	require.ErrorIs(t, err, fs.ErrNotExist)
+	require.ErrorContains(t, err, "link to")
 }
 
 func TestHistoryGoesOnPastSegmentsThatTheLogGaveUp(t *testing.T) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -24,12 +25,14 @@ func maxJSONLine(maxRecordSize int) int {
 
 // parseRecord reads a line of dump --json.
 func parseRecord(line []byte) (wal.Record, error) {
-	var fields struct {
-		Index json.Number `json:"index"`
-		Data  *[]byte     `json:"data"`
-	}
+	var (
+		fields map[string]json.RawMessage // a struct would let a later "Data" replace "data"
+		number json.Number
+		data   *[]byte
+	)
 	err := json.Unmarshal(line, &fields)
-	index, indexErr := strconv.ParseUint(strings.TrimSuffix(fields.Index.String(), ".0"), 10, 64)
+	err = cmp.Or(err, json.Unmarshal(field(fields, "index", "Index"), &number), json.Unmarshal(field(fields, "data", "Data"), &data))
+	index, indexErr := strconv.ParseUint(strings.TrimSuffix(number.String(), ".0"), 10, 64)
 	switch {
 	case errors.As(err, new(base64.CorruptInputError)):
 		err = fmt.Errorf(`"data" is not base64: %w`, err)
@@ -37,12 +40,22 @@ func parseRecord(line []byte) (wal.Record, error) {
 		err = fmt.Errorf(`want {"index":N,"data":"BASE64"} on each line, in UTF-8: %w`, err)
 	case indexErr != nil || index == 0 || index == math.MaxUint64:
 		err = fmt.Errorf(`"index" is missing, or is not a whole number from 1 to %d`, uint64(math.MaxUint64-1))
-	case fields.Data == nil:
+	case data == nil:
 		err = errors.New(`"data" is missing or null; an empty record has "data":""`)
 	default:
-		return wal.Record{Index: index, Data: *fields.Data}, nil
+		return wal.Record{Index: index, Data: *data}, nil
 	}
 	return wal.Record{}, err
+}
+
+// field returns the value of the first of the keys that is there, or null.
+func field(fields map[string]json.RawMessage, keys ...string) json.RawMessage {
+	for _, key := range keys {
+		if value, ok := fields[key]; ok {
+			return value
+		}
+	}
+	return json.RawMessage("null")
 }
 
 // An importer appends records at the indexes that they name.

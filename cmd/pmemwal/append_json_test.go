@@ -67,12 +67,13 @@ func TestJSONAsPeopleSaveIt(t *testing.T) {
 		"byte order mark": "\ufeff" + strings.Replace(twoRecords, "\n", "\n\ufeff", 1),
 		"blank lines":     "\ufeff\r\n" + strings.ReplaceAll(twoRecords, "\n", " \n\n\t \r\n"),
 		"no last newline": strings.TrimSpace(twoRecords),
+		"keys alike":      strings.ReplaceAll(twoRecords, "}", `,"INDEX":99,"Data":"a note"}`),
 		"other keys":      `{ "data": "\/w==", "by": {"index": 1}, "index": 7.0 }` + "\n" + `{"Index":"8","Data":"","tags":[null]}`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			succeed(t, input, "append", dir, "--input", "JSON")
-			assert.Equal(t, twoRecords, succeed(t, "", "dump", dir, "--json"))
+			assert.Equal(t, twoRecords, succeed(t, "", "dump", dir, "--json")) //nolint:testifylint // JSON Lines, to the byte
 			assert.Contains(t, succeed(t, "", "info", dir, "--json"), `"format_version":1`)
 		})
 	}

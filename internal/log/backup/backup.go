@@ -163,6 +163,7 @@ func (b *backup) finish(s segment.Snapshot) error {
 	state := *s.State
 	state.Checkpoint, state.LastSegment = s.End, lastSegment(s)
 	state.SetMark(format.BackupMark{SourceEpoch: state.Epoch})
+	state.Generation = 1 // by which a reader can tell that the copy was put over the log's files
 	for _, c := range b.copied {
 		state.Checkpoint.Logical = c.End.Logical // lower than the source's, if that has lost records
 		if _, err := b.dir.Stat(b.dir.Join(state.Log.SegmentName(c.Start.Segment))); err != nil {

@@ -56,6 +56,7 @@ func (u *update) attempt(ctx context.Context, s segment.Snapshot) (failed uint64
 	if rest := *s.State; p.from.Before(s.End) && s.State.First.Before(s.End) {
 		rest.First = p.from
 		if failed, err = u.copySegments(ctx, segment.Snapshot{Dir: s.Dir, State: &rest, End: s.End, Source: s.Source}); err != nil {
+			_ = u.removeGarbage() // or a disk that it filled would stay full
 			return failed, err
 		}
 		end = u.copied[len(u.copied)-1].End

@@ -55,13 +55,13 @@ func (t *Tail) MakeRoom(size int64) error {
 	if err := t.Check(); err != nil {
 		return err
 	}
-	err := t.findSegment(size)
+	err := t.findSegment(size, false)
 	if state := t.manager.control.State(); vfs.IsFull(err) && IsRetryable(err) &&
 		state.First.Index == t.Encoder.Next.Index && state.First.Segment <= state.LastSegment {
 		// The disk is full and the log is empty: its own segments are the room that there is.
 		if err = t.DropSegments(); err == nil {
 			t.manager.Sweep()
-			err = t.findSegment(size)
+			err = t.findSegment(size, false)
 		}
 	}
 	if err != nil {
@@ -78,7 +78,19 @@ func (t *Tail) MakeRoom(size int64) error {
 	return err
 }
 
-func (t *Tail) findSegment(size int64) error {
+// Branch leaves the last segment of a restored log for one with a salt of its own. Another restore would
+// give out the same places in the same epoch, and an update could take its records for these.
+func (t *Tail) Branch() error {
+	if t.Encoder.Next.Segment > t.manager.control.State().LastSegment {
+		return nil
+	}
+	if err := t.findSegment(0, true); !IsRetryable(err) { // a full disk must not stop Open
+		return err
+	}
+	return nil
+}
+
+func (t *Tail) findSegment(size int64, fresh bool) error {
 	m, next := t.manager, t.Encoder.Next
 	if t.file == nil && next.Segment <= m.control.State().LastSegment {
 		f, err := m.resume(next)
@@ -92,7 +104,7 @@ func (t *Tail) findSegment(size int64) error {
 	if t.gapFrom != 0 {
 		size += format.HeaderSize
 	}
-	if t.file != nil && !t.file.badAhead && next.Offset+size <= format.Limit(t.file.header.Size) && (t.gapFrom == 0 || t.file.index.Reaches(next.Index)) {
+	if !fresh && t.file != nil && !t.file.badAhead && next.Offset+size <= format.Limit(t.file.header.Size) && (t.gapFrom == 0 || t.file.index.Reaches(next.Index)) {
 		return t.commitGap()
 	}
 	// A Sink holds bytes of one segment at a time.
