@@ -17,10 +17,12 @@ import (
 //	| format | type | flags | term | seconds | nanoseconds | offset | ext length | extensions | data |
 //	+--------+------+-------+------+---------+-------------+--------+------------+------------+------+
 //
-// Seconds, nanoseconds and the zone's offset are AppendedAt's, in Unix time.
+// Seconds, nanoseconds and the zone's offset are AppendedAt's, in Unix time. Every release ignores the offset of a time in UTC
+// or the local zone, so that field can hold commitMark plus the entry's distance from the commit index.
 const (
 	entryFormat = 0xe1 // starts neither ASCII text nor JSON
 	headerSize  = 31
+	commitMark  = 1 << 30 // above any zone's offset
 
 	maxIndex    = math.MaxInt64
 	maxCallSize = 3 << 29 // the log's limit, checked here before the entries are copied
@@ -49,7 +51,7 @@ type batch struct {
 	records [][]byte
 }
 
-func (b *batch) encode(entries []*raft.Log) [][]byte {
+func (b *batch) encode(entries []*raft.Log, commit uint64) [][]byte {
 	var size int64
 	for _, entry := range entries {
 		size += encodedSize(entry)
@@ -58,6 +60,9 @@ func (b *batch) encode(entries []*raft.Log) [][]byte {
 	for _, entry := range entries {
 		start := len(b.buffer)
 		b.buffer = appendEntry(b.buffer, entry)
+		if distance := entry.Index - min(commit, entry.Index); commit > 0 && distance < commitMark {
+			putCommitDistance(b.buffer[start:], uint32(distance))
+		}
 		b.records = append(b.records, b.buffer[start:])
 	}
 	return b.records
@@ -91,6 +96,25 @@ func appendEntry(b []byte, entry *raft.Log) []byte {
 	b = le.AppendUint32(le.AppendUint32(b, uint32(entry.AppendedAt.Nanosecond())), uint32(offset))
 	b = le.AppendUint32(b, uint32(len(entry.Extensions)))
 	return append(append(b, entry.Extensions...), entry.Data...)
+}
+
+// putCommitDistance costs a time its zone, unless that is the local one.
+func putCommitDistance(record []byte, distance uint32) {
+	if record[2]&inLocalZone == 0 {
+		record[2] |= inUTC
+	}
+	le.PutUint32(record[23:], commitMark+distance)
+}
+
+// commitIndexIn returns the commit index that was stored with an entry, or 0.
+func commitIndexIn(index uint64, record []byte) uint64 {
+	if len(record) < headerSize || record[0] != entryFormat || record[2]&(inUTC|inLocalZone) == 0 {
+		return 0
+	}
+	if distance := le.Uint32(record[23:]) - commitMark; distance < commitMark {
+		return index - min(uint64(distance), index)
+	}
+	return 0
 }
 
 // decode leaves entry pointing into record.

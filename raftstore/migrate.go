@@ -55,12 +55,10 @@ func migrate(ctx context.Context, dir string, opts *wal.Options, source Source) 
 	if err != nil {
 		return err
 	}
-	log, err := wal.Open(dir, opts)
-	if err != nil {
+	if m.store, err = open(dir, opts); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, log.Close()) }()
-	m.store = &Store{log: log}
+	defer func() { err = errors.Join(err, m.store.Close()) }()
 	if done, err := m.begin(); done || err != nil {
 		return err
 	}
@@ -71,7 +69,7 @@ func migrate(ctx context.Context, dir string, opts *wal.Options, source Source) 
 		return err
 	}
 	// The mark comes last, so that no node starts on a part of its state.
-	return log.SetMeta(migrationKey, m.fingerprint)
+	return m.store.setMeta(migrationKey, m.fingerprint)
 }
 
 type migration struct {

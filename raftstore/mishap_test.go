@@ -14,6 +14,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/raftstore"
+	"github.com/pmemkit/pmem/raftstore/internal/storetest"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -22,15 +23,15 @@ func TestReplacedStoreSaysSo(t *testing.T) {
 		t.Skip("Windows does not move a directory that is open")
 	}
 	dir := filepath.Join(testenv.MemDir(t), "store")
-	store := open(t, dir)
-	require.NoError(t, store.StoreLogs(entries(1, 5, 1, 10)))
+	store := storetest.Open(t, dir)
+	require.NoError(t, store.StoreLogs(storetest.Entries(1, 5, 1, 10)))
 	reader, err := raftstore.Open(dir, &wal.Options{ReadOnly: true})
 	require.NoError(t, err)
 	defer reader.Close()
 	require.NoError(t, os.Rename(dir, dir+".old"))
 
 	assert.ErrorIs(t, store.SetUint64([]byte("CurrentTerm"), 2), wal.ErrReplaced)
-	assert.ErrorIs(t, store.StoreLogs(entries(6, 6, 1, 10)), wal.ErrReplaced)
+	assert.ErrorIs(t, store.StoreLogs(storetest.Entries(6, 6, 1, 10)), wal.ErrReplaced)
 	assert.ErrorIs(t, store.DeleteRange(1, 2), wal.ErrReplaced)
 	assert.ErrorIs(t, store.Close(), wal.ErrReplaced)
 
@@ -66,7 +67,7 @@ func TestTheCallersStoresMayNotReturn(t *testing.T) {
 		wg.Wait()
 	}
 	dir, old := testenv.MemDir(t), raft.NewInmemStore()
-	require.NoError(t, old.StoreLogs(entries(1, 5, 1, 10)))
+	require.NoError(t, old.StoreLogs(storetest.Entries(1, 5, 1, 10)))
 	requireExits(func() error {
 		return raftstore.Migrate(t.Context(), dir, nil, raftstore.Source{Logs: exitingStores{LogStore: old}, Stable: old})
 	})
@@ -74,17 +75,17 @@ func TestTheCallersStoresMayNotReturn(t *testing.T) {
 	require.ErrorIs(t, err, raftstore.ErrUnfinished)
 	require.NoError(t, raftstore.Migrate(t.Context(), dir, nil, raftstore.Source{Logs: old, Stable: old}))
 
-	store := open(t, dir)
+	store := storetest.Open(t, dir)
 	store.UseSnapshots(exitingStores{})
-	requireExits(func() error { return store.StoreLogs(entries(9, 9, 1, 10)) })
-	require.NoError(t, store.StoreLogs(entries(6, 6, 1, 10)))
+	requireExits(func() error { return store.StoreLogs(storetest.Entries(9, 9, 1, 10)) })
+	require.NoError(t, store.StoreLogs(storetest.Entries(6, 6, 1, 10)))
 	require.NoError(t, store.DeleteRange(1, 2))
-	assert.Equal(t, [2]uint64{3, 6}, ends(t, store))
+	assert.Equal(t, [2]uint64{3, 6}, storetest.Ends(t, store))
 }
 
 func TestDamagedEntryIsMissingOnlyOnceSalvaged(t *testing.T) {
 	dir := testenv.MemDir(t)
-	store, stored := open(t, dir), entries(1, 5, 1, 10)
+	store, stored := storetest.Open(t, dir), storetest.Entries(1, 5, 1, 10)
 	stored[2].Data = []byte("the third")
 	require.NoError(t, store.StoreLogs(stored))
 	path := store.Log().Segments()[0].Path
@@ -100,10 +101,10 @@ func TestDamagedEntryIsMissingOnlyOnceSalvaged(t *testing.T) {
 
 	_, err = wal.Salvage(t.Context(), dir, nil, nil)
 	require.NoError(t, err)
-	store = open(t, dir)
+	store = storetest.Open(t, dir)
 	assert.Same(t, raft.ErrLogNotFound, store.GetLog(3, new(raft.Log)))
 	assert.NoError(t, store.GetLog(4, new(raft.Log)))
-	require.NoError(t, store.StoreLogs(entries(6, 6, 1, 10)))
+	require.NoError(t, store.StoreLogs(storetest.Entries(6, 6, 1, 10)))
 	require.NoError(t, store.DeleteRange(1, 3))
-	assert.Equal(t, [2]uint64{4, 6}, ends(t, store))
+	assert.Equal(t, [2]uint64{4, 6}, storetest.Ends(t, store))
 }

@@ -8,25 +8,21 @@ import (
 
 // UseSnapshots tells the store where the node keeps its snapshots. Call it before raft.NewRaft.
 //
-// The store then takes an entry after a gap that a snapshot covers, by dropping the entries before
-// it, and so is no longer monotonic. That is the safer way: raft empties a monotonic store after any
-// snapshot that it installs, even one that is behind the log, and gets stuck if it crashes first.
+// The store is safe without it. With it, the store takes an entry after a gap only if a snapshot covers
+// that, and drops the entries before it. So its log never holds a gap, and keeps the first format version.
 func (s *Store) UseSnapshots(snapshots raft.SnapshotStore) {
 	if snapshots != nil {
 		s.snapshots.Store(&snapshots)
 	}
 }
 
-// IsMonotonic tells raft to leave no gap between entries. It is true unless UseSnapshots was called.
-func (s *Store) IsMonotonic() bool { return s.snapshots.Load() == nil }
+// IsMonotonic is false: raft empties a monotonic store after any snapshot that it installs, even one that is
+// behind entries which the node has acknowledged.
+func (s *Store) IsMonotonic() bool { return false }
 
 // checkGap returns nil if a snapshot stands for every entry before index.
-func (s *Store) checkGap(last, index uint64) error {
-	snapshots := s.snapshots.Load()
-	if snapshots == nil {
-		return invalid("entry %d cannot follow %d; if a snapshot covers the gap, call UseSnapshots before raft starts", index, last)
-	}
-	list, err := (*snapshots).List()
+func checkGap(snapshots raft.SnapshotStore, last, index uint64) error {
+	list, err := snapshots.List()
 	if err != nil {
 		return fmt.Errorf("raftstore: list the snapshots: %w", err)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/raftstore"
+	"github.com/pmemkit/pmem/raftstore/internal/storetest"
 )
 
 // node is raft's state for server "a", which starts with entries 1 to 10 of term 1.
@@ -24,7 +25,7 @@ type node struct {
 }
 
 func newNode(t *testing.T, timeout time.Duration, members ...string) *node {
-	n := &node{store: open(t, t.TempDir()), snapshots: raft.NewInmemSnapshotStore(), config: raft.DefaultConfig()}
+	n := &node{store: storetest.Open(t, t.TempDir()), snapshots: raft.NewInmemSnapshotStore(), config: raft.DefaultConfig()}
 	n.store.UseSnapshots(n.snapshots)
 	_, n.transport = raft.NewInmemTransportWithTimeout("a", time.Minute)
 	n.config.LocalID, n.config.LogOutput = "a", io.Discard
@@ -33,7 +34,7 @@ func newNode(t *testing.T, timeout time.Duration, members ...string) *node {
 		n.members.Servers = append(n.members.Servers, raft.Server{ID: raft.ServerID(name), Address: raft.ServerAddress(name)})
 	}
 	require.NoError(t, raft.BootstrapCluster(n.config, n.store, n.store, n.snapshots, n.transport, n.members))
-	require.NoError(t, n.store.StoreLogs(entries(2, 10, 1, 4)))
+	require.NoError(t, n.store.StoreLogs(storetest.Entries(2, 10, 1, 4)))
 	return n
 }
 
@@ -58,11 +59,11 @@ func (stateless) Restore(io.ReadCloser) error { return nil }
 func TestAGapNeedsASnapshot(t *testing.T) {
 	n := newNode(t, time.Minute, "a")
 	n.snapshotAt(t, 20)
-	require.ErrorIs(t, n.store.StoreLogs(entries(22, 22, 1, 1)), fs.ErrInvalid)
-	require.ErrorIs(t, n.store.StoreLogs(entries(10, 10, 1, 1)), fs.ErrInvalid)
-	assert.Equal(t, [2]uint64{1, 10}, ends(t, n.store))
-	require.NoError(t, n.store.StoreLogs(entries(21, 22, 1, 1)))
-	assert.Equal(t, [2]uint64{21, 22}, ends(t, n.store))
+	require.ErrorIs(t, n.store.StoreLogs(storetest.Entries(22, 22, 1, 1)), fs.ErrInvalid)
+	require.ErrorIs(t, n.store.StoreLogs(storetest.Entries(10, 10, 1, 1)), fs.ErrInvalid)
+	assert.Equal(t, [2]uint64{1, 10}, storetest.Ends(t, n.store))
+	require.NoError(t, n.store.StoreLogs(storetest.Entries(21, 22, 1, 1)))
+	assert.Equal(t, [2]uint64{21, 22}, storetest.Ends(t, n.store))
 }
 
 func TestALoneVoterWhoseLogEndsBeforeItsSnapshot(t *testing.T) {
@@ -83,5 +84,5 @@ func TestALateSnapshotKeepsTheEntriesAfterIt(t *testing.T) {
 		SnapshotVersion: 1, Term: 1, LastLogIndex: 5, LastLogTerm: 1, Configuration: raft.EncodeConfiguration(n.members), ConfigurationIndex: 1,
 	}, &response, strings.NewReader("")))
 	require.True(t, response.Success)
-	assert.EqualValues(t, 10, ends(t, n.store)[1])
+	assert.EqualValues(t, 10, storetest.Ends(t, n.store)[1])
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/raftstore"
+	"github.com/pmemkit/pmem/raftstore/internal/storetest"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -25,46 +26,6 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.nofailfile", "true")
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	m.Run()
-}
-
-func open(t *testing.T, dir string) *raftstore.Store {
-	t.Helper()
-	store, err := raftstore.Open(dir, nil)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = store.Close() })
-	return store
-}
-
-func entries(first, last, term uint64, size int) (list []*raft.Log) {
-	for index := first; index <= last; index++ {
-		data := make([]byte, size)
-		data[0] = byte(index)
-		list = append(list, &raft.Log{Index: index, Term: term, Data: data, Extensions: []byte("x"), AppendedAt: time.Unix(int64(index), 5).UTC()})
-	}
-	return list
-}
-
-func ends(t require.TestingT, store raft.LogStore) [2]uint64 {
-	first, err := store.FirstIndex()
-	require.NoError(t, err)
-	last, err := store.LastIndex()
-	require.NoError(t, err)
-	return [2]uint64{first, last}
-}
-
-// requireSameLogs also reads just outside both ends.
-func requireSameLogs(t require.TestingT, want, got raft.LogStore) {
-	bounds := ends(t, want)
-	require.Equal(t, bounds, ends(t, got))
-	for index := max(bounds[0], 1) - 1; index <= bounds[1]+1; index++ {
-		var a raft.Log
-		b := raft.Log{Data: []byte("stale"), Extensions: []byte("stale")}
-		wantErr, err := want.GetLog(index, &a), got.GetLog(index, &b)
-		require.True(t, err == wantErr, "entry %d: %v", index, err) //nolint:errorlint,testifylint // as raft compares them
-		if err == nil {
-			require.Equal(t, a, b)
-		}
-	}
 }
 
 var anyBytes = rapid.OneOf(
@@ -103,16 +64,16 @@ func TestHistoriesMatchInmemStore(t *testing.T) {
 		deleteRange := func(r *rapid.T, low, high uint64) {
 			require.NoError(r, store.DeleteRange(low, high))
 			// InmemStore takes the range's ends for its own, so it gets only indexes that it has.
-			if at := ends(r, model); at[1] > 0 && max(low, at[0]) <= min(high, at[1]) {
+			if at := storetest.Ends(r, model); at[1] > 0 && max(low, at[0]) <= min(high, at[1]) {
 				require.NoError(r, model.DeleteRange(max(low, at[0]), min(high, at[1])))
 			}
 		}
 		near := func(r *rapid.T) uint64 {
-			at := ends(r, model)
+			at := storetest.Ends(r, model)
 			return rapid.Uint64Range(max(at[0], 2)-2, at[1]+2).Draw(r, "index")
 		}
 		storeLogs := func(r *rapid.T) {
-			next := ends(r, model)[1] + 1
+			next := storetest.Ends(r, model)[1] + 1
 			if next == 1 {
 				next = rapid.Uint64Range(1, 1<<40).Draw(r, "start")
 			}
@@ -138,7 +99,7 @@ func TestHistoriesMatchInmemStore(t *testing.T) {
 				require.NoError(r, store.SetUint64(key, value))
 			},
 			"": func(r *rapid.T) {
-				requireSameLogs(r, model, store)
+				storetest.RequireSameLogs(r, model, store)
 				for _, key := range keys {
 					want, _ := model.Get([]byte(key)) // its "not found" is our empty value
 					got, err := store.Get([]byte(key))
@@ -155,34 +116,38 @@ func TestHistoriesMatchInmemStore(t *testing.T) {
 }
 
 func TestOneCommitForEachCall(t *testing.T) {
-	store := open(t, t.TempDir())
-	require.NoError(t, store.StoreLogs(entries(100, 163, 1, 100)))
-	require.NoError(t, store.StoreLog(entries(164, 164, 1, 100)[0]))
+	store := storetest.Open(t, t.TempDir())
+	require.NoError(t, store.StoreLogs(storetest.Entries(100, 163, 1, 100)))
+	require.NoError(t, store.StoreLog(storetest.Entries(164, 164, 1, 100)[0]))
 	assert.EqualValues(t, 2, store.Log().Stats().Commits)
-	assert.True(t, store.IsMonotonic())
 }
 
 func TestRefusalsChangeNothing(t *testing.T) {
-	store, model := open(t, t.TempDir()), raft.NewInmemStore()
+	_, err := raftstore.Open(t.TempDir(), &wal.Options{MaxSize: 1 << 20, DropOldest: true})
+	require.ErrorIs(t, err, fs.ErrInvalid)
+	store, err := raftstore.Open(t.TempDir(), &wal.Options{MaxRecordSize: 1000})
+	require.NoError(t, err)
+	defer store.Close()
+	model := raft.NewInmemStore()
 	require.ErrorIs(t, store.StoreLog(&raft.Log{}), fs.ErrInvalid)
 	require.ErrorIs(t, store.StoreLog(&raft.Log{Index: math.MaxUint64}), fs.ErrInvalid)
-	require.NoError(t, store.StoreLogs(entries(5, 9, 1, 10)))
-	require.NoError(t, model.StoreLogs(entries(5, 9, 1, 10)))
+	require.NoError(t, store.StoreLogs(storetest.Entries(5, 9, 1, 10)))
+	require.NoError(t, model.StoreLogs(storetest.Entries(5, 9, 1, 10)))
 	for name, list := range map[string][]*raft.Log{
-		"gap": entries(11, 12, 1, 10), "overwrite": entries(9, 10, 2, 10), "nil": {nil},
-		"gap inside": append(entries(10, 10, 1, 10), entries(12, 12, 1, 10)...),
+		"overwrite": storetest.Entries(9, 10, 2, 10), "nil": {nil},
+		"gap inside": append(storetest.Entries(10, 10, 1, 10), storetest.Entries(12, 12, 1, 10)...),
 	} {
 		require.ErrorIs(t, store.StoreLogs(list), fs.ErrInvalid, name)
 	}
-	require.ErrorIs(t, store.StoreLogs(append(entries(10, 10, 1, 10), entries(11, 11, 1, 64<<20)...)), wal.ErrTooLarge)
+	require.ErrorIs(t, store.StoreLogs(append(storetest.Entries(10, 10, 1, 10), storetest.Entries(11, 11, 1, 1000)...)), wal.ErrTooLarge)
 	require.ErrorIs(t, store.DeleteRange(6, 8), fs.ErrInvalid)
 	require.ErrorIs(t, store.Set([]byte("big"), make([]byte, wal.MaxMetaSize)), wal.ErrTooLarge)
 	require.NoError(t, store.DeleteRange(9, 5))
-	requireSameLogs(t, model, store)
+	storetest.RequireSameLogs(t, model, store)
 }
 
 func TestAnotherProgramsRecordIsNoEntry(t *testing.T) {
-	store := open(t, t.TempDir())
+	store := storetest.Open(t, t.TempDir())
 	_, err := store.Log().Append([]byte("a record that is long enough to pass for an entry"))
 	require.NoError(t, err)
 	require.ErrorContains(t, store.GetLog(1, new(raft.Log)), "not a raft entry")
@@ -192,7 +157,7 @@ func TestAnotherProgramsRecordIsNoEntry(t *testing.T) {
 func TestStoredFormat(t *testing.T) {
 	const record = "\xe1\x05\x03" + "\x07\x00\x00\x00\x00\x00\x00\x00" + "\x00\x01\x00\x00\x00\x00\x00\x00" +
 		"\x09\x00\x00\x00" + "\x10\x0e\x00\x00" + "\x03\x00\x00\x00" + "ext" + "data"
-	store := open(t, t.TempDir())
+	store := storetest.Open(t, t.TempDir())
 	_, err := store.Log().Append([]byte(record))
 	require.NoError(t, err)
 	require.NoError(t, store.Log().SetMeta("raft/uint64/CurrentTerm", []byte("\x00\x00\x00\x00\x00\x00\x01\x02")))
@@ -203,30 +168,20 @@ func TestStoredFormat(t *testing.T) {
 		Index: 1, Term: 7, Type: raft.LogConfiguration, Data: []byte("data"), Extensions: []byte("ext"),
 		AppendedAt: time.Unix(256, 9).In(time.FixedZone("", 3600)),
 	}, entry)
-	requireKeys(t, store, 258, "a")
-}
-
-func requireKeys(t *testing.T, store raft.StableStore, term uint64, vote string) {
-	t.Helper()
-	gotTerm, err := store.GetUint64([]byte("CurrentTerm"))
-	require.NoError(t, err)
-	require.Equal(t, term, gotTerm)
-	gotVote, err := store.Get([]byte("LastVoteCand"))
-	require.NoError(t, err)
-	require.Equal(t, vote, string(gotVote))
+	storetest.RequireKeys(t, store, 258, "a")
 }
 
 func TestClosed(t *testing.T) {
-	store := open(t, t.TempDir())
-	require.NoError(t, store.StoreLogs(entries(1, 3, 1, 1)))
+	store := storetest.Open(t, t.TempDir())
+	require.NoError(t, store.StoreLogs(storetest.Entries(1, 3, 1, 1)))
 	require.NoError(t, store.Close())
 	_, firstErr := store.FirstIndex()
 	_, lastErr := store.LastIndex()
 	_, getErr := store.Get(nil)
 	_, numberErr := store.GetUint64(nil)
 	for i, err := range []error{
-		firstErr, lastErr, getErr, numberErr, store.GetLog(1, new(raft.Log)), store.StoreLogs(nil), store.StoreLogs(entries(4, 4, 1, 1)),
-		store.StoreLogs(entries(9, 9, 1, 1)), store.DeleteRange(1, 1), store.Set(nil, nil), store.SetUint64(nil, 1), store.Close(),
+		firstErr, lastErr, getErr, numberErr, store.GetLog(1, new(raft.Log)), store.StoreLogs(nil), store.StoreLogs(storetest.Entries(4, 4, 1, 1)),
+		store.StoreLogs(storetest.Entries(9, 9, 1, 1)), store.DeleteRange(1, 1), store.Set(nil, nil), store.SetUint64(nil, 1), store.Close(),
 	} {
 		require.ErrorIs(t, err, fs.ErrClosed, i)
 	}
@@ -235,7 +190,7 @@ func TestClosed(t *testing.T) {
 // Raft compacts from one goroutine while it appends from another, and with no trailing logs that empties the store.
 func TestCompactionRacesWithAppends(t *testing.T) {
 	const last = 3000
-	store := open(t, testenv.MemDir(t))
+	store := storetest.Open(t, testenv.MemDir(t))
 	applied := make(chan uint64, last)
 	var compactor sync.WaitGroup
 	compactor.Go(func() {
@@ -245,7 +200,7 @@ func TestCompactionRacesWithAppends(t *testing.T) {
 			assert.NoError(t, store.DeleteRange(first, index))
 		}
 	})
-	for _, entry := range entries(1, last, 1, 100) {
+	for _, entry := range storetest.Entries(1, last, 1, 100) {
 		require.NoError(t, store.StoreLog(entry))
 		require.NoError(t, store.GetLog(entry.Index, new(raft.Log)))
 		if entry.Index%7 == 0 {
@@ -258,5 +213,5 @@ func TestCompactionRacesWithAppends(t *testing.T) {
 	}
 	close(applied)
 	compactor.Wait()
-	assert.Equal(t, [2]uint64{last - 10, last}, ends(t, store))
+	assert.Equal(t, [2]uint64{last - 10, last}, storetest.Ends(t, store))
 }

@@ -61,7 +61,6 @@ func (n *node) startRaft(cfg config, transport raft.Transport) error {
 	if err != nil {
 		return err
 	}
-	n.store.UseSnapshots(snapshots)
 	err = raft.BootstrapCluster(cfg.raft, n.store, n.store, snapshots, transport, members)
 	if err != nil && !errors.Is(err, raft.ErrCantBootstrap) { // which means that it has been done
 		return err

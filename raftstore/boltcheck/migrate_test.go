@@ -1,4 +1,4 @@
-package raftstore_test
+package boltcheck_test
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/raftstore"
+	"github.com/pmemkit/pmem/raftstore/internal/storetest"
 )
 
 const boltFirst, boltLast = 11, 310 // about three commits' worth
@@ -28,7 +29,7 @@ func openBolt(t *testing.T, path string) *raftboltdb.BoltStore {
 
 func filledBolt(t *testing.T, path string) *raftboltdb.BoltStore {
 	bolt := openBolt(t, path)
-	require.NoError(t, bolt.StoreLogs(entries(boltFirst, boltLast, 3, 10_000)))
+	require.NoError(t, bolt.StoreLogs(storetest.Entries(boltFirst, boltLast, 3, 10_000)))
 	require.NoError(t, bolt.SetUint64([]byte("CurrentTerm"), 3))
 	require.NoError(t, bolt.Set([]byte("LastVoteCand"), []byte("b")))
 	return bolt
@@ -73,9 +74,9 @@ func TestMigrateFromBolt(t *testing.T) {
 	require.NoError(t, errors.Join(bolt.SetUint64([]byte("LastVoteTerm"), 2), bolt.Set([]byte("k"), []byte("v")), bolt.SetUint64([]byte("n"), 7)))
 	source := raftstore.Source{Logs: bolt, Stable: bolt, Keys: [][]byte{[]byte("k"), []byte("unset")}, Uint64Keys: [][]byte{[]byte("n")}}
 	require.NoError(t, raftstore.Migrate(t.Context(), dir, nil, source))
-	store := open(t, dir)
-	requireSameLogs(t, bolt, store)
-	requireKeys(t, store, 3, "b")
+	store := storetest.Open(t, dir)
+	storetest.RequireSameLogs(t, bolt, store)
+	storetest.RequireKeys(t, store, 3, "b")
 	value, _ := store.Get([]byte("k"))
 	number, _ := store.GetUint64([]byte("n"))
 	voteTerm, _ := store.GetUint64([]byte("LastVoteTerm"))
@@ -83,13 +84,13 @@ func TestMigrateFromBolt(t *testing.T) {
 	assert.Equal(t, [2]uint64{7, 2}, [2]uint64{number, voteTerm})
 
 	// Running it at the next start must not undo what the node has done since.
-	require.NoError(t, errors.Join(store.StoreLogs(entries(boltLast+1, boltLast+1, 4, 1)), store.SetUint64([]byte("CurrentTerm"), 4), store.Close()))
+	require.NoError(t, errors.Join(store.StoreLogs(storetest.Entries(boltLast+1, boltLast+1, 4, 1)), store.SetUint64([]byte("CurrentTerm"), 4), store.Close()))
 	require.NoError(t, migrate(t, dir, bolt))
-	require.NoError(t, bolt.StoreLogs(entries(boltLast+1, boltLast+2, 3, 1)))
+	require.NoError(t, bolt.StoreLogs(storetest.Entries(boltLast+1, boltLast+2, 3, 1)))
 	require.ErrorIs(t, migrate(t, dir, bolt), fs.ErrExist)
-	store = open(t, dir)
-	assert.Equal(t, [2]uint64{boltFirst, boltLast + 1}, ends(t, store))
-	requireKeys(t, store, 4, "b")
+	store = storetest.Open(t, dir)
+	assert.Equal(t, [2]uint64{boltFirst, boltLast + 1}, storetest.Ends(t, store))
+	storetest.RequireKeys(t, store, 4, "b")
 }
 
 func TestAnEmptySourceStandsInForNoOther(t *testing.T) {
@@ -99,24 +100,24 @@ func TestAnEmptySourceStandsInForNoOther(t *testing.T) {
 	require.ErrorContains(t, migrate(t, dir, empty), "the source is empty")
 	require.NoError(t, migrate(t, dir, bolt))
 	require.NoError(t, migrate(t, dir, empty))
-	requireSameLogs(t, bolt, open(t, dir))
+	storetest.RequireSameLogs(t, bolt, storetest.Open(t, dir))
 }
 
 func TestMigrateStartsAfterAGap(t *testing.T) {
 	const start = 1 << 50
 	bolt, dir := newBolt(t), t.TempDir()
-	require.NoError(t, bolt.StoreLogs(entries(start, start+5, 4, 10)))
+	require.NoError(t, bolt.StoreLogs(storetest.Entries(start, start+5, 4, 10)))
 	require.NoError(t, migrate(t, dir, bolt))
-	assert.Equal(t, [2]uint64{start, start + 5}, ends(t, open(t, dir)))
+	assert.Equal(t, [2]uint64{start, start + 5}, storetest.Ends(t, storetest.Open(t, dir)))
 }
 
 func TestMigrateRefuses(t *testing.T) {
 	dir := t.TempDir()
 	require.ErrorIs(t, raftstore.Migrate(t.Context(), dir, nil, raftstore.Source{}), fs.ErrInvalid)
-	store := open(t, dir)
+	store := storetest.Open(t, dir)
 	require.NoError(t, errors.Join(store.SetUint64([]byte("CurrentTerm"), 9), store.Close()))
 	require.ErrorIs(t, migrate(t, dir, newBolt(t)), fs.ErrExist)
-	requireKeys(t, open(t, dir), 9, "")
+	storetest.RequireKeys(t, storetest.Open(t, dir), 9, "")
 }
 
 func TestInterruptedMigration(t *testing.T) {
@@ -126,7 +127,7 @@ func TestInterruptedMigration(t *testing.T) {
 		"passed":    func(b *raftboltdb.BoltStore) error { return b.DeleteRange(0, 300) },
 		"shortened": func(b *raftboltdb.BoltStore) error { return b.DeleteRange(50, boltLast) },
 		"emptied":   func(b *raftboltdb.BoltStore) error { return b.DeleteRange(0, boltLast) },
-		"rewritten": func(b *raftboltdb.BoltStore) error { return b.StoreLogs(entries(50, boltLast, 4, 10)) },
+		"rewritten": func(b *raftboltdb.BoltStore) error { return b.StoreLogs(storetest.Entries(50, boltLast, 4, 10)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			bolt, dir := newBolt(t), t.TempDir()
@@ -141,9 +142,9 @@ func TestInterruptedMigration(t *testing.T) {
 				source.Logs = bolt
 			}
 			require.NoError(t, raftstore.Migrate(t.Context(), dir, nil, source))
-			store := open(t, dir)
-			requireSameLogs(t, bolt, store)
-			requireKeys(t, store, 3, "b")
+			store := storetest.Open(t, dir)
+			storetest.RequireSameLogs(t, bolt, store)
+			storetest.RequireKeys(t, store, 3, "b")
 		})
 	}
 }
@@ -164,5 +165,5 @@ func TestKilledMigration(t *testing.T) {
 	_, err := raftstore.Open(dir, nil)
 	require.ErrorIs(t, err, raftstore.ErrUnfinished)
 	require.NoError(t, migrate(t, dir, bolt))
-	requireSameLogs(t, bolt, open(t, dir))
+	storetest.RequireSameLogs(t, bolt, storetest.Open(t, dir))
 }
