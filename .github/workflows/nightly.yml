@@ -35,6 +35,16 @@ jobs:
           name: failing-inputs
           path: internal/log/format/testdata/fuzz
 
+  newest-raft:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with:
+          go-version: 1.26.x
+      - run: ci/raft latest
+
   wine:
     runs-on: ubuntu-24.04
     timeout-minutes: 40

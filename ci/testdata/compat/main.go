@@ -195,6 +195,12 @@ func entry(index uint64) *raft.Log {
 }
 
 func (s raftStore) appendBatch(first uint64) error {
+	// The released build has no such method, and must read the entries all the same.
+	if tracker, ok := raft.LogStore(s.Store).(interface{ StageCommitIndex(uint64) error }); ok {
+		if err := tracker.StageCommitIndex(first); err != nil {
+			return err
+		}
+	}
 	var batch []*raft.Log
 	for index := first; index < first+batchSize; index++ {
 		batch = append(batch, entry(index))
