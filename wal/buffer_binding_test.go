@@ -34,6 +34,7 @@ func afterBufferedCrash(t *testing.T, tests map[string]func(t *testing.T, dir, b
 func copyOfLog(t *testing.T, dir string) string {
 	t.Helper()
 	require.NoError(t, os.CopyFS(dir+"-copy", os.DirFS(dir)))
+	t.Cleanup(func() { _ = os.RemoveAll(dir + "-copy") })
 	return dir + "-copy"
 }
 
