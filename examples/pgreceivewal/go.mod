@@ -5,7 +5,7 @@ go 1.25.0
 require (
 	github.com/jackc/pglogrepl v0.0.0-20251213150135-2e8d0df862c1
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/pmemkit/pmem v0.0.0-20261226212352-91719058134a
+	github.com/pmemkit/pmem v0.0.0-20261226214329-8f1748d5a10a
 	github.com/spf13/pflag v1.0.9
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sys v0.47.0
