@@ -54,7 +54,8 @@ func parseConfig(args []string, help io.Writer) (cfg config, err error) {
 	flags.Var(&cfg.method, "method", fmt.Sprint("sync method: auto, or one of ", walfile.Methods()))
 	flags.BoolVarP(&cfg.verbose, "verbose", "v", false, "log each connection, segment and timeline")
 	flags.Bool("synchronous", false, "accepted, and always so")
-	flags.BoolP("no-password", "w", false, "accepted: there is never a prompt")
+	prompt := flags.BoolP("password", "W", false, "ask for the password, once")
+	flags.BoolFuncP("no-password", "w", "do not ask for it, which is the default", func(string) error { *prompt = false; return nil })
 	wantsHelp := flags.BoolP("help", "?", false, "show this help")
 	if err := flags.Parse(args); err != nil {
 		return cfg, err
@@ -79,6 +80,12 @@ func parseConfig(args []string, help io.Writer) (cfg config, err error) {
 			return cfg, fmt.Errorf("--endpos %q is not a position such as 0/3000000", *end)
 		}
 	}
-	cfg.server, err = parseServer(*dbname, map[string]string{"host": *host, "port": *port, "user": *user})
+	var password string
+	if *prompt {
+		if password, err = askPassword(); err != nil {
+			return cfg, err
+		}
+	}
+	cfg.server, err = parseServer(*dbname, map[string]string{"host": *host, "port": *port, "user": *user, "password": password})
 	return cfg, err
 }
