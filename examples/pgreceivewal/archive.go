@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -25,10 +26,11 @@ const (
 type archive struct {
 	cluster // set by resume
 
-	dir    *os.File // locked
-	method walfile.Method
-	log    *slog.Logger
-	spare  chan prepared // nil unless the next segment's file is on its way
+	dir       *os.File // locked
+	method    walfile.Method
+	gzipLevel int // 0 is no compression
+	log       *slog.Logger
+	spare     chan prepared // nil unless the next segment's file is on its way
 }
 
 type prepared struct {
@@ -36,12 +38,12 @@ type prepared struct {
 	err  error
 }
 
-func openArchive(path string, method walfile.Method, log *slog.Logger) (*archive, error) {
+func openArchive(path string, method walfile.Method, gzipLevel int, log *slog.Logger) (*archive, error) {
 	dir, err := lockDirectory(path)
 	if err != nil {
 		return nil, err
 	}
-	a := &archive{dir: dir, method: method, log: log}
+	a := &archive{dir: dir, method: method, gzipLevel: gzipLevel, log: log}
 	if err = a.removeScratch(); err == nil {
 		err = a.tryMethod()
 	}
@@ -116,12 +118,18 @@ func (a *archive) takeSpare() prepared {
 // begin opens the segment of the given name as NAME.partial, whose name is durable, and returns
 // how much of it has been written before.
 func (a *archive) begin(name string) (file *walfile.File, filled int64, err error) {
-	defer a.prepare()
+	if a.gzipLevel == 0 {
+		defer a.prepare()
+	}
 	path := a.path(name + partialSuffix)
-	// One that is there may hold acknowledged WAL. It is never replaced, only written again in place.
+	// One that is there may hold acknowledged WAL. If it is whole, it is written again in place.
 	switch info, err := os.Stat(path); {
 	case err == nil && info.Size() == int64(a.segmentSize):
 		return a.reopen(path)
+	case err == nil && info.Size() > 0:
+		if err := a.setAside(name+partialSuffix, fmt.Sprintf("it has only %d bytes", info.Size())); err != nil {
+			return nil, 0, err
+		}
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, 0, err
 	}
@@ -168,7 +176,7 @@ func (a *archive) finish(name string) error {
 
 // storeHistory makes a timeline's history file durable, and refuses to change one.
 func (a *archive) storeHistory(timeline uint32, history []byte) error {
-	path, temporary := a.path(historyName(timeline)), a.path(newName)
+	path := a.path(historyName(timeline))
 	switch stored, err := os.ReadFile(path); {
 	case err == nil && bytes.Equal(stored, history):
 		return syncFile(path)
@@ -177,13 +185,60 @@ func (a *archive) storeHistory(timeline uint32, history []byte) error {
 	case !errors.Is(err, fs.ErrNotExist):
 		return err
 	}
-	if err := os.WriteFile(temporary, history, a.mode); err != nil {
+	return a.storeFile(historyName(timeline), bytes.NewReader(history))
+}
+
+// setAside keeps a copy of a file that is about to be replaced. Moving the file would leave a
+// moment when nothing says where to resume.
+func (a *archive) setAside(name, reason string) error {
+	aside := name + ".aside"
+	for n := 2; ; n++ {
+		if _, err := os.Lstat(a.path(aside)); errors.Is(err, fs.ErrNotExist) {
+			break
+		} else if err != nil {
+			return err
+		}
+		aside = fmt.Sprint(name, ".aside", n)
+	}
+	f, err := os.Open(a.path(name))
+	if err != nil {
 		return err
 	}
-	if err := syncFile(temporary); err != nil {
+	if err := errors.Join(a.storeFile(aside, f), f.Close()); err != nil {
 		return err
 	}
-	return walfile.Rename(temporary, path)
+	a.log.Warn("set a file aside, to fetch it again", "as", aside, "cause", reason)
+	return nil
+}
+
+// storeFile makes a file that is whole and durable once it has its name.
+func (a *archive) storeFile(name string, contents io.Reader) error {
+	f, err := a.createNew()
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, contents)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return walfile.Rename(f.Name(), a.path(name))
+}
+
+func (a *archive) createNew() (*os.File, error) {
+	return os.OpenFile(a.path(newName), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, a.mode)
+}
+
+// remove is durable, or else a recovery could read this file in place of a newer one.
+func (a *archive) remove(name string) error {
+	if err := os.Remove(a.path(name)); err != nil {
+		return err
+	}
+	return a.dir.Sync()
+}
+
+func (a *archive) lacks(name string) bool {
+	_, err := os.Lstat(a.path(name))
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 func syncFile(path string) error {

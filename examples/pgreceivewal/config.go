@@ -16,11 +16,16 @@ import (
 )
 
 const usage = `Usage: pgreceivewal -D DIR [OPTION]...
+       pgreceivewal -S SLOT --create-slot|--drop-slot [OPTION]...
 
 Streams a PostgreSQL server's WAL into DIR, as pg_receivewal --synchronous does.
 The PG* variables, ~/.pgpass and service files apply.
 
 `
+
+// version ends with the newest PostgreSQL whose pg_receivewal this stands in for. Barman drops
+// what is in parentheses, and needs the second word to be no older than its server.
+const version = "pgreceivewal (pmemkit's replacement for pg_receivewal) 18.0\n"
 
 type config struct {
 	dir            string
@@ -29,6 +34,11 @@ type config struct {
 	end            pglogrepl.LSN // 0 is none
 	statusInterval time.Duration // 0 is none
 	method         walfile.Method
+	gzipLevel      int // 0 is no compression
+	createSlot     bool
+	dropSlot       bool
+	ifNotExists    bool
+	noSync         bool
 	noLoop         bool
 	verbose        bool
 }
@@ -48,14 +58,20 @@ func parseConfig(args []string, help io.Writer) (cfg config, err error) {
 	port := flags.StringP("port", "p", "", "server's `port`")
 	user := flags.StringP("username", "U", "", "connect as this `user`")
 	flags.StringVarP(&cfg.slot, "slot", "S", "", "replication `slot`, which is created if need be")
+	flags.BoolVar(&cfg.createSlot, "create-slot", false, "create the slot, and exit")
+	flags.BoolVar(&cfg.ifNotExists, "if-not-exists", false, "let --create-slot succeed if the slot exists")
+	flags.BoolVar(&cfg.dropSlot, "drop-slot", false, "drop the slot, and exit")
+	compression := flags.StringP("compress", "Z", "none", "compression `method`: gzip, gzip:LEVEL, just a level, or none")
 	end := flags.StringP("endpos", "E", "", "exit once this `LSN` is received")
 	interval := flags.StringP("status-interval", "s", "10", "`seconds` between idle status updates; 0 is none")
 	flags.BoolVarP(&cfg.noLoop, "no-loop", "n", false, "exit when the connection is lost")
 	flags.Var(&cfg.method, "method", fmt.Sprint("sync method: auto, or one of ", walfile.Methods()))
 	flags.BoolVarP(&cfg.verbose, "verbose", "v", false, "log each connection, segment and timeline")
-	flags.Bool("synchronous", false, "accepted, and always so")
+	synchronous := flags.Bool("synchronous", false, "sync WAL as it arrives, which is the default")
+	flags.BoolVar(&cfg.noSync, "no-sync", false, "sync, and report as flushed, only whole segments")
 	prompt := flags.BoolP("password", "W", false, "ask for the password, once")
 	flags.BoolFuncP("no-password", "w", "do not ask for it, which is the default", func(string) error { *prompt = false; return nil })
+	wantsVersion := flags.BoolP("version", "V", false, "show the version")
 	wantsHelp := flags.BoolP("help", "?", false, "show this help")
 	if err := flags.Parse(args); err != nil {
 		return cfg, err
@@ -65,9 +81,18 @@ func parseConfig(args []string, help io.Writer) (cfg config, err error) {
 	case *wantsHelp:
 		_, _ = io.WriteString(help, usage+flags.FlagUsages())
 		return cfg, pflag.ErrHelp
+	case *wantsVersion:
+		_, _ = io.WriteString(help, version)
+		return cfg, pflag.ErrHelp
 	case flags.NArg() > 0:
 		return cfg, errors.New("unexpected argument; the directory follows -D, and a connection string -d") // it may hold a password
-	case cfg.dir == "":
+	case cfg.createSlot && cfg.dropSlot:
+		return cfg, errors.New("--create-slot and --drop-slot exclude each other")
+	case *synchronous && cfg.noSync:
+		return cfg, errors.New("--synchronous and --no-sync exclude each other")
+	case (cfg.createSlot || cfg.dropSlot) && cfg.slot == "":
+		return cfg, errors.New("--slot is missing")
+	case !cfg.createSlot && !cfg.dropSlot && cfg.dir == "":
 		return cfg, errors.New("--directory is missing")
 	case !slotSyntax.MatchString(cfg.slot):
 		return cfg, fmt.Errorf("--slot %q is not up to 63 lower-case letters, digits and underscores", cfg.slot)
@@ -75,6 +100,12 @@ func parseConfig(args []string, help io.Writer) (cfg config, err error) {
 		return cfg, fmt.Errorf("--status-interval %q is not a whole number of seconds", *interval)
 	}
 	cfg.statusInterval = time.Duration(seconds) * time.Second
+	if cfg.gzipLevel, err = parseCompression(*compression); err != nil {
+		return cfg, fmt.Errorf("--compress: %w", err)
+	}
+	if cfg.noSync && cfg.method == walfile.Auto {
+		cfg.method = walfile.Fdatasync // the others that auto picks sync every write
+	}
 	if flags.Changed("endpos") {
 		if cfg.end, _ = pglogrepl.ParseLSN(*end); cfg.end == 0 || !lsnSyntax.MatchString(*end) {
 			return cfg, fmt.Errorf("--endpos %q is not a position such as 0/3000000", *end)

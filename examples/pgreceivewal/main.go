@@ -18,6 +18,7 @@ import (
 )
 
 func main() {
+	resetUmask()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
@@ -37,7 +38,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		level = slog.LevelInfo
 	}
 	log := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: level}))
-	if err := receive(ctx, cfg, log); err != nil {
+	work := receive
+	if cfg.createSlot || cfg.dropSlot {
+		work = manageSlot
+	}
+	if err := work(ctx, cfg, log); err != nil {
 		log.Error("stopped", "cause", err)
 		return 1
 	}

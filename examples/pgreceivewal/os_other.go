@@ -12,4 +12,6 @@ func lockDirectory(string) (*os.File, error) {
 	return nil, errors.New("pgreceivewal runs only on Unix systems")
 }
 
+func resetUmask() {}
+
 func readSocket(uintptr, []byte, time.Duration) int { return 0 }

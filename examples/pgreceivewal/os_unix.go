@@ -24,6 +24,9 @@ func lockDirectory(path string) (*os.File, error) {
 	return dir, nil
 }
 
+// resetUmask lets files have the server's modes, which are 0640 at most.
+func resetUmask() { syscall.Umask(0o027) }
+
 // readSocket returns 0 if nothing comes in time, and leaves any error for an ordinary read to find.
 func readSocket(fd uintptr, p []byte, wait time.Duration) int {
 	if wait > 0 {

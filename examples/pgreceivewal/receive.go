@@ -37,12 +37,14 @@ type receiver struct {
 	log     *slog.Logger
 	archive *archive
 	system  uint64 // the cluster's identifier, once there has been a connection
+
+	slotIsNew bool // we made it, and no WAL has come through it yet
 }
 
 // receive streams until ctx ends, connecting again whenever the connection is lost.
 func receive(ctx context.Context, cfg config, log *slog.Logger) (err error) {
 	r := &receiver{config: cfg, log: log}
-	if r.archive, err = openArchive(cfg.dir, cfg.method, log); err != nil {
+	if r.archive, err = openArchive(cfg.dir, cfg.method, cfg.gzipLevel, log); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.archive.close()) }()
@@ -103,7 +105,7 @@ func (r *receiver) findStart(ctx context.Context, s *server) (position, error) {
 		return at, fmt.Errorf("%s is on timeline %d, and the server only on %d", r.dir, at.timeline, s.current.timeline)
 	}
 	if r.slot != "" {
-		if err := s.ensureSlot(ctx, r.slot); err != nil {
+		if err := r.ensureSlot(ctx, s, at); err != nil {
 			return at, err
 		}
 	}

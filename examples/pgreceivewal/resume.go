@@ -33,19 +33,18 @@ func (a *archive) resume(c cluster) (at position, found bool, err error) {
 	if err := a.checkSystem(names); err != nil {
 		return at, false, err
 	}
-	name, partial := strings.CutSuffix(names[0], partialSuffix)
-	if partial && slices.Contains(names, name) {
-		partial = false
-	}
+	name := segmentSyntax.FindStringSubmatch(names[0])[1]
 	at, ok := a.segmentSize.start(name)
 	if !ok {
 		return at, false, fmt.Errorf("%s is no name for a segment of %d bytes", a.path(name), a.segmentSize)
 	}
-	if partial {
+	switch {
+	case slices.Contains(names, name):
+		at.lsn, err = at.lsn+a.segmentSize.bytes(), a.checkFinished(name)
+	case slices.Contains(names, name+gzipSuffix):
+		at.lsn, err = at.lsn+a.segmentSize.bytes(), a.checkFinishedGzip(name+gzipSuffix)
+	case slices.Contains(names, name+partialSuffix):
 		err = a.checkPartial(name + partialSuffix)
-	} else {
-		at.lsn += a.segmentSize.bytes()
-		err = a.checkFinished(name)
 	}
 	if err != nil {
 		return at, false, err
@@ -54,18 +53,21 @@ func (a *archive) resume(c cluster) (at position, found bool, err error) {
 	return at, true, a.dir.Sync()
 }
 
-// segments lists the segments, with the newest timeline's last one first.
+// segments lists the segments that we can read, with the newest timeline's last one first.
 func (a *archive) segments() (names []string, err error) {
 	entries, err := os.ReadDir(a.dir.Name())
+	var newestLZ4 string
 	for _, entry := range slices.Backward(entries) {
 		switch match := segmentSyntax.FindStringSubmatch(entry.Name()); {
 		case match == nil:
-		case match[2] == "":
+		case match[2] == ".lz4":
+			newestLZ4 = max(newestLZ4, match[1])
+		default:
 			names = append(names, entry.Name())
-		// An older one is never read, nor is one that is still being compressed.
-		case len(names) == 0 && !slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == match[1] }):
-			return nil, fmt.Errorf("the newest segment, %s, is compressed; decompress it", a.path(entry.Name()))
 		}
+	}
+	if newestLZ4 != "" && (len(names) == 0 || names[0] < newestLZ4) {
+		return nil, fmt.Errorf("the newest segment, %s, is compressed with lz4; decompress it", a.path(newestLZ4))
 	}
 	return names, err
 }
@@ -87,16 +89,27 @@ func (a *archive) checkSystem(names []string) error {
 	return nil
 }
 
-func (a *archive) systemOf(name string) ([]byte, error) {
+// systemOf returns zeros for a file that ends too soon.
+func (a *archive) systemOf(name string) (system []byte, err error) {
+	var header []byte
+	if strings.Contains(name, gzipSuffix) {
+		header, _, err = a.gunzip(name, systemEnd)
+	} else {
+		header, err = a.readHeader(name)
+	}
+	if len(header) < systemEnd {
+		header = make([]byte, systemEnd)
+	}
+	return header[systemOffset:], err
+}
+
+func (a *archive) readHeader(name string) ([]byte, error) {
 	f, err := os.Open(a.path(name))
 	if err != nil {
 		return nil, err
 	}
-	header := make([]byte, systemEnd)
-	if _, err = f.ReadAt(header, 0); errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return header[systemOffset:], errors.Join(err, f.Close())
+	header, err := io.ReadAll(io.LimitReader(f, systemEnd))
+	return header, errors.Join(err, f.Close())
 }
 
 func (a *archive) checkFinished(name string) error {
@@ -110,15 +123,23 @@ func (a *archive) checkFinished(name string) error {
 	return syncFile(a.path(name))
 }
 
-// checkPartial lets a short file pass only if it has no WAL, as when pg_receivewal dies while padding it.
+func (a *archive) checkFinishedGzip(name string) error {
+	switch wal, flaw, err := a.gunzip(name, int64(a.segmentSize)+1); {
+	case err != nil:
+		return err
+	case flaw != nil:
+		return fmt.Errorf("%s is damaged: %w", a.path(name), flaw)
+	case len(wal) != int(a.segmentSize):
+		return fmt.Errorf("%s does not decompress to the %d bytes of the server's segments", a.path(name), a.segmentSize)
+	}
+	return syncFile(a.path(name))
+}
+
+// checkPartial lets a short file pass. It is set aside only once the server sends its WAL.
 func (a *archive) checkPartial(name string) error {
 	info, err := os.Stat(a.path(name))
-	if err != nil || info.Size() == int64(a.segmentSize) {
-		return err
-	}
-	system, err := a.systemOf(name)
-	if err == nil && (!allZero(system) || info.Size() > int64(a.segmentSize)) {
-		err = a.wrongSize(name, info.Size())
+	if err == nil && info.Size() > int64(a.segmentSize) {
+		return a.wrongSize(name, info.Size())
 	}
 	return err
 }

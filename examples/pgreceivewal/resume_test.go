@@ -28,12 +28,16 @@ func TestResume(t *testing.T) {
 		files files
 		from  int
 	}{
-		"finished":             {files{segmentA: whole, "notes": nil}, mib},
-		"older compressed":     {files{"000000010000000000000FFE.gz": nil, segmentA: whole, segmentA + ".gz": nil}, mib},
-		"empty partial":        {files{segmentA: whole, segmentB + ".partial": nil}, mib},
-		"half-padded partial":  {files{segmentB + ".partial": make([]byte, 8192)}, mib},
-		"finished and partial": {files{segmentA: whole, segmentA + ".partial": padded(whole[:50])}, mib},
-		"scratch files":        {files{spareName: whole, newName: nil, ".walfile-X.tmp": nil}, 0},
+		"finished":                 {files{segmentA: whole, "notes": nil}, mib},
+		"older compressed":         {files{"000000010000000000000FFE.gz": nil, segmentA: whole, segmentA + ".gz": nil}, mib},
+		"compressed":               {files{"000000010000000000000FFE.lz4": nil, segmentA + ".gz": gzipped(whole)}, mib},
+		"compressed and partial":   {files{segmentA + ".gz": gzipped(whole), segmentA + ".partial": padded(whole[:50])}, mib},
+		"empty compressed partial": {files{segmentB + ".gz.partial": nil}, mib},
+		"cut in its header":        {files{segmentA + ".partial": whole[:28]}, 0},
+		"empty partial":            {files{segmentA: whole, segmentB + ".partial": nil}, mib},
+		"half-padded partial":      {files{segmentB + ".partial": make([]byte, 8192)}, mib},
+		"finished and partial":     {files{segmentA: whole, segmentA + ".partial": padded(whole[:50])}, mib},
+		"scratch files":            {files{spareName: whole, newName: nil, ".walfile-X.tmp": nil}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := fakeWith(t, test.files)
@@ -98,9 +102,11 @@ func TestResumeRefuses(t *testing.T) {
 	foreign := bytes.Repeat([]byte{1}, mib)
 	for cause, contents := range map[string]files{
 		"belongs to another cluster": {segmentA: foreign, segmentB + ".partial": padded(nil)},
-		"is compressed":              {segmentA + ".gz": nil},
+		"is compressed with lz4":     {segmentA: fakeWAL[:mib], segmentB + ".lz4.partial": nil},
+		"gz belongs to another":      {segmentA + ".gz": gzipped(foreign)},
+		"is damaged":                 {segmentA + ".gz": gzipped(fakeWAL[:mib])[:mib/2]},
+		"does not decompress to":     {segmentA + ".gz": gzipped(fakeWAL[:2*mib])},
 		"has 100 bytes":              {segmentA: fakeWAL[:100]},
-		"has 200 bytes":              {segmentA + ".partial": fakeWAL[:200]},
 		"has 2097152 bytes":          {segmentA + ".partial": make([]byte, 2*mib)},
 		"is no name for a segment":   {"000000010000000000001000": fakeWAL[:mib]},
 	} {

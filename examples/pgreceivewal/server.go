@@ -12,10 +12,11 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// The SQLSTATE codes that are not failures here.
+// The SQLSTATE codes that matter here.
 const (
 	duplicateObject = "42710"
 	syntaxError     = "42601"
+	undefinedFile   = "58P01" // a segment has been removed
 )
 
 // server is a physical replication connection.
@@ -89,42 +90,6 @@ func (s *server) queryRow(ctx context.Context, command string, columns int) (row
 func hasCode(err error, code string) bool {
 	var refusal *pgconn.PgError
 	return errors.As(err, &refusal) && refusal.Code == code
-}
-
-// quoted needs to escape nothing, since a slot's name has been checked.
-func quoted(slot string) string { return `"` + slot + `"` }
-
-func (s *server) ensureSlot(ctx context.Context, slot string) error {
-	// Asking first keeps an error out of the server's log at every connection.
-	if row, err := s.readSlot(ctx, slot); err != nil || row[0] != "" {
-		return err
-	}
-	_, err := s.queryRow(ctx, "CREATE_REPLICATION_SLOT "+quoted(slot)+" PHYSICAL RESERVE_WAL", 1)
-	if hasCode(err, duplicateObject) {
-		return nil
-	}
-	return err
-}
-
-// readSlot returns a slot's type, position and timeline, each empty if it is not known.
-func (s *server) readSlot(ctx context.Context, slot string) ([]string, error) {
-	row, err := s.queryRow(ctx, "READ_REPLICATION_SLOT "+quoted(slot), 3)
-	if hasCode(err, syntaxError) { // before PostgreSQL 15
-		return make([]string, 3), nil
-	}
-	return row, err
-}
-
-// oldestKept returns the position that a slot holds, or else the server's own.
-func (s *server) oldestKept(ctx context.Context, slot string) (position, error) {
-	if slot == "" {
-		return s.current, nil
-	}
-	row, err := s.readSlot(ctx, slot)
-	if err != nil || row[1] == "" {
-		return s.current, err
-	}
-	return parsePosition(row[2], row[1])
 }
 
 func parsePosition(timeline, lsn string) (position, error) {

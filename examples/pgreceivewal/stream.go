@@ -34,7 +34,7 @@ type stream struct {
 
 // streamTimeline receives from start to the end of its timeline, and returns where the next begins.
 func (r *receiver) streamTimeline(ctx context.Context, source *server, start position) (next position, err error) {
-	s := &stream{receiver: r, source: source, out: writer{archive: r.archive, durable: start}}
+	s := &stream{receiver: r, source: source, out: writer{archive: r.archive, noSync: r.noSync, written: start}}
 	command := fmt.Sprintf("PHYSICAL %s TIMELINE %d", start.lsn, start.timeline)
 	if r.slot != "" {
 		command = "SLOT " + quoted(r.slot) + " " + command
@@ -50,11 +50,16 @@ func (r *receiver) streamTimeline(ctx context.Context, source *server, start pos
 	if failure := errors.Join(s.out.flush(), ofStorage(s.out.close())); failure != nil {
 		return next, failure
 	}
+	if s.out.written != start {
+		r.slotIsNew = false
+	} else if hasCode(err, undefinedFile) { // in mid-stream, a promotion can cause that in passing
+		return next, r.giveUp(ctx, err)
+	}
 	if err == nil && s.next.timeline <= start.timeline {
 		err = errors.New("the server ended the stream, and named no later timeline")
 	}
-	if err == nil && s.next.lsn > s.out.durable.lsn {
-		err = fmt.Errorf("the server ended timeline %d at %s, before the next begins at %s", start.timeline, s.out.durable.lsn, s.next.lsn)
+	if err == nil && s.next.lsn > s.out.written.lsn {
+		err = fmt.Errorf("the server ended timeline %d at %s, before the next begins at %s", start.timeline, s.out.written.lsn, s.next.lsn)
 	}
 	return s.next, err
 }
@@ -140,7 +145,7 @@ func (s *stream) handleData(data []byte) error {
 	return nil
 }
 
-// acknowledge makes what has arrived durable, and only then tells the server.
+// acknowledge stores what has arrived, and only then tells the server.
 func (s *stream) acknowledge() error {
 	if len(s.out.pending) == 0 && !s.statusDue {
 		return nil
@@ -149,11 +154,11 @@ func (s *stream) acknowledge() error {
 		return err
 	}
 	s.statusDue = false
-	durable := s.out.durable.lsn
+	written := s.out.written.lsn
 	// Written, flushed, applied, the time, and whether to reply. Nothing is ever applied here, which
 	// pglogrepl's own status update cannot say.
 	b := append(s.status.Data[:0], pglogrepl.StandbyStatusUpdateByteID)
-	for _, field := range []uint64{uint64(durable), uint64(durable), 0, uint64(time.Since(postgresEpoch).Microseconds())} {
+	for _, field := range []uint64{uint64(written), uint64(s.out.durable()), 0, uint64(time.Since(postgresEpoch).Microseconds())} {
 		b = binary.BigEndian.AppendUint64(b, field)
 	}
 	s.status.Data = append(b, 0)
@@ -162,7 +167,7 @@ func (s *stream) acknowledge() error {
 		err = nil // the server's last WAL, and its reason for leaving, may still wait to be read
 	}
 	// A record that starts exactly at the end position is received too, if there is one yet.
-	if s.end != 0 && (durable > s.end || durable == s.end && durable >= s.source.current.lsn) {
+	if s.end != 0 && (written > s.end || written == s.end && written >= s.source.current.lsn) {
 		return errEndReached
 	}
 	return err

@@ -229,3 +229,20 @@ func TestReadsOnAfterTheServerHasHungUp(t *testing.T) {
 	requireBytes(t, padded(fakeWAL[:200]), read(t, f.dir, segmentA+".partial"), segmentA)
 	f.requireFailure("the server has shut down")
 }
+
+func TestNoSyncSyncsAndReportsOnlyWholeSegments(t *testing.T) {
+	t.Parallel()
+	f := newFake(t)
+	f.launch("--no-sync", "--method=auto")
+	f.stream(0)
+	f.failOn(onSegment("fdatasync"), syscall.EIO)
+	f.send(walData(0, 100))
+	require.Zero(t, f.flushed())
+	requireBytes(t, padded(fakeWAL[:100]), read(t, f.dir, segmentA+".partial"), segmentA)
+	reached, release := f.hold(onSegment("fdatasync"))
+	f.send(walData(100, mib+100))
+	await(t, reached, "the sync")
+	f.requireSilence()
+	release()
+	require.Equal(t, mib, f.flushed())
+}

@@ -1,7 +1,11 @@
 package main
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 
 	"github.com/jackc/pglogrepl"
 
@@ -11,56 +15,133 @@ import (
 // writer gathers one timeline's WAL, and makes it durable in segments.
 type writer struct {
 	archive *archive
-	durable position // only this is ever reported to the server
-	pending []byte   // follows durable
-	file    *walfile.File
-	earlier int64 // how far an earlier connection had filled file
+	noSync  bool // only whole segments are synced
+	written position
+	pending []byte // follows written
+
+	// The open segment is in one of these.
+	file       *walfile.File
+	compressed *gzipFile
+	earlier    int64 // how far an earlier connection had filled file
 }
 
-func (w *writer) received() pglogrepl.LSN { return w.durable.lsn + pglogrepl.LSN(len(w.pending)) }
+func (w *writer) received() pglogrepl.LSN { return w.written.lsn + pglogrepl.LSN(len(w.pending)) }
+
+// durable is all that is ever reported to the server as flushed.
+func (w *writer) durable() pglogrepl.LSN {
+	if w.noSync {
+		return w.written.lsn - w.written.lsn%w.archive.segmentSize.bytes()
+	}
+	return w.written.lsn
+}
 
 func (w *writer) add(data []byte) { w.pending = append(w.pending, data...) }
 
-// flush makes all that is pending durable, with one write and one sync for each segment that it
+// flush stores all that is pending, with one write and one sync for each segment that it
 // touches. After an error the writer is of no more use.
 func (w *writer) flush() error {
 	size := w.archive.segmentSize
 	for rest := w.pending; len(rest) > 0; {
-		offset := int64(w.durable.lsn % size.bytes())
+		offset := int64(w.written.lsn % size.bytes())
 		n := min(int64(len(rest)), int64(size)-offset)
 		if err := w.store(rest[:n], offset); err != nil {
 			w.pending = nil
-			// An open file's own errors have the name that it was made under, which is the spare's.
-			return ofStorage(fmt.Errorf("segment %s: %w", size.name(w.durable), err))
+			// An open file's own errors have the name that it was made under, which is a hidden one.
+			return ofStorage(fmt.Errorf("segment %s: %w", w.name(), err))
 		}
-		w.durable.lsn, rest = w.durable.lsn+pglogrepl.LSN(n), rest[n:]
+		w.written.lsn, rest = w.written.lsn+pglogrepl.LSN(n), rest[n:]
 	}
 	w.pending = w.pending[:0]
 	return nil
 }
 
-func (w *writer) store(data []byte, offset int64) (err error) {
-	size := w.archive.segmentSize
-	if w.file == nil {
-		if w.file, w.earlier, err = w.archive.begin(size.name(w.durable)); err != nil {
+func (w *writer) name() string { return w.archive.segmentSize.name(w.written) }
+
+func (w *writer) store(data []byte, offset int64) error {
+	if w.file == nil && w.compressed == nil {
+		if err := w.begin(); err != nil {
 			return err
 		}
 	}
-	if err := w.checkSame(data, offset); err != nil {
+	end := offset + int64(len(data))
+	full := end == int64(w.archive.segmentSize)
+	if err := w.write(data, offset, full || !w.noSync); err != nil {
 		return err
 	}
-	if _, err := w.file.WriteAt(data, offset); err != nil {
-		return err
+	if w.archive.gzipLevel != 0 && w.file != nil && end >= w.earlier {
+		if err := w.compress(end); err != nil {
+			return err
+		}
 	}
-	if err := w.file.Sync(); err != nil || offset+int64(len(data)) < int64(size) {
-		return err
+	if !full {
+		return nil
+	}
+	name := w.name()
+	if w.compressed != nil {
+		name += gzipSuffix
 	}
 	// The bytes are durable before the name says that the segment is whole, and that name before
 	// the next segment has one, so a crash leaves only the last one partial.
 	if err := w.close(); err != nil {
 		return err
 	}
-	return w.archive.finish(size.name(w.durable))
+	return w.archive.finish(name)
+}
+
+// begin opens the segment. One that was begun before is written again from its start, which a
+// gzip stream does not allow, so it is a plain file until the server has sent all that it held.
+func (w *writer) begin() error {
+	a, name := w.archive, w.name()
+	gzipName := name + gzipSuffix + partialSuffix
+	wal, flaw, err := a.gunzip(gzipName, int64(a.segmentSize))
+	hasGzip := err == nil
+	switch {
+	case !hasGzip && !errors.Is(err, fs.ErrNotExist):
+		return err
+	case !hasGzip && a.gzipLevel != 0 && a.lacks(name+partialSuffix):
+		w.compressed, err = a.beginGzip(name, bytes.NewReader(nil))
+		return err
+	case flaw != nil && !errors.Is(flaw, io.ErrUnexpectedEOF) && !errors.Is(flaw, io.EOF): // a kill leaves those
+		if err := a.setAside(gzipName, flaw.Error()); err != nil {
+			return err
+		}
+		wal = nil // damage spoils what is decompressed before it is noticed
+	}
+	if w.file, w.earlier, err = a.begin(name); err != nil || !hasGzip {
+		return err
+	}
+	if err := w.write(wal, 0, true); err != nil {
+		return err
+	}
+	w.earlier = max(w.earlier, int64(len(wal)))
+	return a.remove(gzipName)
+}
+
+func (w *writer) write(data []byte, offset int64, sync bool) error {
+	if w.compressed != nil {
+		if _, err := w.compressed.Write(data); err != nil || !sync {
+			return err
+		}
+		return w.compressed.Sync()
+	}
+	if err := w.checkSame(data, offset); err != nil {
+		return err
+	}
+	if _, err := w.file.WriteAt(data, offset); err != nil || !sync {
+		return err
+	}
+	return w.file.Sync()
+}
+
+// compress replaces the plain file, which has WAL up to end, with a compressed one.
+func (w *writer) compress(end int64) error {
+	compressed, err := w.archive.beginGzip(w.name(), io.NewSectionReader(w.file, 0, end))
+	if err != nil {
+		return err
+	}
+	err = w.close()
+	w.compressed = compressed
+	return errors.Join(err, w.archive.remove(w.name()+partialSuffix))
 }
 
 // checkSame refuses to write different WAL over what may be the last copy of some commits. A zero
@@ -76,18 +157,19 @@ func (w *writer) checkSame(data []byte, offset int64) error {
 	for i, b := range stored {
 		if b != 0 && b != data[i] {
 			return fmt.Errorf("the server's WAL differs from ours at %s, as if it had been restored from an older copy; "+
-				"to give up ours, move the .partial file away", w.durable.lsn+pglogrepl.LSN(i))
+				"to give up ours, move the .partial file away", w.written.lsn+pglogrepl.LSN(i))
 		}
 	}
 	return nil
 }
 
-// close leaves an unfinished segment as NAME.partial.
-func (w *writer) close() error {
-	if w.file == nil {
-		return nil
+// close leaves an unfinished segment under its .partial name.
+func (w *writer) close() (err error) {
+	if w.file != nil {
+		err = w.file.Close()
+	} else if w.compressed != nil {
+		err = w.compressed.Close()
 	}
-	file := w.file
-	w.file = nil
-	return file.Close()
+	w.file, w.compressed = nil, nil
+	return err
 }
