@@ -23,9 +23,9 @@ The PG* variables, ~/.pgpass and service files apply.
 
 `
 
-// version ends with the newest PostgreSQL whose pg_receivewal this stands in for. Barman drops
-// what is in parentheses, and needs the second word to be no older than its server.
-const version = "pgreceivewal (pmemkit's replacement for pg_receivewal) 18.0\n"
+// version has the form of pg_receivewal's, with the newest release that this stands in for.
+// Barman passes over a program that is older than its server.
+const version = "pg_receivewal (PostgreSQL) 18.0 (compatible; this is pmemkit's pgreceivewal)\n"
 
 type config struct {
 	dir            string
@@ -68,7 +68,7 @@ func parseConfig(args []string, help io.Writer) (cfg config, err error) {
 	flags.Var(&cfg.method, "method", fmt.Sprint("sync method: auto, or one of ", walfile.Methods()))
 	flags.BoolVarP(&cfg.verbose, "verbose", "v", false, "log each connection, segment and timeline")
 	synchronous := flags.Bool("synchronous", false, "sync WAL as it arrives, which is the default")
-	flags.BoolVar(&cfg.noSync, "no-sync", false, "sync, and report as flushed, only whole segments")
+	flags.BoolVar(&cfg.noSync, "no-sync", false, "sync only for a whole segment or a due status update")
 	prompt := flags.BoolP("password", "W", false, "ask for the password, once")
 	flags.BoolFuncP("no-password", "w", "do not ask for it, which is the default", func(string) error { *prompt = false; return nil })
 	wantsVersion := flags.BoolP("version", "V", false, "show the version")
@@ -102,6 +102,9 @@ func parseConfig(args []string, help io.Writer) (cfg config, err error) {
 	cfg.statusInterval = time.Duration(seconds) * time.Second
 	if cfg.gzipLevel, err = parseCompression(*compression); err != nil {
 		return cfg, fmt.Errorf("--compress: %w", err)
+	}
+	if cfg.gzipLevel != 0 && cfg.method != walfile.Auto && cfg.method != walfile.Fsync && cfg.method != walfile.Fdatasync {
+		return cfg, fmt.Errorf("--method %s cannot write compressed files, which are synced with fsync", cfg.method)
 	}
 	if cfg.noSync && cfg.method == walfile.Auto {
 		cfg.method = walfile.Fdatasync // the others that auto picks sync every write

@@ -99,6 +99,7 @@ func TestBadInput(t *testing.T) {
 		{[]string{"--quick"}, 2, "unknown flag: --quick"},
 		{[]string{"--compress=lz4"}, 2, `"lz4" is not supported`},
 		{[]string{"-Z", "zstd:3"}, 2, `"zstd" is not supported`},
+		{[]string{"-Z1", "--method=pmem_drain"}, 2, "--method pmem_drain cannot write compressed files"},
 		{[]string{"--slot"}, 2, "needs an argument"},
 		{[]string{"--slot", `a" b`}, 2, "--slot"},
 		{[]string{"--slot", strings.Repeat("a", 64)}, 2, "--slot"},

@@ -58,7 +58,7 @@ func TestCompressedWALIsNotDurableWithoutASync(t *testing.T) {
 	w := writer{archive: &archive{cluster: cluster{segmentSize: mib}}, compressed: newGzipFile(pipe, 1)}
 	w.add(fakeWAL[:100])
 	require.ErrorIs(t, w.flush(), syscall.EINVAL)
-	require.Zero(t, w.durable())
+	require.Zero(t, w.durable)
 	require.ErrorIs(t, w.close(), syscall.EINVAL)
 }
 

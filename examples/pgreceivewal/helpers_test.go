@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -99,7 +100,7 @@ func (pg *postgres) finishSegment(standby *process, dir string) (name string) {
 	pg.t.Helper()
 	pg.emit(1)
 	name = pg.sql("SELECT pg_walfile_name(pg_switch_wal())")
-	standby.await("it has finished "+name, func() bool { return exists(dir, name) })
+	standby.await("it has finished "+name, func() bool { return exists(dir, name) || exists(dir, name+gzipSuffix) })
 	return name
 }
 
@@ -125,6 +126,28 @@ func (pg *postgres) baseBackup(settings []string, args ...string) *postgres {
 	args = append(args, "-D", backup.data, "--checkpoint=fast", "--no-sync", "--no-manifest")
 	startProcess(pg.t, asOwner(pg.command("pg_basebackup", args...))).succeed()
 	return backup
+}
+
+// readmeBlock returns the README's code block that has the given text.
+func readmeBlock(t *testing.T, text string) string {
+	t.Helper()
+	for i, part := range strings.Split(string(read(t, ".", "README.md")), "```") {
+		if _, block, _ := strings.Cut(part, "\n"); i%2 == 1 && strings.Contains(block, text) {
+			return block
+		}
+	}
+	t.Fatalf("the README has no block with %q", text)
+	return ""
+}
+
+// decompress follows the README, if dir has compressed files.
+func decompress(t *testing.T, dir string) {
+	t.Helper()
+	if slices.ContainsFunc(list(t, dir), func(name string) bool { return strings.Contains(name, gzipSuffix) }) {
+		cmd := exec.Command("sh", "-c", strings.ReplaceAll(readmeBlock(t, "gunzip"), "16M", "1M"))
+		cmd.Dir = dir
+		startProcess(t, cmd).succeed()
+	}
 }
 
 func must[T any](value T, err error) T {

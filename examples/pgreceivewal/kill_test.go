@@ -20,18 +20,19 @@ import (
 // onEachMedium gives test a directory, and a way to make a receiver there the synchronous standby.
 func onEachMedium(t *testing.T, test func(t *testing.T, pg *postgres, dir string, start func() *process)) {
 	for _, medium := range []struct {
-		name, method, logged string
-		env                  []string
-		dir                  func(testing.TB) string
+		name, flag, logged string
+		env                []string
+		dir                func(testing.TB) string
 	}{
-		{"disk", "auto", "medium=file", nil, testing.TB.TempDir},
-		{"forced pmem", "pmem_drain", "not power-safe", []string{"PMEM_IS_PMEM_FORCE=1"}, testenv.MemDir},
+		{"disk", "--method=auto", "medium=file", nil, testing.TB.TempDir},
+		{"gzip", "--compress=1", "medium=file", nil, testing.TB.TempDir},
+		{"forced pmem", "--method=pmem_drain", "not power-safe", []string{"PMEM_IS_PMEM_FORCE=1"}, testenv.MemDir},
 	} {
 		t.Run(medium.name, func(t *testing.T) {
 			t.Parallel()
 			pg, dir := startPostgres(t, postgresOptions{settings: []string{keepWAL, synchronous}}), medium.dir(t)
 			test(t, pg, dir, func() *process {
-				r := pg.receiver(medium.env, "-D", dir, "--slot=standby", "--method", medium.method, "-v")
+				r := pg.receiver(medium.env, "-D", dir, "--slot=standby", medium.flag, "-v")
 				r.awaitOutput(medium.logged)
 				pg.awaitSync(r)
 				return r
@@ -56,6 +57,7 @@ func TestKilledReceiverLosesNoWAL(t *testing.T) {
 		require.Equal(t, -1, load.stop(syscall.SIGKILL), "pgbench ended early")
 		last := pg.finishSegment(r, dir)
 		require.Zero(t, r.stop(syscall.SIGINT))
+		decompress(t, dir)
 		require.Equal(t, first, list(t, dir)[0], "scratch files sort first")
 		requireCopy(t, pg, dir, first, last)
 	})
@@ -93,6 +95,7 @@ func TestAcknowledgedCommitsOutliveThePrimary(t *testing.T) {
 		clients.Wait()
 
 		require.NoError(t, os.CopyFS(wal, os.DirFS(dir)))
+		decompress(t, wal)
 		giveToOwner(t, wal)
 		write(t, restored.data, "recovery.signal", nil)
 		giveToOwner(t, restored.data)

@@ -53,7 +53,7 @@ func receive(ctx context.Context, cfg config, log *slog.Logger) (err error) {
 		err := r.session(ctx)
 		switch {
 		case errors.As(err, new(fatal)):
-			return err
+			return errors.Join(err, r.dropNewSlot(ctx))
 		case errors.Is(err, errEndReached) || ctx.Err() != nil:
 			return nil
 		case r.noLoop || r.system == 0: // a server that has never answered is most likely mistyped
@@ -77,8 +77,8 @@ func (r *receiver) session(ctx context.Context) (err error) {
 		return err
 	}
 	defer s.close()
-	if r.system != 0 && r.system != s.system {
-		return fatal{fmt.Errorf("the server is now cluster %d, and was %d", s.system, r.system)}
+	if err := r.checkCluster(s); err != nil {
+		return err
 	}
 	r.system = s.system
 	at, err := r.findStart(ctx, s)
@@ -92,6 +92,13 @@ func (r *receiver) session(ctx context.Context) (err error) {
 		at, err = r.streamTimeline(ctx, s, at)
 	}
 	return err
+}
+
+func (r *receiver) checkCluster(s *server) error {
+	if r.system != 0 && r.system != s.system {
+		return fatal{fmt.Errorf("the server is now cluster %d, and was %d", s.system, r.system)}
+	}
+	return nil
 }
 
 // findStart prefers the directory's position to the slot's, and that to the server's.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -20,22 +19,16 @@ func manageSlot(ctx context.Context, cfg config, log *slog.Logger) error {
 	if cfg.createSlot { // like pg_receivewal's, it keeps no WAL until it is first used
 		command = "CREATE_REPLICATION_SLOT " + quoted(cfg.slot) + " PHYSICAL"
 	}
-	log.Info("running", "command", command)
-	err := runCommand(ctx, cfg, command)
-	if cfg.ifNotExists && hasCode(err, duplicateObject) {
-		return nil
-	}
-	return err
-}
-
-// runCommand uses a connection of its own.
-func runCommand(ctx context.Context, cfg config, command string) error {
 	s, err := connect(ctx, cfg.server)
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	return s.conn.Exec(ctx, command).Close()
+	log.Info("running", "command", command)
+	if err = s.conn.Exec(ctx, command).Close(); cfg.ifNotExists && hasCode(err, duplicateObject) {
+		return nil
+	}
+	return err
 }
 
 // ensureSlot makes the slot if it is missing. The directory goes on from needed, which is zero if it is empty.
@@ -64,21 +57,25 @@ func (r *receiver) ensureSlot(ctx context.Context, s *server, needed position) e
 	return err
 }
 
-// giveUp ends the work when the server has removed the WAL that comes next. A slot that was made
-// for that WAL would only fill the server's disk.
-func (r *receiver) giveUp(ctx context.Context, cause error) error {
-	err := fmt.Errorf("%s needs WAL that the server no longer has; to go on after a gap, "+
-		"use an empty directory and take a new base backup: %w", r.dir, cause)
+// dropNewSlot takes back a slot that we made and could not use, which would only fill the server's disk.
+func (r *receiver) dropNewSlot(ctx context.Context) error {
 	if !r.slotIsNew {
-		return fatal{err}
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), dropTimeout)
 	defer cancel()
-	if failure := runCommand(ctx, r.config, "DROP_REPLICATION_SLOT "+quoted(r.slot)+" WAIT"); failure != nil {
-		return fatal{errors.Join(err, fmt.Errorf("the new slot %s is left; use --drop-slot: %w", r.slot, failure))}
+	s, err := connect(ctx, r.server)
+	if err == nil {
+		defer s.close()
+		if err = r.checkCluster(s); err == nil { // WAIT, as the server may not yet have seen us leave
+			err = s.conn.Exec(ctx, "DROP_REPLICATION_SLOT "+quoted(r.slot)+" WAIT").Close()
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("the new slot %s is left; use --drop-slot: %w", r.slot, err)
 	}
 	r.log.Warn("dropped the new slot", "slot", r.slot)
-	return fatal{err}
+	return nil
 }
 
 // readSlot returns a slot's type, position and timeline, each empty if it is not known.

@@ -34,7 +34,7 @@ type stream struct {
 
 // streamTimeline receives from start to the end of its timeline, and returns where the next begins.
 func (r *receiver) streamTimeline(ctx context.Context, source *server, start position) (next position, err error) {
-	s := &stream{receiver: r, source: source, out: writer{archive: r.archive, noSync: r.noSync, written: start}}
+	s := &stream{receiver: r, source: source, out: writer{archive: r.archive, noSync: r.noSync, durable: start.lsn, written: start}}
 	command := fmt.Sprintf("PHYSICAL %s TIMELINE %d", start.lsn, start.timeline)
 	if r.slot != "" {
 		command = "SLOT " + quoted(r.slot) + " " + command
@@ -47,13 +47,15 @@ func (r *receiver) streamTimeline(ctx context.Context, source *server, start pos
 		err = s.run(ctx)
 	}
 	// What has arrived is kept even if the server is gone: it may be the last copy.
-	if failure := errors.Join(s.out.flush(), ofStorage(s.out.close())); failure != nil {
+	failure := errors.Join(s.out.flush(), ofStorage(s.out.close()))
+	progressed := s.out.written != start
+	r.slotIsNew = r.slotIsNew && !progressed
+	if failure != nil {
 		return next, failure
 	}
-	if s.out.written != start {
-		r.slotIsNew = false
-	} else if hasCode(err, undefinedFile) { // in mid-stream, a promotion can cause that in passing
-		return next, r.giveUp(ctx, err)
+	if !progressed && hasCode(err, undefinedFile) { // in mid-stream, a promotion can cause that in passing
+		return next, fatal{fmt.Errorf("%s needs WAL that the server no longer has; to go on after a gap, "+
+			"use an empty directory and take a new base backup: %w", r.dir, err)}
 	}
 	if err == nil && s.next.timeline <= start.timeline {
 		err = errors.New("the server ended the stream, and named no later timeline")
@@ -153,12 +155,17 @@ func (s *stream) acknowledge() error {
 	if err := s.out.flush(); err != nil {
 		return err
 	}
+	if s.statusDue { // a server that is shutting down asks until all its WAL is flushed
+		if err := s.out.sync(); err != nil {
+			return err
+		}
+	}
 	s.statusDue = false
 	written := s.out.written.lsn
 	// Written, flushed, applied, the time, and whether to reply. Nothing is ever applied here, which
 	// pglogrepl's own status update cannot say.
 	b := append(s.status.Data[:0], pglogrepl.StandbyStatusUpdateByteID)
-	for _, field := range []uint64{uint64(written), uint64(s.out.durable()), 0, uint64(time.Since(postgresEpoch).Microseconds())} {
+	for _, field := range []uint64{uint64(written), uint64(s.out.durable), 0, uint64(time.Since(postgresEpoch).Microseconds())} {
 		b = binary.BigEndian.AppendUint64(b, field)
 	}
 	s.status.Data = append(b, 0)

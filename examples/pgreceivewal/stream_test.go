@@ -230,7 +230,7 @@ func TestReadsOnAfterTheServerHasHungUp(t *testing.T) {
 	f.requireFailure("the server has shut down")
 }
 
-func TestNoSyncSyncsAndReportsOnlyWholeSegments(t *testing.T) {
+func TestNoSyncReportsOnlyWhatItHasSynced(t *testing.T) {
 	t.Parallel()
 	f := newFake(t)
 	f.launch("--no-sync", "--method=auto")
@@ -245,4 +245,11 @@ func TestNoSyncSyncsAndReportsOnlyWholeSegments(t *testing.T) {
 	f.requireSilence()
 	release()
 	require.Equal(t, mib, f.flushed())
+
+	reached, release = f.hold(onSegment("fdatasync"))
+	f.send(keepalive(1))
+	await(t, reached, "the sync that the server asked for")
+	f.requireSilence()
+	release()
+	require.Equal(t, mib+100, f.flushed())
 }

@@ -15,7 +15,8 @@ import (
 // writer gathers one timeline's WAL, and makes it durable in segments.
 type writer struct {
 	archive *archive
-	noSync  bool // only whole segments are synced
+	noSync  bool          // flush syncs only whole segments
+	durable pglogrepl.LSN // all that is ever reported to the server as flushed
 	written position
 	pending []byte // follows written
 
@@ -26,14 +27,6 @@ type writer struct {
 }
 
 func (w *writer) received() pglogrepl.LSN { return w.written.lsn + pglogrepl.LSN(len(w.pending)) }
-
-// durable is all that is ever reported to the server as flushed.
-func (w *writer) durable() pglogrepl.LSN {
-	if w.noSync {
-		return w.written.lsn - w.written.lsn%w.archive.segmentSize.bytes()
-	}
-	return w.written.lsn
-}
 
 func (w *writer) add(data []byte) { w.pending = append(w.pending, data...) }
 
@@ -50,8 +43,27 @@ func (w *writer) flush() error {
 			return ofStorage(fmt.Errorf("segment %s: %w", w.name(), err))
 		}
 		w.written.lsn, rest = w.written.lsn+pglogrepl.LSN(n), rest[n:]
+		if !w.noSync || offset+n == int64(size) {
+			w.durable = w.written.lsn
+		}
 	}
 	w.pending = w.pending[:0]
+	return nil
+}
+
+// sync makes durable what flush has left under noSync.
+func (w *writer) sync() (err error) {
+	switch {
+	case w.durable == w.written.lsn:
+	case w.compressed != nil:
+		err = w.compressed.Sync()
+	default:
+		err = w.file.Sync()
+	}
+	if err != nil {
+		return ofStorage(fmt.Errorf("segment %s: %w", w.name(), err))
+	}
+	w.durable = w.written.lsn
 	return nil
 }
 
