@@ -136,16 +136,16 @@ func (s *Store) continueAt(log *wal.Log, index uint64) error {
 	case err != nil:
 		return err
 	case last == 0:
-		return log.Reset(index)
+		return s.cut(log.Reset, index)
 	case index <= last:
 		return invalid("entry %d would overwrite the store's, which go up to %d; delete those first", index, last)
 	case snapshots != nil && index > last+1:
 		if err := checkGap(*snapshots, last, index); err != nil {
 			return err
 		}
-		return log.Reset(index)
+		return s.cut(log.Reset, index)
 	case index < next:
-		return log.TruncateBack(index) // which shortens the gap at the end
+		return s.cut(log.TruncateBack, index) // which shortens the gap at the end
 	}
 	return log.Skip(index)
 }
@@ -177,7 +177,7 @@ func (s *Store) deleteRange(log *wal.Log, low, high uint64, appendsHeld bool) (d
 	case !appendsHeld:
 		return false, nil
 	case high == last:
-		return true, log.TruncateBack(low)
+		return true, s.cut(log.TruncateBack, low)
 	}
 	if _, above, err := nearestEntries(log, low); err != nil || above > high {
 		return true, err

@@ -1,6 +1,9 @@
 package raftstore_test
 
 import (
+	"bytes"
+	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -85,6 +88,17 @@ func TestCallersGoOnThroughFaults(t *testing.T) {
 			}
 		}
 	})
+	others.Go(func() {
+		for term := uint64(1); !done.Load(); term++ {
+			if err := f.SetUint64([]byte("CurrentTerm"), term); err != nil {
+				assert.ErrorIs(t, err, wal.ErrFailed)
+				continue
+			}
+			got, err := f.GetUint64([]byte("CurrentTerm"))
+			assert.NoError(t, err)
+			assert.Equal(t, term, got)
+		}
+	})
 	for _, entry := range storetest.Entries(6, last, 1, 10) {
 		f.fails.Store(entry.Index%10 == 0)
 		for err := f.StoreLog(entry); err != nil && assert.ErrorIs(t, err, wal.ErrFailed); err = f.StoreLog(entry) {
@@ -112,23 +126,93 @@ func TestAFailedStoreReopensNoOtherLog(t *testing.T) {
 			require.NoError(t, os.WriteFile(filepath.Join(dir, "control"), control, 0o600))
 		},
 	} {
-		for failures := range 2 { // before an attempt to reopen, and after one
-			t.Run(name, func(t *testing.T) {
-				f, backup := newFaulty(t, false), filepath.Join(testenv.MemDir(t), "backup")
-				require.NoError(t, f.Log().Backup(t.Context(), backup, nil))
-				f.fails.Store(true)
-				for range failures + 1 {
-					require.ErrorIs(t, f.StoreLogs(storetest.Entries(6, 6, 1, 10)), wal.ErrFailed)
-				}
-				f.fails.Store(false)
-				replace(t, f.dir, backup)
-				before, _ := os.ReadFile(filepath.Join(f.dir, "control"))
-				for range 2 {
-					require.ErrorIs(t, f.SetUint64([]byte("CurrentTerm"), 2), wal.ErrReplaced)
-				}
-				after, _ := os.ReadFile(filepath.Join(f.dir, "control"))
-				require.Equal(t, before, after)
-			})
-		}
+		t.Run(name, func(t *testing.T) {
+			f, backup := newFaulty(t, false), filepath.Join(testenv.MemDir(t), "backup")
+			require.NoError(t, f.Log().Backup(t.Context(), backup, nil))
+			f.fails.Store(true)
+			require.ErrorIs(t, f.StoreLogs(storetest.Entries(6, 6, 1, 10)), wal.ErrFailed)
+			f.fails.Store(false)
+			replace(t, f.dir, backup)
+			before, _ := os.ReadFile(filepath.Join(f.dir, "control"))
+			for range 2 {
+				require.ErrorIs(t, f.SetUint64([]byte("CurrentTerm"), 2), wal.ErrReplaced)
+			}
+			after, _ := os.ReadFile(filepath.Join(f.dir, "control"))
+			require.Equal(t, before, after)
+		})
 	}
+}
+
+func TestAVoteThatFailedIsNotRead(t *testing.T) {
+	f := newFaulty(t, false)
+	require.NoError(t, f.Set([]byte("LastVoteCand"), []byte("a")))
+	f.fails.Store(true)
+	for range 3 {
+		require.ErrorIs(t, f.Set([]byte("LastVoteCand"), []byte("b")), wal.ErrFailed)
+		storetest.RequireKeys(t, f, 0, "a") // raft grants a vote that it reads, and does not store it again
+	}
+}
+
+func TestCloseDropsEntriesThatFailed(t *testing.T) {
+	for _, buffered := range []bool{false, true} {
+		f := newFaulty(t, buffered)
+		f.fails.Store(true)
+		require.ErrorIs(t, f.StoreLogs(storetest.Entries(6, 8, 1, 10)), wal.ErrFailed)
+		f.fails.Store(false)
+		assert.NoError(t, f.Close())
+		require.Equal(t, [2]uint64{1, 5}, storetest.Ends(t, storetest.Open(t, f.dir)))
+	}
+}
+
+func TestAStoreThatLostEntriesDoesNotGoOn(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows does not copy a file that is locked")
+	}
+	for _, pattern := range []string{"*.wal", "*"} {
+		t.Run(pattern, func(t *testing.T) {
+			f, older := newFaulty(t, false), map[string][]byte{}
+			paths, err := filepath.Glob(filepath.Join(f.dir, pattern))
+			require.NoError(t, err)
+			for _, path := range paths {
+				older[path], err = os.ReadFile(path)
+				require.NoError(t, err)
+			}
+			require.NoError(t, f.StoreLogs(storetest.Entries(6, 7, 1, 10)))
+			f.fails.Store(true)
+			require.ErrorIs(t, f.StoreLogs(storetest.Entries(8, 8, 1, 10)), wal.ErrFailed)
+			f.fails.Store(false)
+			for path, content := range older {
+				require.NoError(t, os.WriteFile(path, content, 0o600))
+			}
+			for range 2 {
+				err := f.StoreLogs(storetest.Entries(8, 8, 1, 10))
+				require.True(t, errors.Is(err, wal.ErrCorrupt) || errors.Is(err, wal.ErrReplaced), "got %v", err)
+			}
+		})
+	}
+}
+
+// Raft panics if it cannot save its term, and the failure may be that of a flush long before.
+func TestAFaultThatHasPassedFailsNoChange(t *testing.T) {
+	root := testenv.MemDir(t)
+	var fails atomic.Bool
+	spyfs.Intercept(t, root, func(c spyfs.Call) error {
+		if strings.HasSuffix(c.Op, "sync") && fails.Swap(false) {
+			return syscall.EIO
+		}
+		return nil
+	})
+	var logged bytes.Buffer
+	s, err := raftstore.Open(filepath.Join(root, "store"), &wal.Options{Method: walfile.Fdatasync, Logger: slog.New(slog.NewTextHandler(&logged, nil))})
+	require.NoError(t, err)
+	defer s.Close()
+	for _, step := range history {
+		fails.Store(true)
+		require.NoError(t, step.do(s))
+		got, err := describe(s)
+		require.NoError(t, err)
+		require.Equal(t, step.after, got)
+	}
+	require.NoError(t, s.Close())
+	require.Contains(t, logged.String(), syscall.EIO.Error())
 }

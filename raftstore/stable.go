@@ -1,6 +1,7 @@
 package raftstore
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 
@@ -50,7 +51,13 @@ func (s *Store) setMeta(key string, value []byte) error {
 
 func (s *Store) meta(key string) (value []byte, ok bool, err error) {
 	err = s.read(func(log *wal.Log) error {
-		value, ok = log.Meta(key)
+		if s.failed == nil {
+			value, ok = log.Meta(key)
+			return nil
+		}
+		// The files may show a vote that is not durable, which raft would grant without storing it again.
+		value, ok = s.failed.meta[key]
+		value = bytes.Clone(value)
 		return nil
 	})
 	return value, ok, err

@@ -24,7 +24,7 @@ import (
 const largestRecord = 1 << 30
 
 // Store is a raft.LogStore and StableStore, and from raft 1.8 on a CommitTrackingLogStore. Every change
-// is durable when its call returns. After a failed write, the next change reopens the log. It is safe for concurrent use.
+// is durable when its call returns. After a failed write, it reopens the log. It is safe for concurrent use.
 type Store struct {
 	options   wal.Options
 	snapshots atomic.Pointer[raft.SnapshotStore] // nil until UseSnapshots
@@ -34,15 +34,17 @@ type Store struct {
 	// The locks are taken in this order. Every call shares replacing, but for Close and reopen.
 	replacing sync.RWMutex
 	log       *wal.Log
-	failure   error // of the last writable log, while log is a read-only stand-in
-	ended     error // wal.ErrClosed or wal.ErrReplaced
+	failed    *failedLog // the last writable log, while log is a read-only stand-in
+	ended     error      // wal.ErrClosed, wal.ErrReplaced or wal.ErrCorrupt
 
 	// Compaction holds only trimming, so that it never delays StoreLogs. Whatever moves the log's
 	// end backwards, or renumbers it, takes both.
 	appending sync.Mutex
 	trimming  sync.Mutex
 
-	batch batch // under appending
+	// These are under appending.
+	batch     batch
+	failedCut uint64 // where a cut that failed may have ended the log, or 0
 }
 
 var (
@@ -93,9 +95,15 @@ func (s *Store) Log() *wal.Log {
 
 // Close closes the log. Shut raft down first.
 func (s *Store) Close() error {
+	if s.refused.Load() != 0 {
+		_ = s.reopen() // drops the entries that failed; or else the failure is reported below
+	}
 	s.replacing.Lock()
 	defer s.replacing.Unlock()
-	err := errors.Join(s.failure, s.log.Close())
+	err := s.log.Close()
+	if s.failed != nil {
+		err = errors.Join(s.failed.cause, err)
+	}
 	s.ended = fmt.Errorf("raftstore: %w", wal.ErrClosed)
 	return err
 }

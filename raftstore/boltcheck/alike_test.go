@@ -30,6 +30,7 @@ func TestMain(m *testing.M) {
 type store interface {
 	raft.LogStore
 	raft.StableStore
+	io.Closer
 }
 
 // withEach runs a test on each store, with no option and no extra call.
