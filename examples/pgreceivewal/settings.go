@@ -5,9 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
-	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,74 +16,163 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
+type keyword struct {
+	variable string
+	only     []string // the values that we can honour; nil is any
+}
+
 var (
-	// lastValueEmpty matches whole settings, quoted or not, and then a keyword with no value.
-	lastValueEmpty = regexp.MustCompile(`^\s*(\w+\s*=\s*('(\\.|[^'\\])*'\s*|(\\.|[^'\s\\])(\\.|[^\s\\])*\s+))*\w+\s*=\s*$`)
-	// uriCredentials matches a URI as far as its host. A question mark in there starts no query.
-	uriCredentials = regexp.MustCompile(`^\w+://[^@/]*@`)
+	unsupported = []string{}
+	keywordName = regexp.MustCompile(`^[^=\s]+$`) // a URI can spell others, which quote would turn into two
 )
 
-// parseServer lets the flags override the connection string, and that the environment.
-func parseServer(dbname string, overrides map[string]string) (*pgconn.Config, error) {
-	// No database is used, and this is the name that a password file has for replication.
-	overrides["dbname"] = "replication"
-	extend := withKeyword
-	if strings.HasPrefix(dbname, "postgres://") || strings.HasPrefix(dbname, "postgresql://") {
-		extend = withParameter
-	} else if !strings.Contains(dbname, "=") {
-		dbname = "" // just a database's name
+// keywords has all of libpq's, up to PostgreSQL 18, but options and application_name. Those two
+// go to the server, as does any word that is not here; it refuses one that it does not know.
+var keywords = map[string]keyword{
+	// The driver deals with these.
+	"port":                 {variable: "PGPORT"},
+	"user":                 {variable: "PGUSER"},
+	"connect_timeout":      {variable: "PGCONNECT_TIMEOUT"},
+	"channel_binding":      {variable: "PGCHANNELBINDING"},
+	"require_auth":         {variable: "PGREQUIREAUTH"},
+	"min_protocol_version": {variable: "PGMINPROTOCOLVERSION"},
+	"max_protocol_version": {variable: "PGMAXPROTOCOLVERSION"},
+	"sslcert":              {variable: "PGSSLCERT"},
+	"sslcertmode":          {variable: "PGSSLCERTMODE"},
+	"sslpassword":          {},
+
+	// We deal with these, in whole or in part.
+	"service":                  {},
+	"host":                     {variable: "PGHOST"},
+	"hostaddr":                 {variable: "PGHOSTADDR"},
+	"load_balance_hosts":       {"PGLOADBALANCEHOSTS", []string{"disable", "random"}},
+	"password":                 {variable: "PGPASSWORD"},
+	"passfile":                 {variable: "PGPASSFILE"},
+	"requirepeer":              {variable: "PGREQUIREPEER"},
+	"keepalives":               {},
+	"keepalives_count":         {},
+	"keepalives_idle":          {},
+	"keepalives_interval":      {},
+	"tcp_user_timeout":         {},
+	"sslmode":                  {variable: "PGSSLMODE"},
+	"sslnegotiation":           {"PGSSLNEGOTIATION", []string{"postgres", "direct"}},
+	"sslkey":                   {variable: "PGSSLKEY"},
+	"sslrootcert":              {variable: "PGSSLROOTCERT"},
+	"sslcrl":                   {variable: "PGSSLCRL"},
+	"sslcrldir":                {variable: "PGSSLCRLDIR"},
+	"sslsni":                   {variable: "PGSSLSNI"},
+	"ssl_min_protocol_version": {variable: "PGSSLMINPROTOCOLVERSION"},
+	"ssl_max_protocol_version": {variable: "PGSSLMAXPROTOCOLVERSION"},
+
+	// As pg_receivewal does, we set these ourselves.
+	"dbname":                    {},
+	"replication":               {},
+	"fallback_application_name": {},
+
+	// These change nothing: no server still compresses, WAL has no encoding, and we never use GSSAPI.
+	"client_encoding": {},
+	"sslcompression":  {},
+	"krbsrvname":      {},
+	"gsslib":          {},
+	"gssdelegation":   {},
+
+	"gssencmode": {"PGGSSENCMODE", []string{"disable", "prefer"}},
+	// The driver would check this with SQL, which a replication connection refuses.
+	"target_session_attrs": {"PGTARGETSESSIONATTRS", []string{"any"}},
+	"requiressl":           {only: unsupported}, // in a service file; elsewhere it has become sslmode
+	"sslkeylogfile":        {only: unsupported},
+	"scram_client_key":     {only: unsupported},
+	"scram_server_key":     {only: unsupported},
+	"oauth_issuer":         {only: unsupported},
+	"oauth_client_id":      {only: unsupported},
+	"oauth_client_secret":  {only: unsupported},
+	"oauth_scope":          {only: unsupported},
+}
+
+// parseServer lets the flags override the connection string, that the service file, and that the environment.
+func parseServer(dbname string, flags conninfo) (*pgconn.Config, error) {
+	c, err := parseConninfo(dbname)
+	if err != nil {
+		return nil, err
 	}
-	for key, value := range overrides {
-		if value != "" {
-			dbname = extend(dbname, key, value)
+	for key, value := range flags {
+		c[key] = cmp.Or(value, c[key])
+	}
+	maps.DeleteFunc(c, func(_, value string) bool { return value == "" })
+	if err := c.complete(); err != nil {
+		return nil, err
+	}
+	if err := c.refuseUnsupported(); err != nil {
+		return nil, err
+	}
+	hosts, err := parseHosts(c)
+	if err != nil {
+		return nil, err
+	}
+	server, err := driverConfig(c, hosts)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(configureTLS(server, c, hosts), configureSocket(server, c)); err != nil {
+		return nil, err
+	}
+	if server.Password == "" {
+		usePasswordFile(server, c["passfile"], hosts)
+	}
+	return server, nil
+}
+
+func (c conninfo) refuseUnsupported() error {
+	for _, key := range slices.Sorted(maps.Keys(c)) {
+		switch only := keywords[key].only; {
+		case !keywordName.MatchString(key):
+			return errSyntax
+		case only == nil || slices.Contains(only, c[key]):
+		case len(only) == 0:
+			return fmt.Errorf("%s is not supported", key)
+		default:
+			return fmt.Errorf("%s can only be %s%s", key, strings.Join(only, " or "), variableNote(key))
 		}
 	}
-	server, err := pgconn.ParseConfig(dbname)
+	return nil
+}
+
+// variableNote reminds the user that a setting may have come from the environment.
+func variableNote(key string) string {
+	if variable := keywords[key].variable; variable != "" {
+		return " (" + variable + " sets it too)"
+	}
+	return ""
+}
+
+func driverConfig(c conninfo, hosts []host) (*pgconn.Config, error) {
+	var addresses, ports []string
+	for _, h := range hosts {
+		addresses, ports = append(addresses, h.address), append(ports, h.port)
+	}
+	given := maps.Clone(c)
+	given["host"], given["port"] = strings.Join(addresses, ","), strings.Join(ports, ",")
+	given["passfile"] = "" // it would ignore the file's mode, and send one host's password to all
+	server, err := pgconn.ParseConfig(given.quote())
 	if failure := new(pgconn.ParseConfigError); errors.As(err, &failure) {
 		failure.ConnString = "the connection settings" // the driver does not find every password in them
-	}
-	if err == nil {
-		err = takeClientSettings(server)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if server.ValidateConnect != nil { // the driver checks with SQL, which a replication connection refuses
-		return nil, errors.New(`target_session_attrs can only be "any"; name just the server that is meant`)
-	}
-	server.RuntimeParams["replication"] = "true"
+	server.Database = "replication" // none is used, and this is its name in a password file
+	params := server.RuntimeParams
+	maps.DeleteFunc(params, func(key, _ string) bool { _, known := keywords[key]; return known })
+	params["replication"] = "true"
 	// The same name as pg_receivewal's, so that synchronous_standby_names need not change.
-	server.RuntimeParams["application_name"] = cmp.Or(server.RuntimeParams["application_name"], "pg_receivewal")
+	params["application_name"] = cmp.Or(params["application_name"], "pg_receivewal")
 	return server, nil
 }
 
-// withKeyword adds a setting to a keyword/value string, in which the last one wins.
-func withKeyword(settings, key, value string) string {
-	if lastValueEmpty.MatchString(settings) {
-		settings += "''" // or else what follows would be its value
-	}
-	return fmt.Sprintf("%s %s='%s'", settings, key, strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value))
-}
-
-// withParameter adds a setting to a URI, in which the last one wins.
-func withParameter(uri, key, value string) string {
-	switch _, query, found := strings.Cut(uriCredentials.ReplaceAllString(uri, ""), "?"); {
-	case !found:
-		uri += "?"
-	case query != "" && !strings.HasSuffix(query, "&"):
-		uri += "&"
-	}
-	return uri + key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
-}
-
-// takeClientSettings deals with libpq's keywords that the driver would pass on to the server.
-func takeClientSettings(server *pgconn.Config) (err error) {
-	take := func(key, otherwise string) string {
-		defer delete(server.RuntimeParams, key)
-		return cmp.Or(server.RuntimeParams[key], otherwise)
-	}
+// configureSocket applies the settings that concern a socket, before anything is sent over it.
+func configureSocket(server *pgconn.Config, c conninfo) (err error) {
 	number := func(key, otherwise string) time.Duration {
-		n, failure := strconv.ParseUint(take(key, otherwise), 10, 31)
+		n, failure := strconv.ParseUint(cmp.Or(c[key], otherwise), 10, 31)
 		if failure != nil {
 			err = fmt.Errorf("%s is not a whole number", key)
 		}
@@ -94,19 +184,24 @@ func takeClientSettings(server *pgconn.Config) (err error) {
 	}
 	// Keepalives do not notice a server that vanishes while a status update is on its way.
 	unacknowledged := number("tcp_user_timeout", "60000") * time.Millisecond
-	take("sslcompression", "") // which no server still allows
-	if take("gssencmode", "") == "require" {
-		return errors.New("gssencmode=require is not supported")
-	}
 	dial := server.DialFunc
 	server.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
-		if tcp, ok := conn.(*net.TCPConn); ok && err == nil {
-			if err := errors.Join(tcp.SetKeepAliveConfig(keepalive), setUserTimeout(tcp, unacknowledged)); err != nil {
-				return nil, errors.Join(err, conn.Close())
+		if err != nil {
+			return nil, err
+		}
+		switch conn := conn.(type) {
+		case *net.TCPConn:
+			err = errors.Join(conn.SetKeepAliveConfig(keepalive), setUserTimeout(conn, unacknowledged))
+		case *net.UnixConn:
+			if name := c["requirepeer"]; name != "" {
+				err = requirePeer(conn, name)
 			}
 		}
-		return conn, err
+		if err != nil {
+			return nil, errors.Join(err, conn.Close())
+		}
+		return conn, nil
 	}
 	return err
 }
