@@ -62,9 +62,10 @@ func (s *Store) failure() error {
 
 // failedLog is what a log was known to hold when it failed. Its files may show more, which is not durable.
 type failedLog struct {
-	cause error
-	next  uint64 // it cannot end before this
-	meta  map[string][]byte
+	cause   error
+	next    uint64 // it cannot end before this
+	meta    map[string][]byte
+	unguard func()
 }
 
 // reopen goes by way of a read-only Log, which serves raft's reads for as long as the fault lasts.
@@ -94,6 +95,7 @@ func (s *Store) reopen() (err error) {
 		return errors.Join(s.ended, writer.Close())
 	}
 	_ = s.log.Close() // only read
+	s.failed.unguard()
 	cause := s.failed.cause
 	s.failed, s.log, s.failedCut = nil, writer, 0
 	// Raft was told that these entries were not stored, and may have others for their indexes.
@@ -115,11 +117,16 @@ func (s *Store) switchToReader() error {
 	if err != nil {
 		return err
 	}
+	unguard, err := guard(s.dir)
+	if err != nil {
+		return errors.Join(err, reader.Close())
+	}
 	_, next := s.log.Bounds()
 	failed := &failedLog{
-		cause: s.failure(),
-		next:  min(next, cmp.Or(s.refused.Load(), next), cmp.Or(s.failedCut, next)),
-		meta:  map[string][]byte{},
+		cause:   s.failure(),
+		next:    min(next, cmp.Or(s.refused.Load(), next), cmp.Or(s.failedCut, next)),
+		meta:    map[string][]byte{},
+		unguard: unguard,
 	}
 	for _, key := range s.log.MetaKeys() {
 		failed.meta[key], _ = s.log.Meta(key)

@@ -216,3 +216,18 @@ func TestAFaultThatHasPassedFailsNoChange(t *testing.T) {
 	require.NoError(t, s.Close())
 	require.Contains(t, logged.String(), syscall.EIO.Error())
 }
+
+func TestNoSecondStoreOpensDuringAFault(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows does not lock a directory")
+	}
+	f := newFaulty(t, false)
+	f.fails.Store(true)
+	require.ErrorIs(t, f.StoreLogs(storetest.Entries(6, 6, 1, 10)), wal.ErrFailed)
+	f.fails.Store(false)
+	_, err := raftstore.Open(f.dir, nil)
+	require.ErrorIs(t, err, wal.ErrLocked)
+	require.NoError(t, f.StoreLogs(storetest.Entries(6, 7, 2, 10)))
+	require.NoError(t, f.Close())
+	require.EqualValues(t, 7, storetest.Ends(t, storetest.Open(t, f.dir))[1])
+}

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 
@@ -27,6 +28,7 @@ const largestRecord = 1 << 30
 // is durable when its call returns. After a failed write, it reopens the log. It is safe for concurrent use.
 type Store struct {
 	options   wal.Options
+	dir       string                             // absolute
 	snapshots atomic.Pointer[raft.SnapshotStore] // nil until UseSnapshots
 	staged    atomic.Uint64                      // the commit index
 	refused   atomic.Uint64                      // the first entry of a failed write, until the log is known to lack it
@@ -75,8 +77,18 @@ func open(dir string, opts *wal.Options) (_ *Store, err error) {
 	if s.options.DropOldest {
 		return nil, invalid("DropOldest would drop entries that no snapshot covers")
 	}
+	if s.dir, err = filepath.Abs(dir); err != nil {
+		return nil, err
+	}
 	if s.log, err = wal.Open(dir, &s.options); err != nil {
 		return nil, err
+	}
+	if !s.options.ReadOnly {
+		unguard, err := guard(s.dir)
+		if err != nil {
+			return nil, errors.Join(err, s.log.Close())
+		}
+		unguard()
 	}
 	if s.options.BufferPath != "" { // so that it outlives a change of working directory
 		s.options.BufferPath = s.log.Stats().Buffer.Path
@@ -102,6 +114,7 @@ func (s *Store) Close() error {
 	defer s.replacing.Unlock()
 	err := s.log.Close()
 	if s.failed != nil {
+		s.failed.unguard()
 		err = errors.Join(s.failed.cause, err)
 	}
 	s.ended = fmt.Errorf("raftstore: %w", wal.ErrClosed)
