@@ -48,7 +48,7 @@ func openArchive(path string, method walfile.Method, gzipLevel int, log *slog.Lo
 		err = a.tryMethod()
 	}
 	if err != nil {
-		return nil, errors.Join(err, dir.Close())
+		return nil, errors.Join(err, unlockDirectory(dir))
 	}
 	return a, nil
 }
@@ -255,5 +255,5 @@ func (a *archive) close() (err error) {
 			err = next.file.Close()
 		}
 	}
-	return errors.Join(err, a.removeScratch(), a.dir.Close())
+	return errors.Join(err, a.removeScratch(), unlockDirectory(a.dir))
 }

@@ -123,6 +123,7 @@ func (g *guarded) client(t *testing.T, ours bool, dir string, env []string, args
 type attempt struct {
 	env, dbname string
 	refusal     string // what we say; "" if we stream
+	warning     string
 	theirs      comparison
 }
 
@@ -130,9 +131,10 @@ type attempt struct {
 type comparison int
 
 const (
-	same  comparison = iota
-	newer            // it depends on its version
-	laxer            // it streams where we refuse
+	same     comparison = iota
+	newer               // it depends on its version
+	laxer               // it streams where we refuse
+	stricter            // it refuses where we warn
 )
 
 func (g *guarded) try(t *testing.T, attempts []attempt) {
@@ -152,11 +154,11 @@ func (g *guarded) try(t *testing.T, attempts []attempt) {
 			}
 			ok, output := streams(true)
 			require.Equal(t, a.refusal == "", ok, output)
-			require.Contains(t, strings.ReplaceAll(output, `\"`, `"`), a.refusal) // the log quotes it
+			require.Contains(t, strings.ReplaceAll(output, `\"`, `"`), a.refusal+a.warning) // the log quotes it
 			require.NotContains(t, output, secret[:4])
 			if a.theirs != newer {
 				theirs, output := streams(false)
-				require.Equal(t, ok || a.theirs == laxer, theirs, "pg_receivewal streams: %s", output)
+				require.Equal(t, ok && a.theirs != stricter || a.theirs == laxer, theirs, "pg_receivewal streams: %s", output)
 			}
 		})
 	}
@@ -219,7 +221,7 @@ func TestSecuritySettings(t *testing.T) {
 
 		{env: "PGUSER=holder PGSSLCERT=$F/holder.crt PGSSLKEY=$F/holder.key"},
 		{env: "PGUSER=holder PGSSLCERT=$F/holder.crt HOME=$F/holder"},
-		{env: "PGUSER=holder PGSSLCERT=$F/holder.crt PGSSLKEY=$F/open.key", refusal: "group or world access"},
+		{env: "PGUSER=holder PGSSLCERT=$F/holder.crt PGSSLKEY=$F/open.key", warning: "group or world access", theirs: stricter},
 		{env: "PGUSER=holder PGSSLCERT=$F/holder.crt HOME=$F/holder PGSSLCERTMODE=disable", refusal: "client certificate", theirs: newer},
 		{env: "PGSSLCERTMODE=require", refusal: "sslcertmode", theirs: newer},
 
@@ -238,7 +240,7 @@ func TestSecuritySettings(t *testing.T) {
 		{env: "PGREQUIREAUTH=scram-sha-256", refusal: "require_auth", theirs: newer},
 
 		{env: "PGUSER=copier HOME=$F/copier"},
-		{env: "PGUSER=copier PGPASSFILE=$F/open.pgpass", refusal: "group or world access"},
+		{env: "PGUSER=copier PGPASSFILE=$F/open.pgpass", warning: "group or world access", theirs: stricter},
 		{env: "PGPASSFILE=$F/open.pgpass"},
 		{env: "PGUSER=copier PGPASSFILE=$F/socket.pgpass PGHOST=$SOCKET"},
 		{env: "PGUSER=copier PGPASSFILE=$F/name.pgpass PGHOST=db.invalid PGHOSTADDR=127.0.0.1"},

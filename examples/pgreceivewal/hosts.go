@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -55,12 +56,17 @@ func (h host) password(file *pgpassfile.Passfile, server *pgconn.Config) string 
 	return password
 }
 
+// warnIfShared names a secret that others can read. libpq would not use it, but that hides it from
+// nobody, and would stop a receiver that is running with it.
+func warnIfShared(what, path string, access fs.FileMode) {
+	if info, err := os.Stat(path); err == nil && info.Mode().Perm()&access != 0 {
+		fmt.Fprintf(os.Stderr, "pgreceivewal: %s %q has group or world access; chmod it to 0600\n", what, path)
+	}
+}
+
 // usePasswordFile gives each host its own password. Connections are made one at a time.
 func usePasswordFile(server *pgconn.Config, path string, hosts []host) {
-	if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o077 != 0 {
-		fmt.Fprintf(os.Stderr, "pgreceivewal: password file %q is not used, since it has group or world access; chmod it to 0600\n", path)
-		return
-	}
+	warnIfShared("password file", path, 0o077)
 	file, err := pgpassfile.ReadPassfile(path)
 	if err != nil {
 		return // as in libpq, the server may need none

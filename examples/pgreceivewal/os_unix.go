@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lockDirectory opens a directory, and keeps other receivers out of it until it is closed.
+// lockDirectory opens a directory, and keeps other receivers out of it until unlockDirectory.
 func lockDirectory(path string) (*os.File, error) {
 	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
@@ -22,6 +22,11 @@ func lockDirectory(path string) (*os.File, error) {
 		return nil, errors.Join(fmt.Errorf("lock %s, which another pgreceivewal may be writing: %w", path, err), dir.Close())
 	}
 	return dir, nil
+}
+
+// unlockDirectory closes dir. That alone would leave the lock with any child process that is starting.
+func unlockDirectory(dir *os.File) error {
+	return errors.Join(syscall.Flock(int(dir.Fd()), syscall.LOCK_UN), dir.Close())
 }
 
 // resetUmask lets files have the server's modes, which are 0640 at most.

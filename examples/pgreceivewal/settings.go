@@ -152,7 +152,7 @@ func driverConfig(c conninfo, hosts []host) (*pgconn.Config, error) {
 	}
 	given := maps.Clone(c)
 	given["host"], given["port"] = strings.Join(addresses, ","), strings.Join(ports, ",")
-	given["passfile"] = "" // it would ignore the file's mode, and send one host's password to all
+	given["passfile"] = "" // it would send one host's password to all
 	server, err := pgconn.ParseConfig(given.quote())
 	if failure := new(pgconn.ParseConfigError); errors.As(err, &failure) {
 		failure.ConnString = "the connection settings" // the driver does not find every password in them

@@ -86,11 +86,7 @@ func (c conninfo) checkTLSFiles() error {
 	case c.checksRevocation():
 		return errors.New("sslcrl and sslcrldir (PGSSLCRL, PGSSLCRLDIR) need sslrootcert, or ~/.postgresql/root.crt")
 	}
-	if key, err := os.Stat(c["sslkey"]); err == nil && c["sslcertmode"] != "disable" {
-		if mode := key.Mode().Perm(); mode&0o037 != 0 || mode&0o040 != 0 && !ownedByRoot(key) {
-			return fmt.Errorf("sslkey %q has group or world access; chmod it to 0600, or 0640 if root owns it", c["sslkey"])
-		}
-	}
+	warnIfShared("sslkey", c["sslkey"], 0o037)
 	_, err := readRevocations(c["sslcrl"], c["sslcrldir"])
 	return err
 }
