@@ -35,7 +35,7 @@ func newBenchCommand() *cobra.Command {
 until it is durable, and appends the next. Percentiles are right to within 1%.
 
 Writers times size may be up to 128 MiB. The log is trimmed as it goes: however long
-the run, it keeps at most four segments of records, or twice writers times size if
+the run, it keeps at most three segments of records, or twice writers times size if
 that is more. With the spare segments, the defaults need up to 640 MiB of disk.
 
 ` + scratchHelp + "\n\n" + sizeHelp,

@@ -46,7 +46,7 @@ func (p benchPlan) runIn(ctx context.Context, scratch, buffer string, bar *progr
 	log, err := wal.Open(scratch, &wal.Options{
 		Method: p.method, SegmentSize: p.segmentSize, BufferPath: buffer,
 		// The cap bounds the disk's use even if trimming falls behind.
-		MaxSize: max(4*p.segmentSize, 2*int64(p.writers)*stored),
+		MaxSize: max(3*p.segmentSize, 2*int64(p.writers)*stored),
 		// The report says what is not power-safe.
 		Logger: slog.New(slog.DiscardHandler),
 	})
@@ -87,6 +87,7 @@ type benchLoad struct {
 	duration  time.Duration
 	trimEvery uint64 // records
 	trimDue   chan struct{}
+	trimming  sync.Mutex // appends do not wait for a truncation's files to go, so several at once would add up
 	start     time.Time
 }
 
@@ -170,6 +171,8 @@ func (l *benchLoad) tend(written <-chan struct{}, bar *progress) error {
 }
 
 func (l *benchLoad) trim() error {
+	l.trimming.Lock()
+	defer l.trimming.Unlock()
 	_, next := l.log.Bounds()
 	return l.log.TruncateFront(next)
 }
