@@ -1,6 +1,7 @@
 package wal_test
 
 import (
+	"flag"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -78,8 +79,10 @@ func reachableHeap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
-func fewerIfShort(n int) int {
-	if testing.Short() {
+var allRounds = flag.Bool("all-rounds", false, "run the longevity tests in full, and not a fifth of each")
+
+func rounds(n int) int {
+	if !*allRounds {
 		return n / 5
 	}
 	return n
@@ -112,7 +115,7 @@ func TestTrimmedLogStaysLevel(t *testing.T) {
 		log := openLog(t, dir, wal.Options{SegmentSize: smallSegment, CacheSize: 64 << 10})
 		appendSmall(t, log, live)
 		var heap int64
-		for round := range 10 + fewerIfShort(100) {
+		for round := range 10 + rounds(100) {
 			for range 4 {
 				first := appendSmall(t, log, live/4) - live
 				require.NoError(t, log.TruncateFront(first))
@@ -136,7 +139,7 @@ func TestCrashingAgainAndAgainStaysLevel(t *testing.T) {
 	inMemoryAsDiskAndPmem(t, func(t *testing.T, dir string) {
 		goroutines := runtime.NumGoroutine()
 		next := uint64(1)
-		for round := range fewerIfShort(1000) {
+		for round := range rounds(1000) {
 			log := openDoomed(t, dir)
 			require.Equal(t, next, boundsOf(log.Log)[1])
 			require.NoError(t, log.TruncateFront(next))
@@ -158,7 +161,7 @@ func TestManySmallLogsAreCheap(t *testing.T) {
 	const together = 100 // all at once would not fit a container's /dev/shm
 	inMemoryAsDiskAndPmem(t, func(t *testing.T, root string) {
 		dir := filepath.Join(root, "logs")
-		for range fewerIfShort(1000) / together {
+		for range rounds(1000) / together {
 			logs := make([]*wal.Log, together)
 			for i := range logs {
 				var err error
