@@ -43,6 +43,11 @@ var uncaught = map[string]string{
 	"internal/log/manager/tail.go Close: m.flusher.Flush":             waits,
 	"internal/log/buffer/bind.go Bind: r.Write":                       "the zeros matter only to a ring that a copy of the log has used, which no history makes; TestRestoredLogInheritsNoRecordsFromTheRing covers them",
 
+	"internal/sys/fileio/tune.go open: t.file.Sync":      timing,
+	"internal/sys/fileio/tune.go write: t.file.Datasync": timing,
+	"internal/sys/fileio/direct.go complete: b.file.Datasync": "only a device that was timed as slow at FUA gets here, and a history must not depend " +
+		"on the clock; TestWriteWithAFlushIsDurableOnReturn covers it",
+
 	"internal/log/recovery/repair.go keep: dir.SyncDir'": "without it a moved segment may keep its old name too, which the next " +
 		"Open removes; it stays for file systems on which that would remove the file",
 	"internal/log/recovery/follower.go walkToEnd: f.log.syncSegment": "only a reader beside a writer whose lock file is gone gets here, which no history " +
@@ -50,6 +55,8 @@ var uncaught = map[string]string{
 	"internal/sys/vfs/path.go MkdirAll: d.SyncDir": "Open and Repair sync the parent again, since whoever made the directory may have " +
 		"died first; it stays as MkdirAll's own promise",
 }
+
+const timing = "it is on an unnamed file that is only timed, and holds no data"
 
 const waits = "it makes no call to drop, but waits for the barriers of the buffer's syncAndSetHead, which are caught"
 
@@ -71,10 +78,11 @@ var barrierCalls = []string{
 // ofBuffer matches the names of the buffer's barriers.
 var ofBuffer = regexp.MustCompile(`/buffer[/.]|Repair: r\.log\.rewriteTail$|syncTail: p\.log\.Patch$|Release$|Restart$`)
 
-// belowSeam is the code that the simulator replaces, and so cannot judge.
+// belowSeam is the code that the simulator replaces, and so cannot judge. Package simulated only
+// carries the bindings' calls to it, which crashsim's own tests check.
 var belowSeam = []string{
 	"internal/sys/vfs/os", "internal/sys/mapping/backend_", "internal/sys/mapping/native", "internal/sys/cacheline/", "internal/sys/dax/",
-	"libpmem/", "fallback/",
+	"libpmem/", "fallback/", "internal/sys/simulated/",
 }
 
 // site is a line of the library that asks for a barrier.
