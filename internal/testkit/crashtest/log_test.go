@@ -31,6 +31,8 @@ type logRun struct {
 	buffering
 
 	kills []kill // one for each barrier of the latest operation
+
+	noFreeFiles bool // Open never preallocates
 }
 
 func newLogRun(r *run) *logRun {
@@ -209,7 +211,7 @@ func (h *logRun) open() {
 	}
 	h.method = pickMethod(h.Rand, h.volume)
 	options := wal.Options{Method: h.method, SegmentSize: segmentSize << (h.IntN(8) / 7), KeepCache: h.oneIn(2), Logger: quiet}
-	if h.oneIn(6) && !h.full {
+	if h.oneIn(6) && !h.full && !h.noFreeFiles {
 		options.Preallocate = segmentSize * int64(2+h.IntN(4)) / 2
 	}
 	h.note("Open with %v on %s", h.method, h.volume)

@@ -64,6 +64,7 @@ func retryRepair(kind harm) func(*run) {
 func repairAfterKill(r *run) {
 	h := newLogRun(r)
 	defer h.abandon()
+	h.noFreeFiles = true // in DiskBytes they would pass for the spare segment
 	h.open()
 	h.appendCall("Append, one", &call{records: [][]byte{h.bytes(segmentSize / 2)}})
 	for deadline := time.Now().Add(time.Minute); h.log.Stats().DiskBytes == segmentSize; runtime.Gosched() {
