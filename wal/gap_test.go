@@ -253,3 +253,47 @@ func TestRepairOfALogWithGaps(t *testing.T) {
 		})
 	}
 }
+
+// The control file alone holds such a gap, so passing it says nothing of its segment.
+func TestALostSegmentThatHoldsOnlyTheEndOfAGap(t *testing.T) {
+	for name, c := range map[string]struct {
+		prepare     func(*testing.T, *wal.Log)
+		first, next uint64 // before the gap
+	}{
+		"the only one": {func(t *testing.T, log *wal.Log) { require.NoError(t, log.TruncateFront(6)) }, 6, 6},
+		"a later one": {func(t *testing.T, log *wal.Log) {
+			_, err := log.Append(make([]byte, smallSegment))
+			require.NoError(t, errors.Join(err, log.TruncateBack(6)))
+		}, 1, 6},
+	} {
+		for _, salvages := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s/salvage=%t", name, salvages), func(t *testing.T) {
+				dir := testenv.MemDir(t)
+				log := openLog(t, dir, wal.Options{SegmentSize: smallSegment})
+				appendNumbered(t, log, 5)
+				c.prepare(t, log)
+				require.NoError(t, errors.Join(log.Skip(20), log.Close()))
+				paths := segmentPaths(t, dir)
+				require.NoError(t, os.Remove(paths[len(paths)-1]))
+
+				var report wal.Report
+				var err error
+				next := c.next
+				if salvages {
+					report, err = wal.Salvage(t.Context(), dir, nil, nil)
+					next = 20
+				} else {
+					report, err = wal.Repair(t.Context(), dir, nil)
+				}
+				require.NoError(t, err)
+				require.NotEmpty(t, report.Damage)
+				require.Equal(t, next, report.Next)
+				log = openLog(t, dir, wal.Options{})
+				require.Equal(t, [2]uint64{c.first, next}, boundsOf(log))
+				require.Equal(t, next+1, appendNumbered(t, log, 1))
+				require.NoError(t, log.Close())
+				requireFlawless(t, dir)
+			})
+		}
+	}
+}

@@ -23,6 +23,7 @@ type walk struct {
 
 	start   format.Position // where it entered the current segment
 	before  format.Position // after the last record, or zero if a gap or a hole has come since
+	lastCut format.Position // what Cut was before it last moved
 	index   *format.Index   // that segment's, while it agrees with the records
 	entries []format.Entry  // those of its entries that lie ahead
 }
@@ -83,7 +84,7 @@ func (w *walk) step() error {
 		w.before = w.cursor.Position()
 	}
 	if len(w.Damage) == 0 {
-		w.Cut = w.cursor.Position()
+		w.lastCut, w.Cut = w.Cut, w.cursor.Position()
 	}
 	return nil
 }
@@ -167,6 +168,10 @@ func (w *walk) checkUnused() error {
 	var damage *format.Damage
 	if !errors.As(err, &damage) {
 		return err
+	}
+	// A gap that only the control file holds has led Cut into a segment of which nothing has been read.
+	if len(w.Damage) == 0 && w.State.EndsInGap(w.End) && w.start.SamePlace(w.End) {
+		w.Cut = w.lastCut
 	}
 	w.Damage, w.Unsound[sequence] = append(w.Damage, damage), w.start.Logical
 	return nil
