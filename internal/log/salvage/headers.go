@@ -72,8 +72,8 @@ func (p *Plan) eachHeader(ctx context.Context, id format.LogID, sequence uint64,
 }
 
 // mendHeaders finds what damaged segment headers held, as a segment's records are valid only under
-// its salt. It tries the header with one byte corrected, and those of the backups.
-func (p *Plan) mendHeaders(ctx context.Context, id format.LogID, backups []*segment.Catalog) (mended map[uint64]*format.Damage, err error) {
+// its salt. It tries the header with one byte corrected, and those of the backups. state may be nil.
+func (p *Plan) mendHeaders(ctx context.Context, id format.LogID, state *format.Control, backups []*segment.Catalog) (mended map[uint64]*format.Damage, err error) {
 	p.log.Headers, mended = map[uint64]format.SegmentHeader{}, map[uint64]*format.Damage{}
 	for _, sequence := range p.sequences {
 		catalog := p.alone(id, sequence)
@@ -81,7 +81,10 @@ func (p *Plan) mendHeaders(ctx context.Context, id format.LogID, backups []*segm
 		catalog.Close()
 		var damage *format.Damage
 		if !errors.As(err, &damage) {
-			continue // any other error matters only if the log needs the segment
+			if err != nil && (state == nil || sequence >= state.First.Segment && sequence <= state.LastSegment) {
+				return nil, err
+			}
+			continue
 		}
 		if ok, err := p.mendHeader(ctx, id, sequence, backups); err != nil {
 			return nil, err
@@ -103,8 +106,10 @@ func (p *Plan) mendHeader(ctx context.Context, id format.LogID, sequence uint64,
 	}
 	for _, backup := range backups {
 		header, err := backup.Header(backup.View(), sequence)
-		if err != nil {
+		if errors.Is(err, format.ErrCorrupt) {
 			continue
+		} else if err != nil {
+			return false, err
 		}
 		p.log.Headers[sequence] = header
 		err = p.eachHeader(ctx, id, sequence, func(format.Position, format.Header) bool {

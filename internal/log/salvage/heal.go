@@ -95,7 +95,11 @@ func (h *healer) prove(ctx context.Context) (runs []run, err error) {
 			continue
 		}
 		end := cursor.Position()
-		if index++; at.Before(h.hole.From) || h.hole.To.Before(end) || !h.sameSalt(at.Segment) {
+		salted, err := h.sameSalt(at.Segment)
+		if err != nil {
+			return nil, err
+		}
+		if index++; at.Before(h.hole.From) || h.hole.To.Before(end) || !salted {
 			refuted = true
 			break
 		}
@@ -154,16 +158,16 @@ func skip(index uint64, err error) (uint64, error) {
 }
 
 // sameSalt reports whether the backup's segment can be the log's, whose header may be lost.
-func (h *healer) sameSalt(sequence uint64) bool {
+func (h *healer) sameSalt(sequence uint64) (bool, error) {
 	ours, known := h.log.Headers[sequence]
 	if !known {
 		var err error
 		if ours, err = h.ours.Header(h.ours.View(), sequence); err != nil {
-			return errors.Is(err, format.ErrCorrupt)
+			return errors.Is(err, format.ErrCorrupt), segment.ExceptDamage(err)
 		}
 	}
 	theirs, err := h.backup.Header(h.backup.View(), sequence)
-	return err == nil && theirs == ours
+	return err == nil && theirs == ours, segment.ExceptDamage(err)
 }
 
 // compare looks at what is left where a backup's record belongs. The log is known to have a record at proven.
@@ -232,10 +236,11 @@ func (h *healer) firstShared(index, next uint64) (evidence, error) {
 			var at format.Position
 			var record []byte
 			if at, _, record, err = nextRecord(h.ours.Cursor(ours, format.Position{}, segment.CursorOptions{}), index, false); err == nil {
-				if at.SamePlace(theirAt) && h.sameSalt(at.Segment) && bytes.Equal(record, theirRecord) {
+				salted, err := h.sameSalt(at.Segment)
+				if salted && at.SamePlace(theirAt) && bytes.Equal(record, theirRecord) {
 					return same, nil
 				}
-				return different, nil
+				return different, err
 			}
 		}
 		if index, err = skip(index, err); err != nil {

@@ -50,7 +50,7 @@ func Prepare(ctx context.Context, log recovery.Log, backups []*segment.Catalog, 
 	if err := sameLog(id, backups); err != nil {
 		return nil, err
 	}
-	mended, err := p.mendHeaders(ctx, id, backups)
+	mended, err := p.mendHeaders(ctx, id, state, backups)
 	if err != nil {
 		return nil, err
 	}
