@@ -261,6 +261,9 @@ func TestALostSegmentThatHoldsOnlyTheEndOfAGap(t *testing.T) {
 		first, next uint64 // before the gap
 	}{
 		"the only one": {func(t *testing.T, log *wal.Log) { require.NoError(t, log.TruncateFront(6)) }, 6, 6},
+		"the gap was truncated": {func(t *testing.T, log *wal.Log) {
+			require.NoError(t, errors.Join(log.Skip(20), log.TruncateFront(20)))
+		}, 20, 20},
 		"a later one": {func(t *testing.T, log *wal.Log) {
 			_, err := log.Append(make([]byte, smallSegment))
 			require.NoError(t, errors.Join(err, log.TruncateBack(6)))

@@ -31,7 +31,7 @@ type walk struct {
 func (w *walk) run(ctx context.Context) error {
 	w.cursor = w.catalog.Cursor(w.view, w.State.First, segment.CursorOptions{DropBehind: !w.log.KeepCache})
 	defer w.cursor.Close()
-	w.Cut = w.State.First
+	w.Cut, w.lastCut = w.State.First, w.State.First
 	due, at := w.Cut.Logical, w.Cut
 	for ; at.Before(w.End) || at.Index < w.End.Index; at = w.cursor.Position() {
 		if err := ctx.Err(); err != nil {
