@@ -3,7 +3,9 @@ package manager
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
+	"os"
 	"slices"
 
 	"github.com/pmemkit/pmem/internal/log/format"
@@ -188,12 +190,21 @@ func (p *pool) adoptFree(limit int64) error {
 		}
 		p.freed.Store(max(p.freed.Load(), n))
 		path := p.dir.Join(name)
-		if size, ok := p.recyclable(path); ok && !isSymlink(path) && p.freeBytes()+size <= limit && p.readyFree(path, size) == nil {
+		if size, ok := p.recyclable(path); ok && !isSymlink(path) && p.freeBytes()+size <= limit && p.confirm(path) == nil && p.readyFree(path, size) == nil {
 			continue
 		}
 		p.unlink(path, nil, false)
 	}
 	return nil
+}
+
+// confirm makes a free file's size durable. Its maker may have died first, and a write under O_DSYNC covers only its own bytes.
+func (p *pool) confirm(path string) error {
+	file, err := p.dir.Open(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
 }
 
 // fill makes free files until there are want bytes of them. If it fails, it leaves no more than there were.

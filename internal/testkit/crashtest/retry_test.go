@@ -119,3 +119,8 @@ func TestRetryAfterKill(t *testing.T) {
 		})
 	}
 }
+
+func TestAFreeFileOfAKilledOpenKeepsItsSize(t *testing.T) {
+	_, v := play(6084, nil, allScripts)
+	require.Nil(t, v)
+}
