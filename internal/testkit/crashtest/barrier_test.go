@@ -48,9 +48,6 @@ var uncaught = map[string]string{
 	"internal/sys/fileio/direct.go complete: b.file.Datasync": "only a device that was timed as slow at FUA gets here, and a history must not depend " +
 		"on the clock; TestWriteWithAFlushIsDurableOnReturn covers it",
 
-	"internal/log/manager/free.go confirm: file.Sync": "too few histories kill a preallocation and then recycle its file under O_DSYNC; " +
-		"TestAFreeFileOfAKilledOpenKeepsItsSize covers it",
-
 	"internal/log/recovery/repair.go keep: dir.SyncDir'": "without it a moved segment may keep its old name too, which the next " +
 		"Open removes; it stays for file systems on which that would remove the file",
 	"internal/log/recovery/follower.go walkToEnd: f.log.syncSegment": "only a reader beside a writer whose lock file is gone gets here, which no history " +

@@ -32,7 +32,7 @@ type logRun struct {
 
 	kills []kill // one for each barrier of the latest operation
 
-	noFreeFiles bool // Open never preallocates
+	insist func(*wal.Options) // if not nil, overrides what chance picks for Open
 }
 
 func newLogRun(r *run) *logRun {
@@ -211,8 +211,12 @@ func (h *logRun) open() {
 	}
 	h.method = pickMethod(h.Rand, h.volume)
 	options := wal.Options{Method: h.method, SegmentSize: segmentSize << (h.IntN(8) / 7), KeepCache: h.oneIn(2), Logger: quiet}
-	if h.oneIn(6) && !h.full && !h.noFreeFiles {
+	if h.oneIn(6) && !h.full {
 		options.Preallocate = segmentSize * int64(2+h.IntN(4)) / 2
+	}
+	if h.insist != nil {
+		h.insist(&options)
+		h.method = options.Method
 	}
 	h.note("Open with %v on %s", h.method, h.volume)
 	h.expect.Salvage = nil // its promises end here

@@ -13,7 +13,9 @@ import (
 
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/internal/testkit/crashsim"
 	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/walfile"
 )
 
 // kill is a moment from which a history can go on.
@@ -42,6 +44,25 @@ func retryCreation(r *run) {
 	h.retry(h.open, h.open)
 }
 
+// retryPreallocation fills the free files of a killed Open, with writes that each make only their own bytes durable.
+func retryPreallocation(r *run) {
+	r.volume = crashsim.Disk
+	h := newLogRun(r)
+	defer h.abandon()
+	h.insist = func(o *wal.Options) { o.Preallocate = 0 }
+	h.open()
+	h.close()
+	h.insist = func(o *wal.Options) {
+		o.Method, o.SegmentSize, o.Preallocate = walfile.OpenDatasync, segmentSize, 2*segmentSize
+	}
+	h.retry(h.open, func() {
+		h.open()
+		for range 2 {
+			h.appendCall("Append, one", &call{records: [][]byte{h.bytes(segmentSize * 2 / 3)}})
+		}
+	})
+}
+
 func retryRepair(kind harm) func(*run) {
 	return func(r *run) {
 		h := newLogRun(r)
@@ -64,7 +85,7 @@ func retryRepair(kind harm) func(*run) {
 func repairAfterKill(r *run) {
 	h := newLogRun(r)
 	defer h.abandon()
-	h.noFreeFiles = true // in DiskBytes they would pass for the spare segment
+	h.insist = func(o *wal.Options) { o.Preallocate = 0 } // in DiskBytes free files would pass for the spare segment
 	h.open()
 	h.appendCall("Append, one", &call{records: [][]byte{h.bytes(segmentSize / 2)}})
 	for deadline := time.Now().Add(time.Minute); h.log.Stats().DiskBytes == segmentSize; runtime.Gosched() {
@@ -95,7 +116,7 @@ func (h *logRun) openIfSound() {
 }
 
 func playRetries(r *run) {
-	scripts := []func(*run){retryCreation, repairAfterKill, retryRepair(flipBit), retryRepair(cutShort), retryRepair(removeFile)}
+	scripts := []func(*run){retryCreation, retryPreallocation, repairAfterKill, retryRepair(flipBit), retryRepair(cutShort), retryRepair(removeFile)}
 	scripts[r.IntN(len(scripts))](r)
 }
 
@@ -107,6 +128,7 @@ func TestRetryAfterKill(t *testing.T) {
 	for name, script := range map[string]func(*run){
 		"the lock file keeps its block":     retryCreation,
 		"the cut and what it keeps survive": retryRepair(flipBit),
+		"a free file keeps its size":        retryPreallocation,
 		"a restored length survives":        retryRepair(cutShort),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -118,9 +140,4 @@ func TestRetryAfterKill(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestAFreeFileOfAKilledOpenKeepsItsSize(t *testing.T) {
-	_, v := play(6084, nil, allScripts)
-	require.Nil(t, v)
 }
