@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 func TestScripts(t *testing.T) {
 	commands := map[string]func(*testscript.TestScript, bool, []string){}
 	for name, command := range map[string]func(*session, []string){
-		"exits": (*session).exits, "start": (*session).start, "feed": (*session).feed, "expect": (*session).expect,
+		"exits": (*session).exits, "start": (*session).start, "feed": (*session).feed, "expect": (*session).expect, "until": (*session).until,
 		"hangup": (*session).hangup, "signal": (*session).signal, "ends": (*session).ends, "insist": (*session).insist,
 		"eventually": (*session).eventually, "lines": (*session).lines, "spoil": (*session).spoil,
 		"clean": (*session).clean, "json": (*session).json, "streams": (*session).streams,
@@ -138,6 +138,17 @@ func (s *session) expect(args []string) {
 	s.Check(err)
 	if line != args[0]+"\n" {
 		s.Fatalf("read %q", line)
+	}
+}
+
+// until PATTERN reads the process's output, up to a line that matches.
+func (s *session) until(args []string) {
+	for pattern := regexp.MustCompile("(?m)" + args[0]); ; {
+		line, err := s.reader.ReadString('\n')
+		s.Check(err)
+		if s.Logf("%s", line); pattern.MatchString(line) {
+			return
+		}
 	}
 }
 
