@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -35,6 +36,10 @@ func TestMain(m *testing.M) {
 // TestScripts runs the real command. testscript's own background processes have no pipes to
 // hold or close and no exact exit status, so the scripts get a session's commands as well.
 func TestScripts(t *testing.T) {
+	// A shell's background job ignores Ctrl-C. So would its children, unless it has a handler.
+	if signal.Ignored(os.Interrupt) {
+		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+	}
 	commands := map[string]func(*testscript.TestScript, bool, []string){}
 	for name, command := range map[string]func(*session, []string){
 		"exits": (*session).exits, "start": (*session).start, "feed": (*session).feed, "expect": (*session).expect, "until": (*session).until,
