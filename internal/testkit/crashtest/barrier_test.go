@@ -9,6 +9,7 @@ import (
 	"go/types"
 	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -27,40 +28,19 @@ var dropAll = flag.Bool("crash.barriers", false, "drop each barrier in turn, and
 // patience is how many histories may pass before a dropped barrier counts as missed.
 const patience = 4000
 
-// uncaught explains each barrier whose loss no history can notice. All others must be caught.
-var uncaught = map[string]string{
-	"internal/sys/mapping/access.go WriteFrame: cacheline.PersistFrame":      instruction,
-	"internal/sys/mapping/access.go WriteFrame: cacheline.CopyFrame":         instruction,
-	"internal/log/format/encoder.go AppendForDevice: cacheline.PersistFrame": "it only fills a group's buffer, in ordinary memory",
-	"internal/sys/mapping/access.go Write: streamAndDrain":                   instruction,
-	"internal/sys/mapping/access.go Persist: flushAndDrain":                  instruction,
-	"internal/sys/mapping/access.go drain: raw.Drain":                        instruction,
-	"internal/sys/mapping/access.go flushRanges: flush":                      instruction,
-
-	"internal/log/manager/tail.go findSegment: m.flusher.Flush":       waits,
-	"internal/log/manager/truncate.go TruncateFront: m.flusher.Flush": waits,
-	"internal/log/manager/truncate.go newEpoch: m.flusher.Flush":      waits,
-	"internal/log/manager/tail.go Close: m.flusher.Flush":             waits,
-	"internal/log/buffer/bind.go Bind: r.Write":                       "the zeros matter only to a ring that a copy of the log has used, which no history makes; TestRestoredLogInheritsNoRecordsFromTheRing covers them",
-
-	"internal/sys/fileio/tune.go open: t.file.Sync":      timing,
-	"internal/sys/fileio/tune.go write: t.file.Datasync": timing,
-	"internal/sys/fileio/direct.go complete: b.file.Datasync": "only a device that was timed as slow at FUA gets here, and a history must not depend " +
-		"on the clock; TestWriteWithAFlushIsDurableOnReturn covers it",
-
-	"internal/log/recovery/repair.go keep: dir.SyncDir'": "without it a moved segment may keep its old name too, which the next " +
-		"Open removes; it stays for file systems on which that would remove the file",
-	"internal/log/recovery/follower.go walkToEnd: f.log.syncSegment": "only a reader beside a writer whose lock file is gone gets here, which no history " +
-		"makes; TestReaderWithoutALockFileShowsOnlyWhatItHasSynced covers it",
-	"internal/sys/vfs/path.go MkdirAll: d.SyncDir": "Open and Repair sync the parent again, since whoever made the directory may have " +
-		"died first; it stays as MkdirAll's own promise",
+// listedSites returns the checked-in barriers, each with the reason why no history can notice its loss, if it has one.
+func listedSites(t *testing.T) map[string]string {
+	list, err := os.ReadFile("testdata/barriers.txt")
+	require.NoError(t, err)
+	reasons := map[string]string{}
+	for line := range strings.Lines(string(list)) {
+		if !strings.HasPrefix(line, "#") {
+			name, reason, _ := strings.Cut(strings.TrimSpace(line), " # ")
+			reasons[name] = reason
+		}
+	}
+	return reasons
 }
-
-const timing = "it is on an unnamed file that is only timed, and holds no data"
-
-const waits = "it makes no call to drop, but waits for the barriers of the buffer's syncAndSetHead, which are caught"
-
-const instruction = "a CPU instruction, which nothing can observe; a simulated mapping reports it instead or straight after, and that report is caught"
 
 // barrierNames are the functions that are barriers, or only pass one on.
 var barrierNames = []string{
@@ -172,12 +152,17 @@ func (s site) asks(c crashsim.Call) bool {
 	return false
 }
 
-// TestDroppedBarriers shows that the histories can fail. The sites come from the source, so a new
-// one is either caught or explained.
+// TestDroppedBarriers shows that the histories can fail. The sites in the source must be those of the list,
+// so a new one is either caught or explained, and a rename cannot hide an old one.
 func TestDroppedBarriers(t *testing.T) {
-	sites := scanSites(t)
-	for name := range uncaught {
-		assert.Contains(t, sites, name, "an explanation has outlived its barrier")
+	sites, reasons := scanSites(t), listedSites(t)
+	for name := range reasons {
+		_, found := sites[name]
+		assert.True(t, found, "listed, and not in the source: %s", name)
+	}
+	for name := range sites {
+		_, listed := reasons[name]
+		assert.True(t, listed, "in the source, and not listed: %s", name)
 	}
 	names := []string{
 		"internal/log/sink/sink.go Commit: s.tail.Sync", "internal/sys/mapping/simulated.go reportFence: m.hooks.Fence",
@@ -190,7 +175,7 @@ func TestDroppedBarriers(t *testing.T) {
 	}
 	for _, name := range names {
 		require.Contains(t, sites, name)
-		if reason, ok := uncaught[name]; ok {
+		if reason := reasons[name]; reason != "" {
 			t.Logf("explained  %s: %s", name, reason)
 			continue
 		}
