@@ -11,6 +11,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/log/backup"
 	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/recovery"
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
@@ -22,6 +23,22 @@ const (
 	defaultBackupBlock   = 1 << 20
 	maxBackupBlock       = 16 << 20
 )
+
+// BackupKind says what an update does with the records that a backup's source has dropped from its front.
+// It is empty for a log that is no backup.
+type BackupKind string
+
+const (
+	// BackupMirror drops them too.
+	BackupMirror BackupKind = "mirror"
+	// BackupHistory keeps them.
+	BackupHistory BackupKind = "history"
+	// BackupUnknown is from an older format, which did not say. The first update that drops records from it keeps
+	// their files in a directory "cut-*", and makes it a mirror.
+	BackupUnknown BackupKind = "unknown"
+)
+
+var backupKinds = [...]BackupKind{format.Mirror: BackupMirror, format.History: BackupHistory, format.EitherBackup: BackupUnknown}
 
 // BackupOptions configure Backup. The zero value, like a nil *BackupOptions, copies at full speed
 // and leaves the page cache as it found it.
@@ -42,17 +59,20 @@ type BackupOptions struct {
 	BlockSize int
 	// Update lets dst be an earlier backup of this log. Only what is new is then copied.
 	Update bool
-	// History, which needs Update, has dst keep the records that the log has since dropped from its front.
+	// MustExist, which needs Update, makes a dst that holds no backup fs.ErrNotExist, as when its volume is not mounted.
+	MustExist bool
+	// History, which needs Update, makes dst a history: from now on it keeps the records that the log drops from its
+	// front, whatever later updates are given. It stays one if it is opened for TruncateFront alone.
 	History bool
 	// Next, unless it is 0, ends the copy before that index. The meta is the log's latest all the same.
-	// A Next below Bounds' first is ErrNotFound.
+	// A Next outside Bounds is ErrNotFound, and one inside a batch is fs.ErrInvalid.
 	Next uint64
 }
 
 // Backup copies the log to the new directory dst, while appends and truncations go on. It works on
 // a read-only Log too, and so from another process. The copy is the log at one moment during the
 // call: its meta and its durable records, those in the buffer too, each checksummed on the way.
-// It opens like any closed log, without a buffer, and its files have the Log's Mode. If root
+// It opens like any closed log, rolled back and without a buffer, and its files have the Log's Mode. If root
 // makes it, it belongs to the owner of the log's directory.
 //
 // Segments that are truncated meanwhile keep their space until they are copied, except for those
@@ -60,18 +80,21 @@ type BackupOptions struct {
 //
 // A new dst appears whole and durable or not at all. The work is done beside it, in
 // a directory whose name ends in ".partial". A crash can leave that behind, and the next Backup
-// to dst removes it.
+// to dst removes it. A dst that is an empty directory, or holds only lost+found, is filled instead,
+// and is no log until it is whole.
 //
 // With Update, a dst that exists is changed in place, and may be read meanwhile. After a crash or a
 // failure it is a whole log, with at least the records that it shares with this one. If this log has been
 // cut at its back, so is dst, which keeps the files that lose records in a directory "cut-*".
 // Update leaves dst as it was, and returns
-//   - fs.ErrInvalid if dst is another log's, was opened for writing, was copied in a later epoch
-//     than this log's, or already ends after Next;
-//   - ErrNotFound if, with History, this log was Reset or has dropped records that dst lacks;
+//   - fs.ErrInvalid if dst is another log's, was opened for writing, is of a later state than this
+//     log's, or already ends after Next;
+//   - fs.ErrInvalid if dst is a history and would lose records that TruncateBack did not cut, as after a restore;
+//   - fs.ErrInvalid if dst would lose records that this log has lost to damage;
+//   - ErrNotFound if dst is a history, and this log was Reset or has dropped records that dst lacks;
 //   - ErrLocked if another update is under way.
 func (l *Log) Backup(ctx context.Context, dst string, opts *BackupOptions) error {
-	err := l.backup(ctx, dst, opts)
+	err := l.backup(ctx, dst, cmp.Or(opts, new(BackupOptions)))
 	if err == nil || errors.Is(err, ctx.Err()) {
 		return err
 	}
@@ -84,10 +107,14 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 		return err
 	}
 	config.Modes = recovery.Modes{File: l.options.Mode | 0o600, Dir: l.options.dirMode() | 0o700}
-	resolved, err := vacant(dst)
-	exists := errors.Is(err, fs.ErrExist)
-	if err != nil && (!exists || opts == nil || !opts.Update) {
+	resolved, found, err := lookAt(dst)
+	switch {
+	case err != nil:
 		return err
+	case found == occupied && !opts.Update:
+		return fmt.Errorf("%s: %w; a backup needs a new or empty directory, unless it is an update", dst, fs.ErrExist)
+	case found != occupied && opts.MustExist:
+		return fmt.Errorf("%s holds no backup to update: %w", dst, fs.ErrNotExist)
 	}
 	// A Log that has failed, or cannot write, still has durable records to copy.
 	if err := l.change("", l.commitQueued); errors.Is(err, ErrClosed) {
@@ -117,8 +144,11 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 	}
 	defer source.Close() //nolint:errcheck // only read
 
-	if exists {
+	switch found {
+	case occupied:
 		return update(ctx, source, resolved, config)
+	case vacant:
+		return backUpInto(ctx, source, resolved, config)
 	}
 	partial, err := backup.Copy(ctx, source, dir, resolved, config)
 	if err != nil {
@@ -132,22 +162,33 @@ func (l *Log) commitQueued() error {
 	return err
 }
 
-// vacant resolves dst, and checks that nothing is there.
-func vacant(dst string) (string, error) {
-	resolved, err := resolve(dst)
-	if err != nil {
-		return "", err
+// destination is what is at a backup's path.
+type destination int
+
+const (
+	absent destination = iota
+	vacant
+	occupied
+)
+
+// lookAt resolves dst, and says what is there.
+func lookAt(dst string) (resolved string, found destination, err error) {
+	if resolved, err = resolve(dst); err != nil {
+		return "", absent, err
 	}
 	if _, err = vfs.Stat(resolved); err == nil {
-		return resolved, fmt.Errorf("%s: %w; a backup needs a new directory, unless it is an update", dst, fs.ErrExist)
+		if names, err := vfs.ReadDir(resolved); err == nil && backup.Vacant(names) {
+			return resolved, vacant, nil
+		}
+		return resolved, occupied, nil
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
-		return "", err
+		return "", absent, err
 	}
 	if target, err := os.Readlink(resolved); err == nil {
-		return "", fmt.Errorf("%s is a link to %s: %w", dst, target, fs.ErrNotExist)
+		return "", absent, fmt.Errorf("%s is a link to %s: %w", dst, target, fs.ErrNotExist)
 	}
-	return resolved, nil
+	return resolved, absent, nil
 }
 
 // publish gives a finished copy its name, or else removes it.
@@ -167,9 +208,6 @@ func publish(partial, dst string) error {
 }
 
 func (o *BackupOptions) config() (backup.Config, error) {
-	if o == nil {
-		o = new(BackupOptions)
-	}
 	config := backup.Config{
 		Workers: cmp.Or(o.Workers, defaultBackupWorkers), BlockSize: cmp.Or(o.BlockSize, defaultBackupBlock),
 		BytesPerSecond: o.BytesPerSecond, Progress: o.Progress, Next: o.Next, History: o.History,
@@ -183,6 +221,8 @@ func (o *BackupOptions) config() (backup.Config, error) {
 		return config, invalid("BytesPerSecond %d is negative", o.BytesPerSecond)
 	case o.History && !o.Update:
 		return config, invalid("History needs Update")
+	case o.MustExist && !o.Update:
+		return config, invalid("MustExist needs Update")
 	case o.Direct && o.KeepCache:
 		return config, invalid("Direct and KeepCache exclude each other")
 	case o.Direct:

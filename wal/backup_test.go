@@ -134,11 +134,12 @@ func TestBackupRefuses(t *testing.T) {
 	dst := filepath.Join(parent, "copy")
 	for _, opts := range []wal.BackupOptions{
 		{Workers: -1}, {Workers: 65}, {BlockSize: 100}, {BlockSize: 1 << 30}, {BytesPerSecond: -1}, {Direct: true, KeepCache: true},
+		{MustExist: true},
 	} {
 		require.ErrorIs(t, log.Backup(t.Context(), dst, &opts), fs.ErrInvalid, opts)
 	}
 	require.ErrorIs(t, log.Backup(t.Context(), "", nil), fs.ErrInvalid)
-	for _, taken := range []string{dir, parent, filepath.Join(dir, "control")} {
+	for _, taken := range []string{dir, filepath.Dir(parent), filepath.Join(dir, "control")} {
 		require.ErrorIs(t, log.Backup(t.Context(), taken, nil), fs.ErrExist)
 	}
 	require.NoError(t, log.Close())

@@ -109,10 +109,10 @@ func TestVersion1LogIsContinued(t *testing.T) {
 	})
 }
 
-// raiseVersion makes a slot one of version 2, by the fields that every version shares.
+// raiseVersion makes a slot one of the next version, by the fields that every version shares.
 func raiseVersion(slot []byte) {
 	le := binary.LittleEndian
-	le.PutUint32(slot[16:], 3)
+	le.PutUint32(slot[16:], 4)
 	le.PutUint32(slot[8:], crc32.Checksum(slot[12:le.Uint32(slot[12:])], crc32.MakeTable(crc32.Castagnoli)))
 }
 
@@ -129,7 +129,7 @@ func TestNewerVersionIsRefusedUntouched(t *testing.T) {
 			}
 			require.NoError(t, os.WriteFile(path, control, 0o600))
 			// Another version may put this file to another use.
-			require.NoError(t, os.WriteFile(filepath.Join(dir, "lock"), []byte("version 3"), 0o600))
+			require.NoError(t, os.WriteFile(filepath.Join(dir, "lock"), []byte("version 4"), 0o600))
 			before := contentsByPath(t, dir)
 
 			_, verifyErr := wal.Verify(t.Context(), dir, nil)
@@ -139,7 +139,7 @@ func TestNewerVersionIsRefusedUntouched(t *testing.T) {
 			} {
 				assert.ErrorIs(t, err, wal.ErrVersion)
 				assert.NotErrorIs(t, err, wal.ErrCorrupt)
-				assert.ErrorContains(t, err, "version 3")
+				assert.ErrorContains(t, err, "version 4")
 			}
 			after := contentsByPath(t, dir)
 			assert.Equal(t, len(before), len(after)) //nolint:testifylint // Len would print every file

@@ -53,6 +53,9 @@ func holdsLog(dir *vfs.Dir) (bool, error) {
 	if err != nil || slices.Contains(names, format.ControlName) {
 		return err == nil, err
 	}
+	if slices.Contains(names, format.PartialName) {
+		return false, fmt.Errorf("there is no log here, but a backup that is not finished; make it again: %w", fs.ErrNotExist)
+	}
 	controlPath := dir.Join(format.ControlName)
 	if at := slices.IndexFunc(names, format.IsSegmentName); at >= 0 {
 		// A listing is no snapshot: it can miss a control file that another process has just made.

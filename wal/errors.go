@@ -15,9 +15,9 @@ import (
 var (
 	// ErrNotFound means that the log has no durable record with that index.
 	ErrNotFound = segment.ErrNotFound
-	// ErrTruncated means that TruncateBack or Reset removed a record that an iterator had delivered,
+	// ErrTruncated means that TruncateBack or Reset cut the log below an iterator's position,
 	// or that a read-only Log had counted a record whose commit turns out to have failed.
-	ErrTruncated = errors.New("delivered records were truncated")
+	ErrTruncated = errors.New("log was cut below the reader")
 	// ErrCorrupt means that stored bytes are damaged. The error is a *CorruptionError.
 	ErrCorrupt = format.ErrCorrupt
 	// ErrGap means that no record has that index, because of Skip or Salvage. The error is a *GapError.
@@ -39,6 +39,11 @@ var (
 	// ErrReplaced means that the log's path no longer names its files: someone has deleted, moved or
 	// replaced them. From a writer it matches ErrFailed too. The Log is of no more use; Close it.
 	ErrReplaced = control.ErrReplaced
+	// ErrOwner means that the log is another owner's, whom the text names. Nothing was changed.
+	ErrOwner = errors.New("log has another owner")
+	// ErrRolledBack means that the log may lack what it once acknowledged, and that its user cannot go on without
+	// that. Nothing was changed.
+	ErrRolledBack = errors.New("log is rolled back")
 	// ErrVersion means that the log was written by a newer release, in a newer format.
 	ErrVersion = format.ErrVersion
 )

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -62,7 +63,8 @@ func (l *Log) shrinkIfIdle() {
 // holdsOnlySpace reports whether the log is empty, and its segments are worth giving up. Nothing may be queued.
 func (l *Log) holdsOnlySpace() bool {
 	first, next := l.catalog.View().Bounds()
-	return first == next && !l.control.State().Empty() && l.manager.DiskBytes() > l.options.Preallocate+keptWhenEmpty
+	state := l.control.State()
+	return first == next && !state.Empty() && state.Backup == format.NoBackup && l.manager.DiskBytes() > l.options.Preallocate+keptWhenEmpty
 }
 
 func (l *Log) preallocate() error {

@@ -175,15 +175,6 @@ func TestSkipRefuses(t *testing.T) {
 	requireHolds(t, s.contents, readStored(t, dir))
 }
 
-func TestOnlyAGapRaisesTheVersion(t *testing.T) {
-	dir := testenv.MemDir(t)
-	version := func() byte { return contentOf(t, filepath.Join(dir, "control"))[16] }
-	s := newScript(t, openLog(t, dir, wal.Options{})).add(9).skip(10).back(5).front(3).reset(far).add(1)
-	require.EqualValues(t, 1, version())
-	s.skip(far + 2)
-	require.EqualValues(t, 2, version())
-}
-
 func TestSkipCommitsEarlierAppends(t *testing.T) {
 	log := openLog(t, testenv.MemDir(t), wal.Options{})
 	_, err := log.AppendAsync(numbered(1), numbered(2))

@@ -22,23 +22,52 @@ const (
 // Record is one record of an iteration.
 type Record struct {
 	Index uint64
-	// Data is valid until the iteration goes on.
+	// Data is the caller's to keep, unless it is from Scan.
 	Data []byte
 }
 
 // Records iterates from the given index to the end that the log had when the iteration began.
 // Any method may be called meanwhile. An error is the last thing yielded: ErrNotFound if from is
 // outside Bounds or TruncateFront overtakes the iteration, ErrTruncated if TruncateBack or Reset
-// removes a record that it has delivered. After a *GapError or a *CorruptionError, a new iteration
+// cuts the log below its position. After a *GapError or a *CorruptionError, a new iteration
 // can go on from its Next.
 func (l *Log) Records(from uint64) iter.Seq2[Record, error] {
+	return keepable(l.Scan(from))
+}
+
+// Scan is Records that is faster because it reuses Data, which is valid only until the iteration goes on.
+func (l *Log) Scan(from uint64) iter.Seq2[Record, error] {
 	return l.iterate(context.Background(), from, false)
 }
 
 // Follow is Records that waits for more, also if from is past the end. It ends with the error of
 // ctx, with ErrClosed or ErrFailed, or as Records does.
 func (l *Log) Follow(ctx context.Context, from uint64) iter.Seq2[Record, error] {
-	return l.iterate(ctx, from, true)
+	return keepable(l.iterate(ctx, from, true))
+}
+
+// keepable gives each record its own bytes. Small ones share an allocation, of which one that is kept holds the rest.
+func keepable(records iter.Seq2[Record, error]) iter.Seq2[Record, error] {
+	const slabSize = 2 << 10
+	return func(yield func(Record, error) bool) {
+		var slab []byte
+		for r, err := range records {
+			switch n := len(r.Data); {
+			case err != nil:
+			case n > slabSize/4 || n == 0:
+				r.Data = append([]byte{}, r.Data...)
+			default:
+				if n > len(slab) {
+					slab = make([]byte, slabSize)
+				}
+				copy(slab, r.Data)
+				r.Data, slab = slab[:n:n], slab[n:]
+			}
+			if !yield(r, err) {
+				return
+			}
+		}
+	}
 }
 
 func (l *Log) iterate(ctx context.Context, from uint64, follows bool) iter.Seq2[Record, error] {
@@ -156,7 +185,7 @@ func (it *iterator) catchUp() error {
 // history. An epoch gives out each index once, so the two together identify a record.
 func (it *iterator) checkDelivered(v *segment.View) error {
 	if it.lastEpoch == 0 {
-		return nil
+		return it.checkUncut(v)
 	}
 	var epoch uint64
 	switch first, end := v.Bounds(); {
@@ -174,6 +203,23 @@ func (it *iterator) checkDelivered(v *segment.View) error {
 	}
 	if epoch != it.lastEpoch {
 		return fmt.Errorf("%w: record %d is gone or replaced", ErrTruncated, it.next-1)
+	}
+	return nil
+}
+
+// checkUncut is checkDelivered for an iterator that has delivered nothing.
+func (it *iterator) checkUncut(v *segment.View) error {
+	old, state := it.view, v.State
+	first, end := old.Bounds()
+	cut := state.LowestCut(old.State.Epoch, end)
+	if now := v.End().Index; now < end {
+		cut = min(cut, now)
+	}
+	if state.ResetEpoch > old.State.Epoch && first < end {
+		cut = min(cut, first)
+	}
+	if cut < it.next {
+		return fmt.Errorf("%w: it went back to %d, and the iteration was at %d", ErrTruncated, cut, it.next)
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/pmemkit/pmem/internal/log/cache"
 	"github.com/pmemkit/pmem/internal/log/commit"
 	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/manager"
 	"github.com/pmemkit/pmem/internal/log/recovery"
 	"github.com/pmemkit/pmem/internal/log/segment"
@@ -70,6 +71,9 @@ type Recovery struct {
 	// Damaged is true if a read-only Open met damage while it looked for the log's end. It reads
 	// few records, so only Verify shows that there is none.
 	Damaged bool
+	// RolledBack is true if the log may lack records or meta that it once acknowledged: it is a backup or was
+	// restored from one, or Repair or Salvage has given something up. It lasts until AcceptRollback.
+	RolledBack bool
 }
 
 // Recovery says what Open found.
@@ -101,7 +105,7 @@ func (l *Log) closeTail(failed bool) error {
 			return errors.Join(err, l.tail.Abandon())
 		}
 	}
-	if err := l.tail.Close(buffer.Unbind); err != nil {
+	if err := l.tail.Close(func(state *format.Control) { buffer.Unbind(state, l.dir.Random()) }); err != nil {
 		return err
 	}
 	return l.source.Release()

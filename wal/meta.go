@@ -93,7 +93,7 @@ func (l *Log) storeMeta(calls []*metaCall) error {
 	if maps.EqualFunc(meta, stored, bytes.Equal) {
 		return nil
 	}
-	return l.final(l.manager.Update(durable, func(state *format.Control) { state.Meta = meta }))
+	return l.final(l.manager.Update(durable, func(state *format.Control) { state.Meta, state.Backup = meta, format.NoBackup }))
 }
 
 // applyMeta returns a copy of old with the call's change, for which the control file has room.
@@ -109,7 +109,9 @@ func (l *Log) applyMeta(old map[string][]byte, call *metaCall) (map[string][]byt
 	if call.value != nil {
 		meta[call.key] = bytes.Clone(call.value)
 	}
-	if err := l.control.ReserveMeta(meta); err != nil {
+	state := *l.control.State()
+	state.Meta = meta
+	if err := l.control.Reserve(&state); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrFull, err)
 	}
 	return meta, nil

@@ -80,17 +80,17 @@ func locate(dir string, opts *Options) (l *Log, err error) {
 		err = fmt.Errorf("there is no log here: %w", fs.ErrNotExist)
 	}
 	if err == nil && exists && !l.options.ReadOnly {
-		err = refuseNewer(l.dir)
+		err = l.peek(func(*format.Control) error { return nil })
 	}
 	return l, err
 }
 
-// refuseNewer comes before the writer's lock, since taking that can create or write its file.
-// Other faults are left for the reading of the control file under the lock.
-func refuseNewer(dir *vfs.Dir) error {
-	file, err := control.Open(dir, false)
+// peek refuses a log that is newer, or that admit refuses. It comes before the writer's lock, since taking that can
+// create or write its file. Other faults are left for the reading of the control file under the lock.
+func (l *Log) peek(admit func(*format.Control) error) error {
+	file, err := control.Open(l.dir, false)
 	if err == nil {
-		return file.Close()
+		return errors.Join(admit(file.State()), file.Close())
 	}
 	if errors.Is(err, ErrVersion) {
 		return err
@@ -112,6 +112,7 @@ func (l *Log) follow() (err error) {
 	l.catalog, l.volatile = l.follower.Catalog, vfs.Volatile(l.path)
 	damage, _ := l.follower.Damage()
 	l.recovery = Recovery{Clean: l.control.State().Clean, Next: end.Index, DiscardedBytes: discarded, Damaged: damage != nil}
+	l.recovery.RolledBack = l.control.State().RolledBack
 	return nil
 }
 
@@ -136,6 +137,9 @@ func (l *Log) start() (err error) {
 			return err
 		}
 	}
+	if err := l.peek(l.admitWriter); err != nil {
+		return err
+	}
 	if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
 		return err
 	}
@@ -148,7 +152,9 @@ func (l *Log) start() (err error) {
 	if err := l.openControl(); err != nil {
 		return err
 	}
-	_, restored := l.control.State().Mark()
+	if err := l.admitWriter(l.control.State()); err != nil {
+		return err
+	}
 	device := l.control.Device()
 	config.OnPmem = health.OnPmem(medium, device)
 	if err := l.recover(method, medium, health.Shutdowns(device)); err != nil {
@@ -167,11 +173,6 @@ func (l *Log) start() (err error) {
 	}
 	l.queue = commit.New(env, commit.Limits{RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay})
 	l.catalog.Owned = func() error { return l.final(l.control.CheckOwn()) }
-	if restored {
-		if err := l.tail.Branch(); err != nil {
-			return err
-		}
-	}
 	if err := l.preallocate(); err != nil {
 		return err
 	}
@@ -197,7 +198,7 @@ func (l *Log) openControl() error {
 		}
 		var id format.LogID
 		_, _ = rand.Read(id[:]) // cannot fail
-		if err := control.Create(l.dir, format.NewControl(id), l.options.Mode); err != nil {
+		if err := control.Create(l.dir, format.NewControl(id, format.OwnedBy(l.options.Owner)), l.options.Mode); err != nil {
 			return err
 		}
 	}
@@ -224,7 +225,12 @@ func (l *Log) recover(method fileio.Method, medium mapping.Medium, shutdowns for
 	var plan recovery.Plan
 	l.catalog, plan, err = l.files().Recover(l.lock, func(state *format.Control) {
 		state.Method, state.Medium, state.Shutdowns = uint8(method), uint8(medium), shutdowns
+		state.Owner = format.OwnedBy(l.options.Owner)
+		if state.Backup != format.History { // which stays one while only its front is trimmed
+			state.Backup = format.NoBackup
+		}
 	})
+	l.recovery.RolledBack = old.RolledBack
 	l.recovery.Clean, l.recovery.Next, l.recovery.DiscardedBytes = old.Clean, plan.End.Index, plan.Discarded
 	return err
 }

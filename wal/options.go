@@ -21,9 +21,15 @@ const (
 	maxPreallocated      = 4096 // segments
 )
 
-// Options configure Open. The zero value, like a nil *Options, is safe and fast. None of them binds
-// a closed log: each may differ from one Open to the next.
+// Options configure Open. The zero value, like a nil *Options, is safe and fast. Only Owner binds
+// a closed log: the others may differ from one Open to the next.
 type Options struct {
+	// Owner names the layer that keeps its data in this log, in up to 64 bytes. A log that was made with another,
+	// or with none, is ErrOwner to a writer and to Repair. Readers need none.
+	Owner string
+	// RefuseRollback makes a log that is rolled back ErrRolledBack to a writer: see Recovery.
+	RefuseRollback bool
+
 	// Method makes the segments durable.
 	Method walfile.Method
 	// Mode is the permission of new files; the default is 0600. New directories can be entered by
@@ -106,6 +112,8 @@ func (o *Options) check() error {
 		return invalid("SegmentSize %d is not between 64 KiB and 4 GiB", o.SegmentSize)
 	case o.MaxRecordSize < 0 || o.MaxRecordSize > format.MaxRecordSize:
 		return invalid("MaxRecordSize %d is negative or over 1 GiB", o.MaxRecordSize)
+	case len(o.Owner) > format.MaxOwnerSize:
+		return invalid("Owner has %d bytes, and the limit is %d", len(o.Owner), format.MaxOwnerSize)
 	case o.MaxSize < 0:
 		return invalid("MaxSize %d is negative", o.MaxSize)
 	case o.DropOldest && o.MaxSize == 0:

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/pmemkit/pmem/internal/log/control"
+	"github.com/pmemkit/pmem/internal/log/format"
 )
 
 // Reopen is Open for the very files that l has open, and leaves l open. It returns ErrReplaced, and touches
@@ -49,8 +50,8 @@ func (l *Log) checkSame() error {
 	defer now.Close() //nolint:errcheck // only read
 	// A backup that is copied over the files keeps their inodes, and may have a later generation.
 	state := now.State()
-	_, wasBackup := known.Mark()
-	if _, isBackup := state.Mark(); state.Log != known.Log || state.Generation < known.Generation || isBackup && !wasBackup {
+	restored := state.Backup != format.NoBackup && known.Backup == format.NoBackup
+	if state.Log != known.Log || state.Generation < known.Generation || restored {
 		return control.Replaced(l.path)
 	}
 	return nil

@@ -26,7 +26,7 @@ type SalvageOptions struct {
 // Salvage makes the damaged log in dir whole again. Every intact record keeps its index. A damaged
 // one is taken from a backup if that provably has the same record, and is otherwise in the Report's
 // Lost: at the front the first index moves past it, and elsewhere it becomes a gap. No index
-// that is known to have been given out is given out again.
+// that is known to have been given out is given out again. A log that loses anything, or may have, is rolled back.
 //
 // A control file that is lost or out of date is rebuilt from the segments and the buffer at
 // BufferPath. The meta is then gone, and the Report's Warnings say what else is in doubt.

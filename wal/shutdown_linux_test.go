@@ -48,18 +48,6 @@ func (d *onDIMMs) crashWith(t *testing.T, records [][]byte) {
 	d.crash(t, log)
 }
 
-// editSlots changes each slot of the control file, and leaves the bytes after what edit returns.
-func (d *onDIMMs) editSlots(t *testing.T, edit func(slot int, state *format.Control) []byte) {
-	path := filepath.Join(d.dir, format.ControlName)
-	b := contentOf(t, path)
-	for slot := range 2 {
-		state, err := format.ParseControl(b[slot*format.SlotSize:])
-		require.NoError(t, err)
-		copy(b[slot*format.SlotSize:], edit(slot, state))
-	}
-	require.NoError(t, os.WriteFile(path, b, 0o600))
-}
-
 func (d *onDIMMs) accept(t *testing.T, how string) (report wal.Report) {
 	var err error
 	if how == "repair" {
@@ -214,33 +202,10 @@ func TestClosedLogAndBackupHaveNoCount(t *testing.T) {
 	requireRecords(t, openLog(t, backup, wal.Options{}), records)
 }
 
-func TestCountThatAnotherWriterLeftStaleProvesNothing(t *testing.T) {
-	t.Parallel()
-	d, records := newOnDIMMs(t, true), sampleRecords(5)
-	d.crashWith(t, records)
-	// The first release writes a new generation and a new nonce, and nothing after them.
-	nonce := [16]byte{1}
-	d.editSlots(t, func(_ int, state *format.Control) []byte {
-		state.Generation++
-		state.Buffer.Nonce = nonce
-		return state.Encode()
-	})
-	ring := contentOf(t, d.opts.BufferPath)
-	header, err := format.ParseRingHeader((*[format.RingHeaderSize]byte)(ring))
-	require.NoError(t, err)
-	header.Nonce = nonce
-	copy(ring, header.Encode())
-	require.NoError(t, os.WriteFile(d.opts.BufferPath, ring, 0o600))
-
-	d.segments.SetHealth("segments", 4)
-	d.buffer.SetHealth("buffer", 4)
-	requireRecords(t, openLog(t, d.dir, d.opts), records)
-}
-
 func TestCountSurvivesAnUpdateThatStopsAtAnyWrite(t *testing.T) {
 	t.Parallel()
-	// Growing the meta reserves room in each slot, and then writes each slot and its count.
-	for writes := range 7 {
+	// Growing the meta reserves room in each slot, and then writes each slot.
+	for writes := range 5 {
 		d := newOnDIMMs(t, false)
 		log, left := openLog(t, d.dir, d.opts), writes
 		d.segments.Before(func(c spyfs.Call) error {
@@ -253,28 +218,9 @@ func TestCountSurvivesAnUpdateThatStopsAtAnyWrite(t *testing.T) {
 			return nil
 		})
 		err := log.SetMeta("key", make([]byte, 1000))
-		require.Equal(t, writes == 6, err == nil, "%d writes: %v", writes, err)
+		require.Equal(t, writes == 4, err == nil, "%d writes: %v", writes, err)
 		d.crash(t, log)
 		d.segments.SetHealth("segments", 4)
 		require.ErrorContains(t, openError(t, d.dir, d.opts), roseBy1, "%d writes", writes)
 	}
-}
-
-func TestLogOpensWithNoRoomForTheCount(t *testing.T) {
-	t.Parallel()
-	d, records := newOnDIMMs(t, false), sampleRecords(5)
-	writeLog(t, d.dir, walfile.Fdatasync, records)
-	refused := 0
-	d.segments.Before(func(c spyfs.Call) error {
-		if c.Op == "write" && filepath.Base(c.Path) == format.ControlName && c.Off%format.SlotSize != 0 {
-			refused++
-			return syscall.ENOSPC
-		}
-		return nil
-	})
-	log := openLog(t, d.dir, d.opts)
-	requireRecords(t, log, records)
-	require.NoError(t, log.TruncateFront(3))
-	require.NoError(t, log.Close())
-	assert.Positive(t, refused)
 }

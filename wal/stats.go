@@ -13,6 +13,14 @@ import (
 type Stats struct {
 	// ID tells this log from every other but its copies.
 	ID string
+	// Version is that of the log's format.
+	Version int
+	// Owner is the Options' with which the log was made.
+	Owner string
+	// Backup says what kind of backup the log is, if it is one.
+	Backup BackupKind
+	// RolledBack is Recovery's, as of now.
+	RolledBack bool
 	// Method is the segments', and Medium what commits end on: the buffer if there is one. For a
 	// read-only Log they are the latest writer's.
 	Method walfile.Method
@@ -61,6 +69,8 @@ func (l *Log) Stats() Stats {
 		ID: state.Log.String(), Method: walfile.Method(state.Method), Medium: pmem.Medium(state.Medium),
 		PowerSafe: !l.volatile && !state.Volatile && !forced(state), Buffer: l.bufferStats(state),
 	}
+	s.Version, s.Owner = int(state.Version), state.Owner.Name
+	s.Backup, s.RolledBack = backupKinds[state.Backup], state.RolledBack
 	s.First, s.Next = v.Bounds()
 	s.Dropped = l.dropped.Load()
 	var counts commit.Counts

@@ -95,6 +95,9 @@ func (l *Log) TruncateBack(next uint64) error {
 			if err := shorter.CheckTail(); err != nil {
 				return err
 			}
+			if err := l.manager.Unshare(cut.Segment); err != nil {
+				return err
+			}
 		}
 		return l.final(l.tail.TruncateBack(cut, next))
 	})
@@ -102,8 +105,6 @@ func (l *Log) TruncateBack(next uint64) error {
 
 // Skip leaves a gap, durably: the next append gets the index next, and reading one before that
 // gives ErrGap. It commits earlier appends first. A next below Bounds' next is fs.ErrInvalid.
-//
-// A log that has held a gap has format version 2, which the first release does not open.
 func (l *Log) Skip(next uint64) error {
 	return l.exclusive("skip in", func(v *segment.View) error {
 		switch _, end := v.Bounds(); {

@@ -22,7 +22,7 @@ func update(ctx context.Context, source *recovery.Follower, dst string, config b
 	defer dir.Close() //nolint:errcheck // it is synced if it is changed
 	file, err := control.Open(dir, true)
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s: %w, and holds no log; the first backup needs a new directory", dst, fs.ErrExist)
+		return fmt.Errorf("%s: %w, and holds no log; the first backup needs a new or empty directory", dst, fs.ErrExist)
 	}
 	if err != nil {
 		return err
@@ -33,4 +33,17 @@ func update(ctx context.Context, source *recovery.Follower, dst string, config b
 		return err
 	}
 	return backup.Update(ctx, source, recovery.Log{Dir: dir, Control: file, Source: new(buffer.Reader)}, config)
+}
+
+// backUpInto is Backup to a directory that is vacant.
+func backUpInto(ctx context.Context, source *recovery.Follower, dst string, config backup.Config) error {
+	dir, err := vfs.OpenDir(dst)
+	if err != nil {
+		return err
+	}
+	defer dir.Close() //nolint:errcheck // it is synced
+	if err := syncAncestors(dst); err != nil {
+		return err
+	}
+	return backup.Fill(ctx, source, dir, config)
 }

@@ -80,6 +80,7 @@ type updatedLog struct {
 	past    held
 	first   uint64
 	made    int
+	inBatch map[string]bool // the records that are not the first of their batch
 	resets  int
 	options wal.Options
 }
@@ -100,6 +101,7 @@ func (u *updatedLog) change(limit uint64) {
 			u.made++
 			batch[i] = pattern(fmt.Sprintf("%011d;", u.made), []int{12, 96, 96, 3000, 20000}[u.IntN(5)])
 			u.past.records[u.past.next+uint64(i)] = labelOf(batch[i])
+			u.inBatch[labelOf(batch[i])] = i > 0
 		}
 		_, err = u.log.Append(batch...)
 		u.past.next += uint64(len(batch))
@@ -136,7 +138,7 @@ func TestUpdatesFollowTheLog(t *testing.T) {
 
 func playUpdates(t *testing.T, seed uint64) {
 	root, history := t.TempDir(), seed%2 == 1
-	u := &updatedLog{Rand: rand.New(rand.NewPCG(seed, 0)), t: t, dir: filepath.Join(root, "log"), first: 1, options: wal.Options{SegmentSize: smallSegment}}
+	u := &updatedLog{Rand: rand.New(rand.NewPCG(seed, 0)), t: t, dir: filepath.Join(root, "log"), first: 1, inBatch: map[string]bool{}, options: wal.Options{SegmentSize: smallSegment}}
 	u.past, u.log = held{1, 1, map[uint64]string{}, ""}, openLog(t, u.dir, u.options)
 	dst := filepath.Join(root, "copy")
 	var reader *wal.Log // stays open across updates
@@ -153,6 +155,12 @@ func playUpdates(t *testing.T, seed uint64) {
 		options := wal.BackupOptions{Update: true, History: history, Workers: 1 + u.IntN(3), BlockSize: 4096 << u.IntN(6)}
 		if u.IntN(6) == 0 {
 			options.Next = max(u.pick(), copied.next)
+			for options.Next < u.past.next && options.Next > u.first && u.inBatch[u.past.records[options.Next]] {
+				options.Next++
+			}
+			if options.Next > u.past.next {
+				options.Next = 0
+			}
 		}
 		// The log changes in the middle of some updates, and some are given up.
 		ctx, cancel := context.WithCancel(t.Context())

@@ -220,9 +220,9 @@ func TestGoingBackToAnIndex(t *testing.T) {
 	require.ErrorIs(t, b.Backup(t.Context(), b.dir+".past", &wal.BackupOptions{Next: 100}), wal.ErrNotFound)
 
 	history := openLog(t, b.dst, wal.Options{ReadOnly: true})
-	past := backUp(t, history, &wal.BackupOptions{Next: 100})
+	past := backUp(t, history, &wal.BackupOptions{Next: 97})
 	appendAll(t, past, [][]byte{[]byte("another future")})
-	requireRecords(t, past, append(kilos(99), []byte("another future")))
+	requireRecords(t, past, append(kilos(96), []byte("another future")))
 }
 
 func TestAnUpdateCostsWhatIsNew(t *testing.T) {

@@ -64,7 +64,8 @@ func (l *Log) finish(op string, err *error) { *err = l.wrap(op, errors.Join(*err
 
 // Repair cuts the log in dir at its first damaged record, so that it opens and reads again, and
 // keeps the bytes that it cuts. It changes nothing in a log without damage. It needs the writer's
-// lock. If it is interrupted, run it again. It lets go of a buffer that is lost, and so of any
+// lock and the log's Owner. A log that it cuts is rolled back. If it is interrupted, run it again.
+// It lets go of a buffer that is lost, and so of any
 // records that were only there.
 //
 // A log whose control file is lost, out of date or damaged in both its slots cannot be repaired: nothing
@@ -83,6 +84,9 @@ func Repair(ctx context.Context, dir string, opts *Options) (_ Report, err error
 func (l *Log) repair(ctx context.Context) (report Report, err error) {
 	if l.options.ReadOnly {
 		return report, ErrReadOnly
+	}
+	if err := l.peek(l.checkOwner); err != nil {
+		return report, err
 	}
 	// A log without a lock file, such as a backup, gets one only if there is work to do.
 	if _, err := l.dir.Stat(l.dir.Join(format.LockName)); !errors.Is(err, fs.ErrNotExist) {

@@ -74,7 +74,7 @@ func TestJSONAsPeopleSaveIt(t *testing.T) {
 			dir := t.TempDir()
 			succeed(t, input, "append", dir, "--input", "JSON")
 			assert.Equal(t, twoRecords, succeed(t, "", "dump", dir, "--json")) //nolint:testifylint // JSON Lines, to the byte
-			assert.Contains(t, succeed(t, "", "info", dir, "--json"), `"format_version":1`)
+			assert.Contains(t, succeed(t, "", "info", dir, "--json"), `"format_version":3`)
 		})
 	}
 }

@@ -29,10 +29,12 @@ func (c *copier) follow(log *wal.Log) error {
 	ctx := c.cmd.Context()
 	var copiedNext uint64
 	var copiedControl []byte
+	last := c.options.Next
 	for {
 		// Every change but an append shows in the control file. If that cannot be read, the update says why.
 		control, _ := os.ReadFile(c.dir + "/" + format.ControlName)
 		if _, next := log.Bounds(); next != copiedNext || control == nil || !bytes.Equal(control, copiedControl) {
+			c.options.Next = min(last, next)
 			result, err := c.copy(log)
 			if ctx.Err() != nil && copiedNext != 0 {
 				return nil
@@ -42,8 +44,8 @@ func (c *copier) follow(log *wal.Log) error {
 			}
 			copiedNext, copiedControl = result.Next, control
 			_, next = log.Bounds()
-			next = min(next, cmp.Or(c.options.Next, next))
-			if err := show(c.cmd, lagging{result, next - min(next, result.Next)}, c.asJSON); err != nil || result.Next == c.options.Next {
+			next = min(next, cmp.Or(last, next))
+			if err := show(c.cmd, lagging{result, next - min(next, result.Next)}, c.asJSON); err != nil || result.Next == last {
 				return err
 			}
 		}

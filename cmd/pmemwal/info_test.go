@@ -29,7 +29,7 @@ func TestInfo(t *testing.T) {
 	require.NoError(t, log.SetMeta("vote\xff", []byte("\x1b[2J")))
 
 	text := succeed(t, "", "info", dir)
-	for _, want := range []string{"records 2 to 3; the next index is 4", "80 B live, 64 KiB on disk", "method fdatasync", fmt.Sprintf("live writer (process %d)", os.Getpid()), "version 1", `"vote\xff" = "\x1b[2J"`} {
+	for _, want := range []string{"records 2 to 3; the next index is 4", "80 B live, 64 KiB on disk", "method fdatasync", fmt.Sprintf("live writer (process %d)", os.Getpid()), "version 3", `"vote\xff" = "\x1b[2J"`} {
 		assert.Contains(t, text, want)
 	}
 	assert.NotContains(t, text, "segment:")
@@ -43,7 +43,7 @@ func TestInfo(t *testing.T) {
 	assert.FileExists(t, got.Segments[0].Path)
 	assert.Equal(t, got.DiskBytes, got.Segments[0].Size)
 	assert.Equal(t, span{2, 4}, span{got.Segments[0].First, got.Segments[0].Next})
-	assert.Equal(t, status{Version: 1}, got.status)
+	assert.Equal(t, status{Version: 3}, got.status)
 
 	missing := filepath.Join(dir, "typo")
 	assert.Equal(t, exitFailed, pmemwal("", "info", missing).status)
@@ -62,7 +62,7 @@ func TestInfoListsGaps(t *testing.T) {
 	dir := gappedLog(t)
 	var got description
 	require.NoError(t, json.Unmarshal([]byte(succeed(t, "", "info", "--json", dir)), &got))
-	assert.EqualValues(t, 2, got.Version)
+	assert.EqualValues(t, 3, got.Version)
 	assert.Equal(t, []span{{1, 3}, {5, 10}, {11, 1 << 40}, {1<<40 + 1, 1<<40 + 3}}, got.Gaps)
 	t.Chdir(dir)
 	for _, path := range []string{".", dir + "/", "../" + filepath.Base(dir)} {

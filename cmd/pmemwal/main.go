@@ -112,7 +112,7 @@ func version() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		module = info.Main.Version
 	}
-	return fmt.Sprintf("%s, back end %s, log format %d", cmp.Or(release, module, "(devel)"), pmem.Backend, format.GapVersion)
+	return fmt.Sprintf("%s, back end %s, log format %d", cmp.Or(release, module, "(devel)"), pmem.Backend, format.Version)
 }
 
 // A failure is an error from a command's work. Any other error comes from

@@ -51,9 +51,10 @@ type status struct {
 	WriterLive bool   `json:"writer_live"`
 	WriterPID  uint32 `json:"writer_pid,omitempty"` // of a live or a crashed writer
 	Version    uint32 `json:"format_version"`
+	gapped     bool
 }
 
-func (s status) mayHaveGaps() bool { return s.Version >= format.GapVersion }
+func (s status) mayHaveGaps() bool { return s.gapped }
 
 func readStatus(path string) (s status, err error) {
 	if path, err = filepath.EvalSymlinks(path); err != nil {
@@ -71,7 +72,7 @@ func readStatus(path string) (s status, err error) {
 	defer file.Close() //nolint:errcheck // only read
 	announced, err := file.Announced()
 	state, lock := file.State(), control.ReadLock(dir)
-	s = status{WriterLive: announced || lock.Held, Version: state.Version()}
+	s = status{WriterLive: announced || lock.Held, Version: state.Version, gapped: state.Gapped}
 	// Until a new writer has announced itself, the lock file names the one before.
 	if lock.Original && lock.Log == state.Log && announced == lock.Held && !state.Clean {
 		s.WriterPID = lock.Process

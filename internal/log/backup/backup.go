@@ -34,7 +34,7 @@ type Config struct {
 	BytesPerSecond int64                   // 0 is no limit
 	Progress       func(done, total int64) // may be nil; called on Copy's goroutine
 	Next           uint64                  // the copy ends before this index, unless it is 0
-	History        bool                    // Update keeps what the log has dropped from its front
+	History        bool                    // the copy keeps what the log drops from its front, from now on
 }
 
 type backup struct {
@@ -44,12 +44,13 @@ type backup struct {
 	meter  meter
 	// copied lists the segments in dir, which are durable and consecutive.
 	copied []*segment.ScanResult
+	owner  format.Owner // the log's, for the segments' labels
 	// held is the range that dir had before. Those segments are written in place.
 	held format.Range
 }
 
 func newBackup(source *recovery.Follower, dir *vfs.Dir, config Config) *backup {
-	b := &backup{Config: config, source: source, dir: dir}
+	b := &backup{Config: config, source: source, dir: dir, owner: source.Catalog.View().State.Owner}
 	b.meter.rate, b.meter.progress, b.meter.reports = config.BytesPerSecond, config.Progress, make(chan report)
 	return b
 }
@@ -75,6 +76,20 @@ func Copy(ctx context.Context, source *recovery.Follower, sourceDir *vfs.Dir, ds
 		return "", err
 	}
 	return target.Path(), nil
+}
+
+// Fill is Copy into a directory that is Vacant. Until it is whole, a file there says that it is no log.
+func Fill(ctx context.Context, source *recovery.Follower, dir *vfs.Dir, config Config) error {
+	marker, err := claim(dir, config.Modes.File)
+	if err != nil {
+		return err
+	}
+	whole := false
+	defer func() { unclaim(dir, marker, whole) }()
+	b := newBackup(source, dir, config)
+	err = b.retry(ctx, b.fill)
+	whole = err == nil
+	return err
 }
 
 // retry runs attempt on new snapshots until no truncation overtakes it. With an error, attempt returns the segment that met it.
@@ -105,14 +120,24 @@ func (b *backup) retry(ctx context.Context, attempt func(context.Context, segmen
 // shorten ends the latest snapshot before Next, as TruncateBack would.
 func (b *backup) shorten(s *segment.Snapshot) error {
 	switch first := s.State.First.Index; {
-	case b.Next == 0 || b.Next >= s.End.Index:
+	case b.Next == 0 || b.Next == s.End.Index:
 		return nil
+	case b.Next > s.End.Index:
+		return fmt.Errorf("%w: the copy cannot end before %d, as the log's next index is %d", segment.ErrNotFound, b.Next, s.End.Index)
 	case b.Next < first:
 		return fmt.Errorf("%w: the copy cannot end before %d, as the log starts at %d", segment.ErrNotFound, b.Next, first)
 	}
-	cut, err := b.source.Catalog.FindCut(b.source.Catalog.View(), b.Next)
+	catalog := b.source.Catalog
+	cut, err := catalog.FindCut(catalog.View(), b.Next)
 	if err != nil {
 		return err
+	}
+	before, after, err := catalog.BatchAround(catalog.View(), b.Next)
+	if err != nil {
+		return err
+	}
+	if before < b.Next {
+		return refusal("the copy cannot end before %d, which is inside a batch; it can before %d or %d", b.Next, before, after)
 	}
 	state := *s.State
 	state.EndAt(cut, b.Next)
@@ -162,7 +187,9 @@ func (b *backup) keepValid(s segment.Snapshot) error {
 func (b *backup) finish(s segment.Snapshot) error {
 	state := *s.State
 	state.Checkpoint, state.LastSegment = s.End, lastSegment(s)
-	state.SetMark(format.BackupMark{SourceEpoch: state.Epoch})
+	state.Lineage = format.Lineage{Start: state.First.Index}
+	state.MakeBackup(b.kind(format.Mirror), state.Epoch)
+	state.LastEpoch = b.lastEpoch()
 	state.Generation = 1 // by which a reader can tell that the copy was put over the log's files
 	for _, c := range b.copied {
 		state.Checkpoint.Logical = c.End.Logical // lower than the source's, if that has lost records
@@ -174,6 +201,22 @@ func (b *backup) finish(s segment.Snapshot) error {
 		return err
 	}
 	return b.dir.SyncDir(b.dir.Path())
+}
+
+// lastEpoch returns that of the record with which the copying ended, or 0.
+func (b *backup) lastEpoch() uint64 {
+	if n := len(b.copied); n > 0 && b.copied[n-1].EndsInData {
+		return b.copied[n-1].LastEpoch
+	}
+	return 0
+}
+
+// kind returns what becomes of a copy of the given kind.
+func (b *backup) kind(was format.BackupKind) format.BackupKind {
+	if b.History {
+		return format.History
+	}
+	return was
 }
 
 func lastSegment(s segment.Snapshot) uint64 { return min(s.State.LastSegment, s.End.Segment) }

@@ -8,9 +8,6 @@ import (
 	"github.com/pmemkit/pmem/internal/log/segment"
 )
 
-// compared is how much of a copy's end must equal the log, for all that precedes it to be taken as equal.
-const compared = 256 << 10
-
 // side is the log or its copy.
 type side struct {
 	*segment.Catalog
@@ -39,8 +36,33 @@ func (s side) find(index uint64) (format.Position, error) {
 	return s.FindCut(s.view, index)
 }
 
+// pastGap returns index, or the end of the gap that it is in.
+func (s side) pastGap(index uint64) uint64 {
+	if index >= s.next {
+		return index
+	}
+	var gap *segment.Gap
+	if _, _, err := s.Find(s.view, index); errors.As(err, &gap) {
+		return gap.Next
+	}
+	return index
+}
+
+// lastRecord returns the header of the last record, if there is one and its header is intact.
+func (s side) lastRecord() (h format.Header, ok bool) {
+	for next := s.last.Index; next > s.first.Index; {
+		_, h, err := s.Find(s.view, next-1)
+		var gap *segment.Gap
+		if !errors.As(err, &gap) {
+			return h, err == nil
+		}
+		next = gap.First
+	}
+	return h, false
+}
+
 // comparison finds what a copy shares with the log. It goes by bytes, as a restored log gives out
-// indexes and epochs again. Damage in the copy is a difference, and damage in the log an error.
+// indexes again. Damage in the copy is a difference, and damage in the log an error.
 type comparison struct{ log, dst side }
 
 // sharedEnd returns the copy's position after the last of the log's records that it has, if there is one.
@@ -50,15 +72,15 @@ func (c comparison) sharedEnd() (end format.Position, found bool, err error) {
 	if !start.Before(c.dst.last) || !start.Before(c.log.last) {
 		return end, false, nil
 	}
+	if c.sameEnd() {
+		return c.dst.last, true, nil
+	}
 	for sequence := min(c.dst.last.Segment, c.log.last.Segment); sequence >= start.Segment; sequence-- {
 		same, err := c.sameSalt(sequence)
 		if err != nil {
 			return end, false, err
 		}
 		from := later(start, format.Position{Segment: sequence, Offset: format.DataStart})
-		if same && sequence == c.dst.last.Segment && c.sameEnd(from) {
-			return c.dst.last, true, nil
-		}
 		if same && sequence > start.Segment {
 			from.Index = c.dst.FirstIn(c.dst.view, sequence)
 		}
@@ -86,22 +108,36 @@ func (c comparison) sameSalt(sequence uint64) (bool, error) {
 	return err == nil && ours == theirs, segment.ExceptDamage(err)
 }
 
-// sameEnd reports whether the log has the copy's last bytes, and they are still live there. It spares
-// the usual update a walk over the segment, and leaves errors for that walk to report.
-func (c comparison) sameEnd(from format.Position) bool {
+// sameEnd reports whether the log's lineage has the copy's last record, and so all the others, whatever the log has
+// lost of them to damage. That spares the usual update a walk, and leaves errors for the walk to report.
+func (c comparison) sameEnd() bool {
 	end := c.dst.last
-	if c.log.last.Before(end) || !from.Before(end) {
+	if end.Index <= max(c.dst.first.Index, c.log.first.Index) || end.Index > c.log.next ||
+		!c.log.view.State.Holds(c.dst.view.State.LastEpoch, end.Index-1) || c.dst.Check(c.dst.view, end.Segment) != nil {
 		return false
 	}
-	if c.log.last.Segment > end.Segment { // it may have been cut, and sealed earlier
-		if at, h, err := c.log.Find(c.log.view, end.Index-1); err != nil || !at.After(h).SamePlace(end) {
-			return false
-		}
+	from, err := c.afterLoss(end)
+	return err == nil && !from.Before(end)
+}
+
+// afterLoss returns where the log goes on from a copy that ends at end: there, or after a gap if the log has lost
+// the record before it. A log that has no record after that gap has nothing to add.
+func (c comparison) afterLoss(end format.Position) (format.Position, error) {
+	log := c.log.view.State
+	if !log.Gapped || log.Lineage.Since == 0 || end != c.dst.last || end.Index <= c.log.first.Index {
+		return end, nil
 	}
-	from.Offset = max(from.Offset, end.Offset-compared)
-	ours, ourErr := c.dst.Cursor(c.dst.view, from, segment.CursorOptions{}).Bytes(end.Offset - from.Offset)
-	theirs, theirErr := c.log.Cursor(c.log.view, from, segment.CursorOptions{}).Bytes(end.Offset - from.Offset)
-	return ourErr == nil && theirErr == nil && bytes.Equal(ours, theirs)
+	var gap *segment.Gap
+	if _, _, err := c.log.Find(c.log.view, end.Index-1); !errors.As(err, &gap) {
+		return end, nil
+	}
+	if _, _, err := c.dst.Find(c.dst.view, end.Index-1); err != nil {
+		return end, nil // it has the gap too
+	}
+	if gap.Next >= c.log.next {
+		return later(end, c.log.last), nil
+	}
+	return c.log.find(gap.Next)
 }
 
 // sameRecords walks one segment of both, and returns the copy's position where they part.
@@ -109,6 +145,7 @@ func (c comparison) sameRecords(from format.Position) (format.Position, error) {
 	ours, theirs := c.dst.cursor(from), c.log.cursor(from)
 	defer ours.Close()
 	defer theirs.Close()
+	end := from
 	for ours.Position().Before(c.dst.last) && theirs.Position().Before(c.log.last) {
 		h, want, err := recordAt(theirs)
 		if err != nil {
@@ -118,13 +155,17 @@ func (c comparison) sameRecords(from format.Position) (format.Position, error) {
 		if segment.ExceptDamage(err) != nil {
 			return from, err
 		}
-		if h.Flags&format.Seal != 0 || !bytes.Equal(got, want) {
+		same := bytes.Equal(got, want)
+		if h.Flags&format.Seal != 0 || !same && h.Flags&format.Gap == 0 {
 			break
 		}
-		ours.Pass(h)
+		// What a salvage has bridged is shared if a later record is.
 		theirs.Pass(h)
+		ours.Pass(h)
+		if same {
+			end = ours.Position()
+		}
 	}
-	end := ours.Position()
 	if !from.Before(end) && !c.log.first.Before(end) {
 		return end, nil // nothing is shared
 	}
@@ -165,10 +206,9 @@ func (c comparison) pastEnd(uncut bool) (end format.Position, found bool, err er
 		return end, true, nil
 	}
 	_, h, err := c.dst.Find(c.dst.view, first.Index-1)
-	if prior := c.log.view.State.PriorEpoch; !segment.IsGap(err) {
-		return end, err == nil && h.Epoch == prior, err
-	} else if prior != 0 {
-		return end, false, nil
+	state := c.log.view.State
+	if segment.IsGap(err) {
+		return end, state.PriorEpoch == 0 && sameSize, nil
 	}
-	return end, sameSize, nil
+	return end, err == nil && (h.Epoch == state.PriorEpoch || state.Holds(h.Epoch, h.Index)), err
 }

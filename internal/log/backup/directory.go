@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/recovery"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
@@ -158,4 +160,46 @@ func abandoned(path string) bool {
 	defer lock.Close() //nolint:errcheck // only read
 	locked, err := lock.Locked()
 	return err == nil && !locked
+}
+
+// Vacant reports whether a directory with these names may be filled: it is empty, or a dead Fill has left them.
+func Vacant(names []string) bool {
+	unfinished := slices.Contains(names, format.PartialName) && !slices.Contains(names, format.ControlName)
+	return !slices.ContainsFunc(names, func(name string) bool {
+		return name != "lost+found" && (!unfinished || name != format.PartialName && foreign(name))
+	})
+}
+
+// claim durably marks a Vacant directory as being filled, and returns the marker, locked.
+func claim(dir *vfs.Dir, mode fs.FileMode) (*vfs.File, error) {
+	path := dir.Join(format.PartialName)
+	marker, err := dir.Open(path, os.O_RDWR|os.O_CREATE, mode)
+	if err != nil {
+		return nil, err
+	}
+	if free, err := marker.TryLock(true); err != nil || !free {
+		return nil, errors.Join(cmp.Or(err, fmt.Errorf("%w, which is filling %s", control.ErrLocked, dir.Path())), marker.Close())
+	}
+	names, err := dir.ReadDir(dir.Path())
+	if err == nil && !Vacant(names) { // another backup has just finished
+		unclaim(dir, marker, true)
+		return nil, fmt.Errorf("%s: %w", dir.Path(), fs.ErrExist)
+	}
+	if err == nil {
+		err = dir.SyncDir(dir.Path())
+	}
+	if err != nil {
+		unclaim(dir, marker, false)
+		return nil, err
+	}
+	return marker, nil
+}
+
+// unclaim removes the marker. A copy that is not whole goes first, durably, or it would pass for a damaged log.
+func unclaim(dir *vfs.Dir, marker *vfs.File, whole bool) {
+	gone := whole || empty(dir, func(string) bool { return false }) == nil && dir.SyncDir(dir.Path()) == nil
+	_ = marker.Close() // nothing was written
+	if gone {
+		_ = dir.Remove(dir.Join(format.PartialName)) // a whole log ignores it, and the next Fill takes it over
+	}
 }

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 
@@ -12,17 +13,18 @@ import (
 // plan is what makes a copy equal to a snapshot. Making one changes nothing.
 type plan struct {
 	old  *format.Control
-	mark format.BackupMark
+	kind format.BackupKind // the copy's, afterwards
 
 	// end is where the copy ends while it is updated. If it is to be emptied, that is the zero value.
 	end format.Position
 	cut bool // end is before its old end
-	// keepFrom is the first of the segments that lose records which the log has not just dropped from its front, or 0.
-	keepFrom uint64
+	// keep is the segments that lose records which nobody may have meant to drop.
+	keep []uint64
 
 	first      format.Position // the copy's, afterwards
 	priorEpoch uint64
 	from       format.Position // where copying starts
+	copies     bool            // there is something from there on
 	// bridgeEpoch is set if seals or a gap must lead from end to from, and is theirs.
 	bridgeEpoch uint64
 }
@@ -31,36 +33,27 @@ func refusal(reason string, args ...any) error {
 	return fmt.Errorf("%s: %w", fmt.Sprintf(reason, args...), fs.ErrInvalid)
 }
 
-// admit returns the copy's mark, unless no update from s may touch it.
-func (u *update) admit(s segment.Snapshot, old *format.Control) (format.BackupMark, error) {
+// admit fails if no update from source may touch the copy.
+func (u *update) admit(source, old *format.Control) error {
 	path := u.dir.Path()
-	mark, marked := old.Mark()
-	if !marked { // the first release made it, or a writer has had it
-		mark.SourceEpoch = old.Epoch
-		lock := control.ReadLock(u.dir)
-		if lock.Err != nil {
-			return mark, lock.Err
-		}
-		marked = old.Clean && lock.End.Epoch == 0
-	}
 	switch {
-	case old.Log != s.State.Log:
-		return mark, refusal("%s holds another log", path)
-	case !marked:
-		return mark, refusal("%s has been opened for writing, and is no longer a backup", path)
-	case s.State.Epoch < mark.SourceEpoch:
-		return mark, refusal("%s was copied in epoch %d, and the log is back at %d, as after a restore", path, mark.SourceEpoch, s.State.Epoch)
-	case u.Next != 0 && u.Next < old.Checkpoint.Index:
-		return mark, refusal("%s already reaches to record %d, and cannot end before %d", path, old.Checkpoint.Index-1, u.Next)
-	case u.History && s.State.ResetEpoch > old.ResetEpoch:
-		return mark, fmt.Errorf("%w: the log has been reset, so the history in %s cannot go on", segment.ErrNotFound, path)
+	case old.Log != source.Log:
+		return refusal("%s holds another log", path)
+	case old.Backup == format.NoBackup:
+		return refusal("%s has been opened for writing, and is no longer a backup", path)
+	case format.Earlier(source.Epoch, old.SourceEpoch):
+		return refusal("%s was copied in a later epoch: the log has gone back since, as after a restore", path)
+	case u.kind(old.Backup) == format.History && source.ResetEpoch > old.ResetEpoch:
+		return fmt.Errorf("%w: the log has been reset, so the history in %s cannot go on", segment.ErrNotFound, path)
+	case old.Buffer.Path != "":
+		return fmt.Errorf("%w: %s is open, or must be opened and closed", control.ErrLocked, path)
 	}
-	return mark, nil
+	return nil
 }
 
 func (u *update) plan(s segment.Snapshot) (p plan, err error) {
 	if p.old, err = u.control.Reload(); err == nil {
-		p.mark, err = u.admit(s, p.old)
+		err = u.admit(s.State, p.old)
 	}
 	if err != nil {
 		return p, err
@@ -68,30 +61,92 @@ func (u *update) plan(s segment.Snapshot) (p plan, err error) {
 	c := comparison{sideOf(s), sideOf(u.snapshot(p.old))}
 	defer c.log.Close()
 	defer c.dst.Close()
-	p.first, p.priorEpoch, p.from = c.log.first, s.State.PriorEpoch, c.log.first
-	// A log that starts before its copy has been restored or reset, and is copied from its start.
-	hasPast := c.dst.first.Index < c.log.first.Index
-	coversFront := !c.log.first.Before(c.dst.first) && c.dst.first.Index <= c.log.first.Index
-
-	var shared bool
-	switch p.end, shared, err = c.sharedEnd(); {
-	case err != nil:
-	case u.History && hasPast:
-		p.first, p.priorEpoch, p.from = c.dst.first, p.old.PriorEpoch, p.end
-		if !shared {
-			err = p.joinPast(c, u.dir.Path())
-		}
-	case shared && coversFront:
-		p.from = p.end
-		p.first, err = c.firstInCopy()
-	case !shared:
-		p.end, err = c.unsharedEnd()
+	p.kind = u.kind(p.old.Backup)
+	if err := p.place(c); err != nil {
+		return p, err
 	}
 	p.cut = p.end.Before(c.dst.last)
-	if lost := max(p.end.Index, c.log.first.Index); p.cut && lost < c.dst.last.Index && c.dst.first.Logical < c.dst.last.Logical {
-		p.keepFrom = max(p.end.Segment, c.dst.first.Segment)
+	return p, p.protect(c)
+}
+
+// place works out the copy's first position, how much of it stays, and where copying starts.
+func (p *plan) place(c comparison) error {
+	p.first, p.priorEpoch, p.from = c.log.first, c.log.view.State.PriorEpoch, c.log.first
+	p.copies = c.log.first.Before(c.log.last)
+	end, shared, err := c.sharedEnd()
+	if err != nil {
+		return err
 	}
-	return p, err
+	hasPast := c.dst.first.Index < c.log.first.Index
+	keepsPast := p.kind == format.History || c.log.view.State.FrontLost && hasPast
+	// A log that starts before its copy has been restored or reset, and is copied from its start.
+	coversFront := !c.log.first.Before(c.dst.first) && c.dst.first.Index <= c.log.first.Index
+	switch {
+	case shared && keepsPast:
+		p.first, p.priorEpoch = c.dst.first, p.old.PriorEpoch
+		return p.joinShared(c, end)
+	case shared && coversFront:
+		if p.first, err = c.firstInCopy(); err != nil {
+			return err
+		}
+		return p.joinShared(c, end)
+	case shared:
+		p.end = end
+		return nil
+	case keepsPast && hasPast:
+		joined, err := p.joinPast(c)
+		if joined || err != nil {
+			return err
+		}
+		if p.kind == format.History {
+			return fmt.Errorf("%w: the log now starts at %d, which does not follow the records %d to %d in %s",
+				segment.ErrNotFound, c.log.first.Index, c.dst.first.Index, c.dst.next-1, c.dst.Dir().Path())
+		}
+	}
+	p.end, err = c.unsharedEnd()
+	return err
+}
+
+// protect refuses to remove records that the copy must keep, and lists the segments of those that it keeps aside.
+func (p *plan) protect(c comparison) error {
+	log, path := c.log.view.State, c.dst.Dir().Path()
+	hasRecords := c.dst.first.Logical < c.dst.last.Logical
+	removed := c.dst.last.Index
+	if p.cut && hasRecords {
+		removed = c.dst.pastGap(max(p.end.Index, c.dst.first.Index))
+	}
+	if removed < c.dst.last.Index {
+		last, intact := c.dst.lastRecord()
+		meant := intact && log.CutItself(last.Epoch, last.Index, removed)
+		switch {
+		case meant:
+		case p.kind == format.History && !c.mendsCopy(removed):
+			return refusal("%s has records from %d on that the log lacks and did not cut itself, as after a restore or a repair; "+
+				"keep it, and start another history", path, removed)
+		case removed >= c.log.first.Index && c.log.pastGap(removed) > removed:
+			return refusal("%s has record %d, which the log has lost; salvage the log from it, or start another backup", path, removed)
+		}
+		if max(removed, c.log.first.Index) < c.dst.last.Index {
+			p.keepSegments(max(p.end.Segment, c.dst.first.Segment), p.old.LastSegment)
+		}
+	}
+	if hasRecords && c.dst.first.Index < p.first.Index && (p.kind == format.EitherBackup || log.FrontLost) {
+		p.keepSegments(c.dst.first.Segment, min(max(p.first.Segment, c.dst.first.Segment), p.old.LastSegment))
+		p.kind = format.Mirror
+	}
+	return nil
+}
+
+func (p *plan) keepSegments(first, last uint64) {
+	for sequence := first; sequence <= last; sequence++ {
+		p.keep = append(p.keep, sequence)
+	}
+}
+
+// mendsCopy reports whether the copy parts from the log at index only for its own damage, and gets all its indexes back.
+func (c comparison) mendsCopy(index uint64) bool {
+	_, err := c.dst.Read(c.dst.view, index, nil)
+	return errors.Is(err, format.ErrCorrupt) && c.log.first.Index <= index && c.dst.next <= c.log.next
 }
 
 // firstInCopy returns the log's first position as the copy has it, which differs after a salvage.
@@ -122,23 +177,39 @@ func (c comparison) unsharedEnd() (format.Position, error) {
 	return end, nil
 }
 
-// joinPast plans for a copy whose history has none of the log's records.
-func (p *plan) joinPast(c comparison, path string) error {
-	first := c.log.first
-	end, found, err := c.pastEnd(c.log.view.State.Epoch == p.mark.SourceEpoch)
-	p.end, p.from = end, end
-	if found && first.Before(c.log.last) {
-		cursor := c.log.Cursor(c.log.view, first, segment.CursorOptions{})
-		var h format.Header
-		if h, err = cursor.Header(); first.SamePlace(end) {
-			found = h.Follows(end.Index)
-		} else {
-			p.from, p.from.Logical, p.bridgeEpoch = first, end.Logical, h.Epoch
-			found = end.Index < first.Index || first.Offset == format.DataStart
-		}
-	}
-	if err == nil && !found {
-		err = fmt.Errorf("%w: the log now starts at %d, which does not follow the records %d to %d in %s", segment.ErrNotFound, first.Index, c.dst.first.Index, c.dst.next-1, path)
+// joinShared plans for a copy that has the log's records up to end.
+func (p *plan) joinShared(c comparison, end format.Position) error {
+	from, err := c.afterLoss(end)
+	if err == nil {
+		_, err = p.join(c, end, from)
 	}
 	return err
+}
+
+// joinPast plans for a copy that has none of the log's records, if it can be shown to have all those before them.
+func (p *plan) joinPast(c comparison) (joined bool, err error) {
+	end, found, err := c.pastEnd(c.log.view.State.Epoch == p.old.SourceEpoch)
+	if err != nil || !found {
+		return false, err
+	}
+	past := *p
+	past.first, past.priorEpoch = c.dst.first, p.old.PriorEpoch
+	if joined, err = past.join(c, end, c.log.first); joined {
+		*p = past
+	}
+	return joined, err
+}
+
+// join has the copy go on from end with the log's records from the given position, and reports whether it can.
+func (p *plan) join(c comparison, end, from format.Position) (bool, error) {
+	p.end, p.from, p.copies = end, end, from.Before(c.log.last)
+	if !p.copies {
+		return true, nil
+	}
+	h, err := c.log.Cursor(c.log.view, from, segment.CursorOptions{}).Header()
+	if err != nil || from.SamePlace(end) {
+		return err == nil && h.Follows(end.Index), err
+	}
+	p.from, p.from.Logical, p.bridgeEpoch = from, end.Logical, h.Epoch
+	return end.Index < from.Index || from.Offset == format.DataStart, nil
 }

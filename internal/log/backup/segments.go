@@ -177,7 +177,7 @@ func (b *backup) openSegment(header format.SegmentHeader, live vfs.Span, block [
 	if err != nil {
 		return nil, err
 	}
-	if err := out.Put(header.Encode(), 0); err != nil {
+	if err := out.Put(header.Encode(b.owner), 0); err != nil {
 		return nil, errors.Join(err, out.Close())
 	}
 	return out, nil

@@ -3,8 +3,6 @@ package backup
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -32,6 +30,9 @@ func Update(ctx context.Context, source *recovery.Follower, target recovery.Log,
 			_ = u.lock.Close() // it holds nothing that must last
 		}
 	}()
+	if next := u.control.State().Checkpoint.Index; u.Next != 0 && u.Next < next {
+		return refusal("%s already reaches to record %d, and cannot end before %d", u.dir.Path(), next-1, u.Next)
+	}
 	return u.retry(ctx, u.attempt)
 }
 
@@ -53,7 +54,8 @@ func (u *update) attempt(ctx context.Context, s segment.Snapshot) (failed uint64
 	}
 	end := p.from
 	u.copied = nil
-	if rest := *s.State; p.from.Before(s.End) && s.State.First.Before(s.End) {
+	if p.copies {
+		rest := *s.State
 		rest.First = p.from
 		if failed, err = u.copySegments(ctx, segment.Snapshot{Dir: s.Dir, State: &rest, End: s.End, Source: s.Source}); err != nil {
 			_ = u.removeGarbage() // or a disk that it filled would stay full
@@ -84,8 +86,13 @@ func (u *update) begin(ctx context.Context, s segment.Snapshot, p plan) (err err
 	if err := u.keepCut(ctx, p); err != nil {
 		return err
 	}
-	if p.cut || p.from.Before(s.End) && s.State.First.Before(s.End) {
-		if err := u.control.Update(func(state *format.Control) { p.markUpdating(state, s.State) }); err != nil {
+	unshared, err := u.unshare(p)
+	if err != nil {
+		return err
+	}
+	if p.cut || p.copies {
+		mark := func(state *format.Control) { u.markUpdating(state, s.State, p, unshared) }
+		if err := u.control.Update(mark); err != nil {
 			return err
 		}
 	}
@@ -94,14 +101,25 @@ func (u *update) begin(ctx context.Context, s segment.Snapshot, p plan) (err err
 	return u.removeGarbage()
 }
 
-// markUpdating gives the copy an epoch that no record to come is above, so that a writer's Open voids them.
-// What a cut or an earlier attempt has left past the end must not have that epoch, or it would pass for proof of a stale control file.
-func (p plan) markUpdating(state, source *format.Control) {
-	if p.cut || p.mark.Updating {
-		state.Epoch++
+// unshare readies the segments that will be written in place.
+func (u *update) unshare(p plan) (replaced bool, err error) {
+	if !p.copies || p.end == (format.Position{}) {
+		return false, nil
 	}
-	state.Epoch, state.Gapped = max(state.Epoch, source.Epoch), state.Gapped || source.Gapped
-	state.SetMark(format.BackupMark{Updating: true, SourceEpoch: p.mark.SourceEpoch})
+	for sequence := max(min(p.end.Segment, p.from.Segment), p.old.First.Segment); sequence <= p.end.Segment; sequence++ {
+		copied, err := control.UnshareSegment(u.dir, p.old.Log, sequence)
+		if err != nil {
+			return false, err
+		}
+		replaced = replaced || copied
+	}
+	return replaced, nil
+}
+
+// markUpdating gives the copy an epoch that no record to come is above, so that a writer's Open voids them.
+// What a cut or an earlier attempt has left past the end must not have that epoch, or it would pass for proof of a
+// stale control file.
+func (u *update) markUpdating(state, source *format.Control, p plan, unshared bool) {
 	switch {
 	case p.end == format.Position{}:
 		state.First, state.PriorEpoch = emptyAt(source.First), source.PriorEpoch
@@ -110,6 +128,25 @@ func (p plan) markUpdating(state, source *format.Control) {
 	case p.cut:
 		state.LastSegment = p.end.Segment
 		state.EndAt(p.end, p.end.Index)
+	}
+	u.raiseEpoch(state, source.Epoch, p.cut || p.old.Updating || unshared)
+	state.MakeBackup(u.kind(p.old.Backup), p.old.SourceEpoch)
+	state.Updating, state.Gapped = true, state.Gapped || source.Gapped
+	if !p.cut {
+		state.LastEpoch = p.old.LastEpoch
+	}
+}
+
+// raiseEpoch gives the copy's next state an epoch that is not below the source's, and with fresh a new one.
+func (u *update) raiseEpoch(next *format.Control, source uint64, fresh bool) {
+	now := u.control.State()
+	epoch, end := max(now.Epoch, source), now.Checkpoint.Index
+	if fresh && epoch == now.Epoch {
+		epoch = format.NextEpoch(epoch, u.dir.Random())
+	}
+	next.Epoch, next.Lineage = now.Epoch, now.Lineage
+	if epoch != now.Epoch {
+		next.BeginEpoch(epoch, end, min(end, next.Checkpoint.Index))
 	}
 }
 
@@ -121,15 +158,11 @@ func emptyAt(p format.Position) format.Position {
 
 // keepCut copies the files that are about to lose records. Moving them would leave the copy damaged for a moment.
 func (u *update) keepCut(ctx context.Context, p plan) error {
-	if p.keepFrom == 0 {
+	if len(p.keep) == 0 {
 		return nil
 	}
-	var sequences []uint64
-	for sequence := p.keepFrom; sequence <= p.old.LastSegment; sequence++ {
-		sequences = append(sequences, sequence)
-	}
 	kept := u.dir.Join(fmt.Sprintf("cut-%d-%d", p.old.Epoch, p.old.Generation))
-	if err := u.target.Keep(ctx, kept, p.old.Log, sequences, u.Modes); err != nil {
+	if err := u.target.Keep(ctx, kept, p.old.Log, p.keep, u.Modes); err != nil {
 		return err
 	}
 	return u.dir.SyncDir(kept)
@@ -149,26 +182,30 @@ func (u *update) removeGarbage() error {
 // finalState describes the copy once its records reach to end.
 func (u *update) finalState(s segment.Snapshot, p plan, end format.Position) *format.Control {
 	marked, state := u.control.State(), *s.State
-	state.Generation, state.Epoch, state.Gapped = marked.Generation, max(marked.Epoch, state.Epoch), state.Gapped || marked.Gapped
-	// Only a new epoch tells the copy's readers of a Reset, or of a cut inside the gap at its end. It also voids what an earlier attempt left.
-	if mark, _ := marked.Mark(); state.ResetEpoch != marked.ResetEpoch || marked == p.old && mark.Updating ||
-		marked.EndsInGap(marked.Checkpoint) && s.State.Epoch != mark.SourceEpoch {
-		state.Epoch = max(state.Epoch, marked.Epoch+1)
-	}
-	state.SetMark(format.BackupMark{SourceEpoch: s.State.Epoch})
-	state.Shutdowns = format.Shutdowns{}
+	state.Generation, state.Gapped = marked.Generation, state.Gapped || marked.Gapped
 	state.First, state.PriorEpoch, state.LastSegment = p.first, p.priorEpoch, end.Segment
 	if len(u.copied) == 0 && (end.Segment < u.held.First || end.Segment >= u.held.Next) {
 		end = emptyAt(end)
 		state.First, state.LastSegment = end, end.Segment-1
 	}
 	state.EndAt(end, s.End.Index)
+	// Only a new epoch tells the copy's readers of a Reset, or of a cut inside the gap at its end. It also voids
+	// what an earlier attempt left.
+	fresh := state.ResetEpoch != marked.ResetEpoch || marked == p.old && marked.Updating ||
+		marked.EndsInGap(marked.Checkpoint) && s.State.Epoch != marked.SourceEpoch
+	u.raiseEpoch(&state, s.State.Epoch, fresh)
+	state.MakeBackup(p.kind, s.State.Epoch)
+	state.LastEpoch = u.lastEpoch()
+	if len(u.copied) == 0 && state.Checkpoint.SamePlace(marked.Checkpoint) {
+		state.LastEpoch = marked.LastEpoch
+	}
 	return &state
 }
 
 // commit makes the new records part of the copy, and drops what the log has dropped.
 func (u *update) commit(s segment.Snapshot, p plan, state *format.Control) error {
-	if bytes.Equal(state.Encode(), u.control.State().Encode()) && !u.control.Uneven() {
+	now := u.control.State()
+	if bytes.Equal(state.Encode(), now.Encode()) && now.Version == format.Version && !u.control.Uneven() {
 		return nil
 	}
 	var err error
@@ -221,10 +258,8 @@ func (u *update) bridge(p plan, state *format.Control) error {
 
 // createFiller makes a segment for a sequence number that the log gave up unused.
 func (u *update) createFiller(id format.LogID, sequence uint64) (format.SegmentHeader, error) {
-	var salt [8]byte
-	_, _ = rand.Read(salt[:]) // cannot fail
-	header := format.SegmentHeader{Log: id, Sequence: sequence, Salt: format.Salt(binary.LittleEndian.Uint64(salt[:])), Size: format.MinSegmentSize}
-	return header, recovery.Restore(context.Background(), u.dir, header, u.Modes.File)
+	header := format.SegmentHeader{Log: id, Sequence: sequence, Salt: format.Salt(u.dir.Random()), Size: format.MinSegmentSize}
+	return header, recovery.Restore(context.Background(), u.dir, header, u.owner, u.Modes.File)
 }
 
 // reindex gives a whole sparse index to a segment that was copied in parts. The log's own spares

@@ -225,9 +225,10 @@ func (r *Ring) Volatile() bool {
 }
 
 // Unbind changes the state of a log that is closing, and whose buffer, if it has one, is flushed.
-func Unbind(state *format.Control) {
+func Unbind(state *format.Control, random uint64) {
 	if state.Buffer.Path != "" {
-		state.Epoch++ // so that readers stop trusting a ring that another log may take
+		// The new epoch makes readers stop trusting a ring that another log may take.
+		state.BeginEpoch(format.NextEpoch(state.Epoch, random), state.Checkpoint.Index, state.Checkpoint.Index)
 		state.Buffer = format.Binding{}
 	}
 }

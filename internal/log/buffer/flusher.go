@@ -150,7 +150,8 @@ func (f *Flusher) syncAndSetHead(tail *fileio.File, head format.End) error {
 	if err := f.ring.SetHead(head); err != nil {
 		return err
 	}
-	// Readers of the first release look for the published end only in the lock file.
+	// Should the buffer be lost, only this shows that the segments' last commit was durable. Damage to it would
+	// otherwise pass for a torn write.
 	return f.lock.Publish(&head)
 }
 

@@ -72,7 +72,7 @@ func (s *stubSink) Commit(buf []byte, offset int64, end format.Position) error {
 
 func newStubLog(t *testing.T, ungrouped bool, limits Limits) *stubLog {
 	l := &stubLog{t: t, sink: stubSink{t: t, ungrouped: ungrouped, before: func() error { return nil }}}
-	state := format.NewControl(format.LogID{})
+	state := format.NewControl(format.LogID{}, format.OwnedBy(""))
 	catalog := segment.NewCatalog(nil, state, state.First, segment.Files)
 	encoder := &format.Encoder{Next: state.First, Epoch: state.Epoch, Index: format.NewIndex(64 << 20)}
 	limits.RecordSize = cmp.Or(limits.RecordSize, format.MaxRecordSize)

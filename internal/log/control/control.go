@@ -37,7 +37,9 @@ type File struct {
 	written atomic.Pointer[[format.SlotHeadSize]byte]
 
 	mu       sync.Mutex
-	chosen   int // the slot that state came from
+	chosen   int    // the slot that state came from
+	stored   []byte // that slot's bytes
+	room     int    // how much of each slot is known to have its space
 	heads    [2][format.SlotHeadSize]byte
 	damage   *format.Damage // of the slot that was not chosen
 	failed   error
@@ -51,23 +53,30 @@ func Open(dir *vfs.Dir, writable bool) (*File, error) {
 	if writable {
 		flag = os.O_RDWR
 	}
-	file, err := dir.Open(dir.Join(format.ControlName), flag, 0)
-	if err != nil {
+	f := &File{dir: dir}
+	if err := f.open(flag); err != nil {
 		return nil, err
 	}
-	f := &File{dir: dir, file: file}
-	info, err := file.Stat()
-	if err == nil {
-		f.name = vfs.NameOf(file.Name(), info)
-		err = f.load()
-	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
+	if err := f.load(); err != nil {
+		return nil, errors.Join(err, f.file.Close())
 	}
 	if !writable {
-		f.mapped, _ = mapping.Map(file, format.ControlSize, false) // without it, Moved is always true
+		f.mapped, _ = mapping.Map(f.file, format.ControlSize, false) // without it, Moved is always true
 	}
 	return f, nil
+}
+
+func (f *File) open(flag int) error {
+	file, err := f.dir.Open(f.dir.Join(format.ControlName), flag, 0)
+	if err != nil {
+		return err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	f.file, f.name = file, vfs.NameOf(file.Name(), info)
+	return nil
 }
 
 // State returns the latest state. The caller must not change it.
@@ -145,7 +154,7 @@ func (f *File) Moved() bool {
 
 func (f *File) unchanged(slot int) bool {
 	var head [format.SlotHeadSize]byte
-	_, err := f.file.ReadAt(head[:], int64(slot)*format.SlotSize)
+	_, err := f.file.ReadAt(head[:], format.SlotOffset(slot, 0))
 	return err == nil && head == f.heads[slot]
 }
 
@@ -161,45 +170,67 @@ func (f *File) load() error {
 	}
 }
 
-func (f *File) loadOnce() error {
-	slots := make([]byte, format.ControlSize)
-	bad, err := vfs.ReadFunc(f.file.ReadAt).EachReadable(0, format.ControlSize, func(p []byte, offset int64) error {
-		copy(slots[offset:], p)
-		return nil
-	})
+// readSlot returns a slot's whole blocks, and the offset of the first page of them that cannot be read, or -1.
+func (f *File) readSlot(slot int) (b []byte, bad int64, err error) {
+	for bad = -1; len(b) == 0 || len(b) < format.SlotLength(b); {
+		start, block := format.SlotOffset(slot, len(b)), make([]byte, format.SlotBlock)
+		at, err := vfs.ReadFunc(f.file.ReadAt).EachReadable(start, start+format.SlotBlock, func(p []byte, offset int64) error {
+			copy(block[offset-start:], p)
+			return nil
+		})
+		if err != nil {
+			return nil, 0, err
+		}
+		if bad < 0 {
+			bad = at
+		}
+		b = append(b, block...)
+	}
+	return b, bad, nil
+}
+
+// parseSlot returns the state and the bytes of a slot, or nil with its damage noted.
+func (f *File) parseSlot(slot int) (*format.Control, []byte, error) {
+	b, bad, err := f.readSlot(slot)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	var latest *format.Control
-	var states [2]*format.Control
-	if f.damage = nil; bad >= 0 {
+	copy(f.heads[slot][:], b)
+	state, err := format.ParseControl(b)
+	switch {
+	case errors.Is(err, format.ErrVersion):
+		return nil, nil, fmt.Errorf("%s: %w", f.file.Name(), err)
+	case bad >= 0:
 		f.damage = &format.Damage{Path: f.file.Name(), Offset: bad, Reason: "control slot: unreadable", Cause: syscall.EIO}
+	case err != nil && (f.damage == nil || f.damage.Cause == nil):
+		f.damage = &format.Damage{Path: f.file.Name(), Offset: format.SlotOffset(slot, 0), Reason: "control slot: " + err.Error()}
 	}
+	return state, b[:format.SlotLength(b)], nil
+}
+
+func (f *File) loadOnce() (err error) {
+	var states [2]*format.Control
+	var slots [2][]byte
+	f.damage = nil
 	for i := range 2 {
-		slot := slots[i*format.SlotSize:][:format.SlotSize]
-		copy(f.heads[i][:], slot)
-		state, err := format.ParseControl(slot)
-		switch states[i] = state; {
-		case errors.Is(err, format.ErrVersion):
-			return fmt.Errorf("%s: %w", f.file.Name(), err)
-		case err != nil && bad >= 0:
-		case err != nil:
-			f.damage = &format.Damage{Path: f.file.Name(), Offset: int64(i) * format.SlotSize, Reason: "control slot: " + err.Error()}
-		case latest == nil || state.Generation > latest.Generation:
-			latest, f.chosen = state, i
+		if states[i], slots[i], err = f.parseSlot(i); err != nil {
+			return err
 		}
 	}
-	if latest == nil {
-		return f.damage
+	f.chosen = 0
+	if states[0] == nil || states[1] != nil && states[1].Generation > states[0].Generation {
+		f.chosen = 1
 	}
-	// A crash in an update can leave a slot whole without the count that follows it.
-	if other := states[1-f.chosen]; other != nil && !latest.Clean && !latest.Shutdowns.Known() && other.Generation+1 >= latest.Generation {
-		latest.Shutdowns = other.Shutdowns
-	}
-	old := f.State()
+	old, latest := f.State(), states[f.chosen]
 	switch {
-	case old != nil && bytes.Equal(old.Encode(), latest.Encode()):
+	case latest == nil:
+		return f.damage
+	case bytes.Equal(f.stored, slots[f.chosen]):
 	case old == nil || latest.Log == old.Log && latest.Generation > old.Generation:
+		if err := f.completeOld(latest, states[1-f.chosen]); err != nil {
+			return err
+		}
+		f.stored = slots[f.chosen]
 		f.state.Store(latest)
 	case f.damage == nil: // else a writer is in the slot that is ahead
 		f.replaced = true
@@ -207,90 +238,20 @@ func (f *File) loadOnce() error {
 	return nil
 }
 
-// Sync makes the loaded state durable, and must precede the first Update. What was loaded may
-// have come from the page cache alone, and Update is about to overwrite the other slot.
-func (f *File) Sync() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.store(f.chosen, f.State().Encode(), f.State())
-}
-
-// Update durably replaces the state by what change makes of a shallow copy. A failure is final,
-// and leaves either state behind.
-func (f *File) Update(change func(*format.Control)) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	state := *f.State()
-	change(&state)
-	state.Generation++
-	if !state.EndsInGap(state.Checkpoint) {
-		state.Gap = format.Position{}
+// completeOld adds what versions 1 and 2 kept outside the slot. other is the other slot's state, or nil.
+func (f *File) completeOld(state, other *format.Control) error {
+	lacksCount := state.Version < format.Version && !state.Clean && !state.Shutdowns.Known()
+	if lacksCount && other != nil && other.Generation+1 >= state.Generation { // as a crash in an update can leave it
+		state.Shutdowns = other.Shutdowns
 	}
-	if state.Clean {
-		state.Shutdowns = format.Shutdowns{}
-	}
-	slot := state.Encode()
-	f.written.Store(nil)
-	// One slot is durable before the other is touched, so a crash leaves one whole. Both end up
-	// equal, so that later damage to either cannot bring an older state back.
-	if err := f.store(1-f.chosen, slot, &state); err != nil {
-		return err
-	}
-	if err := f.store(f.chosen, slot, &state); err != nil {
-		return err
-	}
-	f.state.Store(&state)
-	f.written.Store((*[format.SlotHeadSize]byte)(bytes.Clone(slot[:format.SlotHeadSize])))
-	return nil
-}
-
-// ReserveMeta claims the space that the slots need to hold meta, which a sparse copy of a log
-// lacks. It must follow an Update. A full disk harms nothing; any other error is final.
-func (f *File) ReserveMeta(meta map[string][]byte) error {
-	const sector = 512
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	state := f.State()
-	used := len(state.Encode())
-	needed := used + format.MetaSize(meta) - format.MetaSize(state.Meta)
-	if (needed-1)/sector <= (used-1)/sector {
+	if !state.MayBeUnmarkedBackup() {
 		return nil
 	}
-	filler := make([]byte, needed-used)
-	copy(filler, state.Shutdowns.Encode(state.Generation))
-	// Unlike fallocate, a write asks no file system for room where the blocks are already there.
-	for slot := 0; slot < 2 && f.failed == nil; slot++ {
-		_, err := f.file.WriteAt(filler, int64(slot*format.SlotSize+used))
-		if vfs.IsFull(err) {
-			return err
-		}
-		f.failed = err
+	lock := ReadLock(f.dir)
+	if lock.Err == nil && lock.End.Epoch == 0 { // no writer has had this directory
+		state.MakeBackup(format.EitherBackup, state.Epoch)
 	}
-	return f.failed
-}
-
-func (f *File) store(slot int, encoded []byte, state *format.Control) error {
-	offset := int64(slot) * format.SlotSize
-	if f.failed == nil {
-		_, f.failed = f.file.WriteAt(encoded, offset)
-	}
-	if f.failed == nil && state.Shutdowns.Known() {
-		// In a sparse copy the count may fall in a hole. On a full disk the log goes on without it.
-		if _, err := f.file.WriteAt(state.Shutdowns.Encode(state.Generation), offset+int64(len(encoded))); !vfs.IsFull(err) {
-			f.failed = err
-		}
-	}
-	if f.failed == nil {
-		f.failed = f.file.Datasync()
-	}
-	return f.failed
-}
-
-// Err returns the failure that ended updates, if there was one.
-func (f *File) Err() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.failed
+	return lock.Err
 }
 
 // Close closes the file, and withdraws Announce.

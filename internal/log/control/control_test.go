@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -31,7 +32,7 @@ func newFixture(t *testing.T) *fixture {
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
 	x := &fixture{t: t, spy: spy, dir: dir, path: dir.Join(format.ControlName)}
-	require.NoError(t, Create(x.dir, format.NewControl(format.LogID{1}), 0o600))
+	require.NoError(t, Create(x.dir, format.NewControl(format.LogID{1}, format.OwnedBy("")), 0o600))
 	return x
 }
 
@@ -50,15 +51,15 @@ func (x *fixture) overwrite(path string, offset int, b []byte) {
 	require.NoError(x.t, file.Close())
 }
 
-func (x *fixture) tear(slot int) { x.overwrite(x.path, slot*format.SlotSize+100, []byte("torn")) }
+func (x *fixture) tear(slot int) { x.overwrite(x.path, slot*format.SlotBlock+100, []byte("torn")) }
 
 func nextEpoch(state *format.Control) { state.Epoch++ }
 
 func TestCreateNeverReplacesAControlFile(t *testing.T) {
 	x := newFixture(t)
-	assert.Equal(t, []string{"write", "fsync", "rename"}, x.spy.TakeOps("write", "fsync", "rename"))
-	assert.ErrorIs(t, Create(x.dir, format.NewControl(format.LogID{2}), 0o600), fs.ErrExist)
-	assert.Equal(t, format.NewControl(format.LogID{1}), x.open(false).State())
+	assert.Equal(t, []string{"write", "write", "write", "fsync", "rename"}, x.spy.TakeOps("write", "fsync", "rename"))
+	assert.ErrorIs(t, Create(x.dir, format.NewControl(format.LogID{2}, format.OwnedBy("")), 0o600), fs.ErrExist)
+	assert.Equal(t, format.NewControl(format.LogID{1}, format.OwnedBy("")), x.open(false).State())
 	assert.NoFileExists(t, filepath.Join(filepath.Dir(x.path), format.NewControlName))
 }
 
@@ -72,7 +73,7 @@ func TestEitherSlotStandsInForTheOther(t *testing.T) {
 		f := x.open(true)
 		assert.EqualValues(t, 2, f.State().Epoch, "the older state came back")
 		require.NotNil(t, f.SlotDamage())
-		assert.EqualValues(t, slot*format.SlotSize, f.SlotDamage().Offset)
+		assert.EqualValues(t, slot*format.SlotBlock, f.SlotDamage().Offset)
 
 		// The only whole slot is synced first, and is overwritten last.
 		x.spy.Take()
@@ -81,7 +82,7 @@ func TestEitherSlotStandsInForTheOther(t *testing.T) {
 		calls := x.spy.Take("write", "fdatasync")
 		require.Len(t, calls, 6)
 		for i, written := range []int{1 - slot, slot, 1 - slot} {
-			assert.EqualValues(t, written*format.SlotSize, calls[2*i].Off)
+			assert.EqualValues(t, written*format.SlotBlock, calls[2*i].Off)
 			assert.Equal(t, "fdatasync", calls[2*i+1].Op)
 		}
 		assert.Nil(t, x.open(false).SlotDamage())
@@ -99,9 +100,9 @@ func TestTwoTornSlotsAreDamage(t *testing.T) {
 
 func TestLaterGenerationWinsInEitherSlot(t *testing.T) {
 	for slot := range 2 {
-		x, later := newFixture(t), format.NewControl(format.LogID{1})
+		x, later := newFixture(t), format.NewControl(format.LogID{1}, format.OwnedBy(""))
 		later.Generation++
-		x.overwrite(x.path, slot*format.SlotSize, later.Encode())
+		x.overwrite(x.path, slot*format.SlotBlock, later.Encode())
 		assert.Equal(t, later, x.open(false).State())
 	}
 }
@@ -134,11 +135,12 @@ func TestFailedUpdateIsFinalAndLeavesAWholeState(t *testing.T) {
 func TestFullDiskRefusesMetaAndHarmsNothing(t *testing.T) {
 	x := newFixture(t)
 	f, meta := x.open(true), map[string][]byte{"key": make([]byte, 2000)}
+	larger := &format.Control{Meta: meta}
 	require.NoError(t, f.Update(nextEpoch))
 	x.spy.Fail(syscall.ENOSPC, "write")
-	assert.ErrorIs(t, f.ReserveMeta(meta), syscall.ENOSPC)
+	assert.ErrorIs(t, f.Reserve(larger), syscall.ENOSPC)
 	x.spy.Before(nil)
-	require.NoError(t, f.ReserveMeta(meta))
+	require.NoError(t, f.Reserve(larger))
 	assert.Equal(t, f.State(), x.open(false).State())
 	require.NoError(t, f.Update(func(state *format.Control) { state.Meta = meta }))
 	assert.Equal(t, meta, x.open(false).State().Meta)
@@ -159,4 +161,31 @@ func TestReaderPicksUpAnUpdate(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, writer.State(), state)
 	assert.False(t, reader.Moved())
+}
+
+func TestSlotsGrowPastOneBlock(t *testing.T) {
+	x, path := newFixture(t), strings.Repeat("p", format.MaxPathSize)
+	f := x.open(true)
+	for _, size := range []int{format.MaxMetaSize - 5, 1} {
+		require.NoError(t, f.Update(func(state *format.Control) {
+			state.Meta, state.Buffer = map[string][]byte{"k": make([]byte, size)}, format.Binding{Path: path, Home: path}
+			state.Lineage.Spans = make([]format.Span, 64)
+		}))
+		reader := x.open(false)
+		assert.Equal(t, f.State(), reader.State())
+		assert.False(t, reader.Uneven())
+	}
+}
+
+func TestFullDiskShortensTheLineage(t *testing.T) {
+	x := newFixture(t)
+	f := x.open(true)
+	x.spy.Before(func(c spyfs.Call) error {
+		if c.Op == "write" && c.Off%format.SlotBlock != 0 {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	require.NoError(t, f.Update(func(state *format.Control) { state.Lineage.Spans = make([]format.Span, 64) }))
+	assert.Len(t, x.open(false).State().Lineage.Spans, 11)
 }

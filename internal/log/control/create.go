@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -16,22 +17,14 @@ func Create(dir *vfs.Dir, state *format.Control, mode fs.FileMode) error {
 }
 
 func create(dir *vfs.Dir, state *format.Control, mode fs.FileMode, rename func(from, to string) error) error {
-	temporary := dir.Join(format.NewControlName)
-	// A file left by a crash may have pages that a failed sync marked clean, so it is not reused.
-	if err := dir.Remove(temporary); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	file, err := dir.Open(temporary, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	slots, slot := make([]byte, format.ControlSize), state.Encode()
-	copy(slots, slot)
-	copy(slots[format.SlotSize:], slot)
-	if _, err = file.WriteAt(slots, 0); err == nil {
-		err = file.Sync()
-	}
-	if err = errors.Join(err, file.Close()); err == nil {
+	temporary, slot := dir.Join(format.NewControlName), state.Encode()
+	err := writeNew(dir, temporary, mode, func(file *vfs.File) error {
+		if _, err := file.WriteAt(make([]byte, format.ControlSize), 0); err != nil {
+			return err
+		}
+		return cmp.Or(writeSlot(file, 0, slot, 0), writeSlot(file, 1, slot, 0))
+	})
+	if err == nil {
 		err = rename(temporary, dir.Join(format.ControlName))
 	}
 	if err != nil {
@@ -43,11 +36,13 @@ func create(dir *vfs.Dir, state *format.Control, mode fs.FileMode, rename func(f
 // Overwrite durably gives dir a control file with the given state, whatever it has now. Where it
 // can, it writes in place, which needs no space. The caller holds the writer's lock.
 func Overwrite(dir *vfs.Dir, state *format.Control, mode fs.FileMode) error {
-	file, err := dir.Open(dir.Join(format.ControlName), os.O_RDWR, 0)
+	f := &File{dir: dir}
+	err := f.open(os.O_RDWR)
 	if err == nil {
-		err = errors.Join((&File{dir: dir, file: file}).overwrite(state), file.Close())
+		err = f.overwrite(state)
+		err = errors.Join(err, f.Close())
 	}
-	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errUnreadable) {
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errNotInPlace) {
 		return err
 	}
 	if err := create(dir, state, mode, dir.Rename); err != nil {
@@ -56,15 +51,17 @@ func Overwrite(dir *vfs.Dir, state *format.Control, mode fs.FileMode) error {
 	return dir.SyncDir(dir.Path())
 }
 
-var errUnreadable = errors.New("control file has an unreadable page")
+var errNotInPlace = errors.New("control file has an unreadable page, or another name")
 
 func (f *File) overwrite(state *format.Control) error {
 	err := f.loadOnce()
 	switch {
 	case f.damage != nil && f.damage.Cause != nil:
-		return errUnreadable
+		return errNotInPlace
 	case err == nil:
 		err = f.Sync()
+	case errors.Is(err, format.ErrCorrupt) && Shared(f.dir, f.file.Name()):
+		return errNotInPlace
 	case errors.Is(err, format.ErrCorrupt):
 		f.state.Store(state)
 		err = f.file.Truncate(format.ControlSize)

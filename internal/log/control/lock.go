@@ -74,7 +74,7 @@ func take(file *vfs.File) error {
 	return err
 }
 
-// fill writes all of a lock file: end in both lines, and the owner.
+// fill writes all of a lock file: end in both lines, and its holder.
 func (l *Lock) fill(file *vfs.File, end *format.End) error {
 	info, err := file.Stat()
 	if err != nil {
@@ -83,7 +83,7 @@ func (l *Lock) fill(file *vfs.File, end *format.End) error {
 	contents := make([]byte, format.LockSize)
 	end.Put((*[format.EndSize]byte)(contents))
 	end.Put((*[format.EndSize]byte)(contents[format.Line:]))
-	copy(contents[format.OwnerOffset:], format.Owner{Process: uint32(os.Getpid()), Log: l.log, Inode: vfs.Identify(info).Inode}.Encode())
+	copy(contents[format.HolderOffset:], format.Holder{Process: uint32(os.Getpid()), Log: l.log, Inode: vfs.Identify(info).Inode}.Encode())
 	_, err = file.WriteAt(contents, 0)
 	return err
 }
@@ -95,7 +95,13 @@ func (l *Lock) begin(log format.LogID, end *format.End) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.log = log
-	if err := l.fill(l.file, end); err != nil {
+	var err error
+	if vfs.Identify(l.Info()).Links > 1 { // the other name is a copy's
+		err = l.replace(end, func(*vfs.File) {})
+	} else {
+		err = l.fill(l.file, end)
+	}
+	if err != nil {
 		return err
 	}
 	return l.file.Sync()
@@ -132,6 +138,11 @@ func (l *Lock) Lost() bool { return l.dir.Replaced(l.Path(), l.Info()) }
 func (l *Lock) Restore(end *format.End) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	// A reader that has the old file open finds no end there, and opens the new one.
+	return l.replace(end, func(old *vfs.File) { _, _ = old.WriteAt(make([]byte, 2*format.Line), 0) })
+}
+
+func (l *Lock) replace(end *format.End, retire func(old *vfs.File)) error {
 	temporary := l.dir.Join(format.NewLockName)
 	_ = l.dir.Remove(temporary) // if it stays, Open fails
 	file, err := l.dir.Open(temporary, os.O_RDWR|os.O_CREATE|os.O_EXCL, l.mode)
@@ -151,8 +162,7 @@ func (l *Lock) Restore(end *format.End) error {
 	if err != nil {
 		return errors.Join(err, l.dir.Remove(temporary), file.Close())
 	}
-	// A reader that has the old file open finds no end there, and opens the new one.
-	_, _ = old.WriteAt(make([]byte, 2*format.Line), 0)
+	retire(old)
 	old.Discard()
 	return nil
 }

@@ -12,9 +12,9 @@ import (
 
 // LockContents is what a lock file says of its last writer. What it does not say is zero.
 type LockContents struct {
-	format.Owner
+	format.Holder
 	End format.End
-	// Original is true if the file is the one that its Owner wrote. A copy may be newer than the copies beside it.
+	// Original is true if the file is the one that its Holder wrote. A copy may be newer than the copies beside it.
 	Original bool
 	// Held is true if a process has the lock now.
 	Held bool
@@ -25,14 +25,14 @@ type LockContents struct {
 // ReadLock reads the lock file of dir, if it can.
 func ReadLock(dir *vfs.Dir) (c LockContents) {
 	dir.WithFile(dir.Join(format.LockName), os.O_RDONLY, func(f *vfs.File) { c.Held, _ = f.Locked() })
-	var b [format.OwnerOffset + format.OwnerSize]byte
+	var b [format.HolderOffset + format.HolderSize]byte
 	file, err := dir.ReadStart(dir.Join(format.LockName), b[:])
 	if !errors.Is(err, fs.ErrPermission) {
 		c.Err = err
 	}
 	c.End, _ = format.ParseEnds((*[2 * format.Line]byte)(b[:]))
-	if owner, ok := format.ParseOwner((*[format.OwnerSize]byte)(b[format.OwnerOffset:])); ok {
-		c.Owner, c.Original = owner, owner.Inode != 0 && owner.Inode == file.Inode
+	if holder, ok := format.ParseHolder((*[format.HolderSize]byte)(b[format.HolderOffset:])); ok {
+		c.Holder, c.Original = holder, holder.Inode != 0 && holder.Inode == file.Inode
 	}
 	return c
 }

@@ -11,21 +11,26 @@ import (
 
 // The control file is two slots, each of them:
 //
-//	0       8     12       16        20      21       22       23  24           32       48
-//	+-------+-----+--------+---------+-------+--------+--------+---+------------+--------+
-//	| magic | CRC | length | version | clean | method | medium | V | generation | log id |
-//	+-------+-----+--------+---------+-------+--------+--------+---+------------+--------+
+//	0       8     12       16        20      21       22       23       24           32       48
+//	+-------+-----+--------+---------+-------+--------+--------+--------+------------+--------+
+//	| magic | CRC | length | version | flags | method | medium | backup | generation | log id |
+//	+-------+-----+--------+---------+-------+--------+--------+--------+------------+--------+
 //	48      56            64            72      104          136            144     160
 //	+-------+-------------+-------------+-------+------------+--------------+-------+
 //	| epoch | reset epoch | prior epoch | first | checkpoint | last segment | nonce |
 //	+-------+-------------+-------------+-------+------------+--------------+-------+
 //
-// where V is Volatile. In version 2, eight bytes follow: the first index of a gap that ends at the checkpoint,
-// or 0. Then come strings, each after a 16-bit length: the buffer's path, the log's own path, and the meta's
-// keys and values in turn. The first 20 bytes keep their meaning in every version. Shutdowns may follow the length.
+// The words of Control.words follow. Then come strings, each after a 16-bit length: the lineage's spans, the
+// owner, the buffer's path, the log's own path, and the meta's keys and values in turn. The first 20 bytes keep
+// their meaning in every version.
+//
+// A slot is stored in blocks, and the blocks of the two slots alternate, so that either can grow.
 const (
-	SlotSize    = 8192
-	ControlSize = 2 * SlotSize
+	// SlotBlock is the size of a slot's blocks, and ControlSize that of a file with one for each slot.
+	SlotBlock   = 8192
+	ControlSize = 2 * SlotBlock
+	// MaxSlotSize bounds a slot's length.
+	MaxSlotSize = 2 * SlotBlock
 	// SlotHeadSize is how much of a slot tells whether it has changed.
 	SlotHeadSize = 32
 
@@ -35,22 +40,32 @@ const (
 	MaxPathSize = 1900
 
 	controlMagic = "pmemkitC"
-	slotFixed    = 160
+	slotShared   = 160 // what every version has at the same offsets
 )
 
 // Control is the state of a log, apart from the records after its checkpoint.
 type Control struct {
+	Version    uint32 // of the bytes that it came from
 	Generation uint64 // counts updates
 	Log        LogID
-	Gapped     bool // the log has held a gap, and so has GapVersion
+	Owner      Owner
 	Clean      bool // the log was closed: nothing follows the checkpoint
+	Gapped     bool // the log has held a gap
+	RolledBack bool // the log may lack what it once acknowledged
+	FrontLost  bool // it was damage that last moved First
 	Method     uint8
 	Medium     uint8 // where commits end
 	Volatile   bool  // the buffer, or what is behind it, is not power-safe
 
+	Backup      BackupKind
+	Updating    bool   // records may follow the backup's end
+	SourceEpoch uint64 // of the log that the backup was last copied from
+	LastEpoch   uint64 // of the record that ends at the backup's checkpoint; 0 if that is not known
+
 	Epoch      uint64
 	ResetEpoch uint64 // the epoch that the latest Reset began
 	PriorEpoch uint64 // of the record just before First; 0 if there was none
+	Lineage    Lineage
 
 	First      Position
 	Checkpoint Position
@@ -61,11 +76,22 @@ type Control struct {
 
 	Buffer Binding
 	Meta   map[string][]byte
-
-	// Shutdowns is the count of the segments' device when the log was opened. A closed log has none,
-	// and Encode leaves it out.
+	// Shutdowns is the count of the segments' device when the log was opened. A closed log has none.
 	Shutdowns Shutdowns
 }
+
+// BackupKind says whether a log is a backup, and what an update does with the records that its source has dropped.
+type BackupKind uint8
+
+const (
+	NoBackup BackupKind = iota
+	// Mirror drops them too.
+	Mirror
+	// History keeps them.
+	History
+	// EitherBackup is from a version that did not say.
+	EitherBackup
+)
 
 // Binding names the buffer that may hold records which the segments lack.
 type Binding struct {
@@ -75,9 +101,12 @@ type Binding struct {
 }
 
 // NewControl returns the state of a log that has never been written.
-func NewControl(id LogID) *Control {
+func NewControl(id LogID, owner Owner) *Control {
 	start := Position{Segment: 1, Offset: DataStart, Index: 1}
-	return &Control{Generation: 1, Log: id, Clean: true, Epoch: 1, First: start, Checkpoint: start}
+	return &Control{
+		Version: Version, Generation: 1, Log: id, Owner: owner, Clean: true,
+		Epoch: 1, Lineage: Lineage{Start: 1}, First: start, Checkpoint: start,
+	}
 }
 
 // Empty reports whether the range has no segment.
@@ -104,12 +133,11 @@ func (c *Control) EndAt(at Position, next uint64) {
 	c.Checkpoint.Index = next
 }
 
-// Version returns the log's format version.
-func (c *Control) Version() uint32 {
-	if c.Gapped {
-		return GapVersion
-	}
-	return Version
+// MakeBackup makes the log a closed backup, with no buffer, of a source that is in the given epoch.
+func (c *Control) MakeBackup(kind BackupKind, sourceEpoch uint64) {
+	c.Backup, c.SourceEpoch, c.Updating = kind, sourceEpoch, false
+	c.Clean, c.Buffer, c.Shutdowns = true, Binding{}, Shutdowns{}
+	c.RollBack()
 }
 
 // MetaSize returns the room that meta takes: its keys and values, and four bytes for each pair.
@@ -121,18 +149,33 @@ func MetaSize(meta map[string][]byte) int {
 	return size
 }
 
-// Encode returns the used part of a slot. The meta and paths must be within their limits.
-func (c *Control) Encode() []byte {
-	b := make([]byte, slotFixed, SlotSize)
+// flags lists the bits of the flags' byte, from the lowest.
+func (c *Control) flags() []*bool {
+	return []*bool{&c.Clean, &c.Volatile, &c.Gapped, &c.RolledBack, &c.FrontLost, &c.Updating, &c.Owner.Known}
+}
+
+// words lists the fields that follow the nonce.
+func (c *Control) words() []*uint64 {
+	return []*uint64{
+		&c.Gap.Index, &c.SourceEpoch, &c.LastEpoch, &c.Shutdowns.Device, &c.Shutdowns.Count,
+		&c.Lineage.Start, &c.Lineage.Since, &c.Lineage.ForgottenCut,
+	}
+}
+
+// Encode returns a slot's bytes. The meta and paths must be within their limits.
+func (c Control) Encode() []byte {
+	if !c.EndsInGap(c.Checkpoint) {
+		c.Gap = Position{}
+	}
+	b := make([]byte, slotShared, SlotBlock)
 	copy(b, controlMagic)
-	le.PutUint32(b[16:], c.Version())
-	if c.Clean {
-		b[20] = 1
+	le.PutUint32(b[16:], Version)
+	for bit, set := range c.flags() {
+		if *set {
+			b[20] |= 1 << bit
+		}
 	}
-	if c.Volatile {
-		b[23] = 1
-	}
-	b[21], b[22] = c.Method, c.Medium
+	b[21], b[22], b[23] = c.Method, c.Medium, byte(c.Backup)
 	le.PutUint64(b[24:], c.Generation)
 	copy(b[32:], c.Log[:])
 	le.PutUint64(b[48:], c.Epoch)
@@ -142,11 +185,10 @@ func (c *Control) Encode() []byte {
 	c.Checkpoint.put(b[104:])
 	le.PutUint64(b[136:], c.LastSegment)
 	copy(b[144:], c.Buffer.Nonce[:])
-	if c.EndsInGap(c.Checkpoint) {
-		b = le.AppendUint64(b, c.Gap.Index)
-	} else if c.Gapped {
-		b = le.AppendUint64(b, 0)
+	for _, word := range c.words() {
+		b = le.AppendUint64(b, *word)
 	}
+	b = appendString(appendString(b, encodeSpans(c.Lineage.Spans)), c.Owner.Name)
 	b = appendString(appendString(b, c.Buffer.Path), c.Buffer.Home)
 	for _, key := range slices.Sorted(maps.Keys(c.Meta)) {
 		b = appendString(appendString(b, key), c.Meta[key])
@@ -156,52 +198,88 @@ func (c *Control) Encode() []byte {
 	return b
 }
 
+// SlotOffset returns where in the file a byte of one of the slots lies.
+func SlotOffset(slot, at int) int64 {
+	return int64((2*(at/SlotBlock)+slot)*SlotBlock + at%SlotBlock)
+}
+
+// SlotLength returns the length that the slot which starts with head claims, within the limit.
+func SlotLength(head []byte) int { return int(min(le.Uint32(head[12:]), MaxSlotSize)) }
+
 // ParseControl decodes one slot.
 func ParseControl(b []byte) (*Control, error) {
 	if len(b) < 20 || string(b[:8]) != controlMagic {
 		return nil, errors.New("bad magic")
 	}
-	length := int64(le.Uint32(b[12:]))
-	if length < 20 || length > int64(min(len(b), SlotSize)) || le.Uint32(b[8:]) != crc32.Checksum(b[12:length], castagnoli) {
+	length := SlotLength(b)
+	if length < 20 || length > len(b) || le.Uint32(b[8:]) != crc32.Checksum(b[12:length], castagnoli) {
 		return nil, errors.New("checksum mismatch")
 	}
-	version, fixed := le.Uint32(b[16:]), int64(slotFixed)
-	if err := checkVersion(version, GapVersion); err != nil {
+	version := le.Uint32(b[16:])
+	if err := checkVersion(version); err != nil {
 		return nil, err
 	}
-	if version == GapVersion {
-		fixed += 8
-	}
-	if length < fixed {
+	if length < slotShared {
 		return nil, errors.New("short slot")
 	}
 	c := &Control{
-		Clean: b[20] == 1, Method: b[21], Medium: b[22], Volatile: b[23] == 1, Generation: le.Uint64(b[24:]), Log: LogID(b[32:48]),
+		Version: version, Method: b[21], Medium: b[22], Generation: le.Uint64(b[24:]), Log: LogID(b[32:48]),
 		Epoch: le.Uint64(b[48:]), ResetEpoch: le.Uint64(b[56:]), PriorEpoch: le.Uint64(b[64:]),
 		First: getPosition(b[72:]), Checkpoint: getPosition(b[104:]), LastSegment: le.Uint64(b[136:]),
+		Buffer: Binding{Nonce: [16]byte(b[144:160])},
 	}
-	if c.Gapped = version == GapVersion; c.Gapped && le.Uint64(b[slotFixed:]) != 0 {
+	var whole bool
+	if version < Version {
+		whole = c.parseOld(b, length)
+	} else {
+		whole = c.parseRest(b[:length])
+	}
+	if !whole {
+		return nil, errors.New("malformed slot")
+	}
+	if first := c.Gap.Index; first != 0 {
 		c.Gap = c.Checkpoint
-		c.Gap.Index = le.Uint64(b[slotFixed:])
+		c.Gap.Index = first
 	}
-	strings, ok := splitStrings(b[fixed:length])
-	if !ok || len(strings) < 2 || len(strings)%2 != 0 {
-		return nil, errors.New("malformed meta")
+	if !c.consistent() {
+		return nil, errors.New("inconsistent state")
 	}
-	c.Buffer = Binding{[16]byte(b[144:160]), string(strings[0]), string(strings[1])}
+	return c, nil
+}
+
+// parseRest decodes what differs from the older versions.
+func (c *Control) parseRest(b []byte) bool {
+	for bit, set := range c.flags() {
+		*set = b[20]&(1<<bit) != 0
+	}
+	c.Backup, b = BackupKind(b[23]), b[slotShared:]
+	for _, word := range c.words() {
+		if len(b) < 8 {
+			return false
+		}
+		*word, b = le.Uint64(b), b[8:]
+	}
+	strings, ok := splitStrings(b)
+	if !ok || len(strings) < 2 {
+		return false
+	}
+	c.Lineage.Spans, ok = parseSpans(strings[0])
+	c.Owner.Name = string(strings[1])
+	return ok && c.parsePathsAndMeta(strings[2:])
+}
+
+func (c *Control) parsePathsAndMeta(strings [][]byte) bool {
+	if len(strings) < 2 || len(strings)%2 != 0 {
+		return false
+	}
+	c.Buffer.Path, c.Buffer.Home = string(strings[0]), string(strings[1])
 	for pair := range slices.Chunk(strings[2:], 2) {
 		if c.Meta == nil {
 			c.Meta = map[string][]byte{}
 		}
 		c.Meta[string(pair[0])] = bytes.Clone(pair[1])
 	}
-	if !c.Clean {
-		c.Shutdowns = ParseShutdowns(b[length:], c.Generation)
-	}
-	if !c.consistent() {
-		return nil, errors.New("inconsistent state")
-	}
-	return c, nil
+	return true
 }
 
 // MaxSegments bounds a log's range, and so what a reader allocates for it.
@@ -216,13 +294,14 @@ func (c *Control) consistent() bool {
 		(emptyRange || check.Segment <= c.LastSegment) &&
 		c.LastSegment < 1<<62 && c.LastSegment+1-first.Segment <= MaxSegments &&
 		c.Epoch > 0 && c.Epoch < MaxEpoch && MetaSize(c.Meta) <= MaxMetaSize &&
-		len(c.Buffer.Path) <= MaxPathSize && len(c.Buffer.Home) <= MaxPathSize
+		len(c.Buffer.Path) <= MaxPathSize && len(c.Buffer.Home) <= MaxPathSize &&
+		len(c.Owner.Name) <= MaxOwnerSize && c.Backup <= EitherBackup && len(c.Lineage.Spans) <= maxSpans
 }
 
-func checkVersion(version, newest uint32) error {
+func checkVersion(version uint32) error {
 	switch {
-	case version > newest:
-		return fmt.Errorf("%w: it has version %d, and this release reads up to %d", ErrVersion, version, newest)
+	case version > Version:
+		return fmt.Errorf("%w: it has version %d, and this release reads up to %d", ErrVersion, version, Version)
 	case version == 0:
 		return errors.New("impossible version")
 	}

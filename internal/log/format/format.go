@@ -10,12 +10,8 @@ import (
 	"math/bits"
 )
 
-const (
-	// Version is that of a new log, and of every segment and buffer.
-	Version = 1
-	// GapVersion is that of a control file whose log has held a gap, and the newest that this release reads.
-	GapVersion = 2
-)
+// Version is the format that this release writes, and the newest that it reads.
+const Version = 3
 
 var (
 	// ErrCorrupt is matched by every Damage.

@@ -47,21 +47,22 @@ func TestRecordIsValidOnlyWhereItWasWritten(t *testing.T) {
 }
 
 func TestFullestControlFitsItsSlot(t *testing.T) {
-	want := NewControl(LogID{1})
+	want := NewControl(LogID{1}, OwnedBy(""))
 	want.Buffer = Binding{[16]byte{9}, strings.Repeat("p", MaxPathSize), strings.Repeat("h", MaxPathSize)}
 	want.Meta = map[string][]byte{"": {}, "k": make([]byte, MaxMetaSize-9)}
 	want.EndAt(want.Checkpoint, 9)
+	want.Owner, want.Lineage.Spans = OwnedBy(strings.Repeat("o", MaxOwnerSize)), make([]Span, maxSpans)
 	require.Equal(t, MaxMetaSize, MetaSize(want.Meta))
 	b := want.Encode()
-	require.LessOrEqual(t, len(b), SlotSize)
+	require.LessOrEqual(t, len(b), MaxSlotSize)
 	got, err := ParseControl(b)
 	require.NoError(t, err)
 	assert.Equal(t, want, got)
 }
 
 func TestNewerVersionIsNotDamage(t *testing.T) {
-	b := NewControl(LogID{1}).Encode()
-	le.PutUint32(b[16:], GapVersion+1)
+	b := NewControl(LogID{1}, OwnedBy("")).Encode()
+	le.PutUint32(b[16:], Version+1)
 	_, err := ParseControl(b)
 	require.ErrorContains(t, err, "checksum")
 	le.PutUint32(b[8:], crc32.Checksum(b[12:], castagnoli))

@@ -23,19 +23,23 @@ func signSlot(slot []byte) {
 }
 
 func FuzzControl(f *testing.F) {
-	used := NewControl(LogID{1})
+	used := NewControl(LogID{1}, OwnedBy(""))
 	used.Clean, used.Epoch, used.ResetEpoch, used.PriorEpoch, used.LastSegment = false, 9, 2, 3, 7
 	used.First, used.Checkpoint = Position{3, 8192, 50, 4000}, Position{6, 4160, 900, 200000}
 	used.Buffer = Binding{[16]byte{5}, "ring", "home"}
 	used.Meta = map[string][]byte{"": {}, "vote": []byte("n1")}
-	f.Add(NewControl(LogID{1}).Encode(), uint32(0))
+	f.Add(NewControl(LogID{1}, OwnedBy("")).Encode(), uint32(0))
 	f.Add(used.Encode(), uint32(1000))
-	for _, c := range []*Control{used, NewControl(LogID{1})} {
+	for _, c := range []*Control{used, NewControl(LogID{1}, OwnedBy(""))} {
 		c.EndAt(c.Checkpoint, 1<<40)
-		f.Add(c.Encode(), uint32(8*slotFixed))
+		f.Add(c.Encode(), uint32(8*slotShared))
 	}
 	used.Advance(Position{7, DataStart, 1<<40 + 1, 200040})
+	used.Owner, used.Lineage.Spans = OwnedBy("owner"), []Span{{2, 1, 70}, {3, 60, 900}}
 	f.Add(used.Encode(), uint32(8*16))
+	for version := uint32(1); version < Version; version++ {
+		f.Add(oldSlot(version, "raft/migration", ""), uint32(0))
+	}
 
 	f.Fuzz(func(t *testing.T, input []byte, bit uint32) {
 		slot := bytes.Clone(input)
@@ -53,15 +57,15 @@ func FuzzControl(f *testing.F) {
 func checkSlot(t *testing.T, slot []byte, bit uint32) {
 	c, err := ParseControl(slot)
 	if errors.Is(err, ErrVersion) {
-		require.Greater(t, le.Uint32(slot[16:]), uint32(GapVersion))
+		require.Greater(t, le.Uint32(slot[16:]), uint32(Version))
 	}
 	if err != nil {
 		require.Nil(t, c)
 		return
 	}
-	require.Equal(t, c.Version(), le.Uint32(slot[16:]))
+	require.Equal(t, c.Version, le.Uint32(slot[16:]))
 	if c.Gap != (Position{}) {
-		require.True(t, c.Gapped && c.EndsInGap(c.Checkpoint))
+		require.True(t, c.EndsInGap(c.Checkpoint))
 	}
 
 	// Open allocates, seeks and subtracts by these without another look.
@@ -76,8 +80,8 @@ func checkSlot(t *testing.T, slot []byte, bit uint32) {
 	requireRecordOffset(t, c.Checkpoint.Offset, MaxSegmentSize)
 
 	encoded := c.Encode()
-	require.LessOrEqual(t, len(encoded), SlotSize)
-	require.Equal(t, slot[24:slotFixed], encoded[24:slotFixed])
+	require.LessOrEqual(t, len(encoded), MaxSlotSize)
+	require.Equal(t, slot[24:144], encoded[24:144])
 
 	damaged := bytes.Clone(slot[:le.Uint32(slot[12:])])
 	flip(damaged, bit)
@@ -88,13 +92,14 @@ func checkSlot(t *testing.T, slot []byte, bit uint32) {
 	again, err := ParseControl(encoded)
 	require.NoError(t, err)
 	clear(encoded) // the result must not share the caller's buffer
+	c.Version = Version
 	require.Equal(t, c, again)
 }
 
 func FuzzSegment(f *testing.F) {
 	for _, size := range []int64{MinSegmentSize, 64 << 20, MaxSegmentSize} {
 		last := uint32(DataEnd(size) - HeaderSize)
-		f.Add(SegmentHeader{LogID{1}, 7, testSalt, size}.Encode(),
+		f.Add(SegmentHeader{LogID{1}, 7, testSalt, size}.Encode(OwnedBy("a")),
 			testSalt.EncodeTrailer(Trailer{40, 9000, []Entry{{0, DataStart, 0}, {3, 8256, 4120}, {90, last, 50000}}}),
 			uint32(size>>10))
 	}
@@ -129,7 +134,12 @@ func checkSegment(t *testing.T, header, tail []byte, bit uint32) {
 	if err != nil {
 		return
 	}
-	encoded := h.Encode()
+	encoded := h.Encode(Owner{})[:SegmentHeaderSize]
+	le.PutUint32(header[12:], Version)
+	le.PutUint32(header[8:], crc32.Checksum(header[12:SegmentHeaderSize], castagnoli))
+	if owner := ParseLabel(header[SegmentHeaderSize:], h.Salt); owner.Known {
+		require.Equal(t, owner, ParseLabel(owner.Label(h.Salt), h.Salt))
+	}
 	require.Equal(t, header[:SegmentHeaderSize], encoded)
 	require.True(t, DataStart < Limit(h.Size) && h.Size <= MaxSegmentSize && h.Size%DataStart == 0)
 	flip(encoded, bit)
@@ -228,23 +238,23 @@ func checkRecord(t *testing.T, salt Salt, b []byte, offset int64, bit uint32) {
 	require.False(t, validRecord(salt, encoded, offset))
 }
 
-func FuzzOwner(f *testing.F) {
-	f.Add(Owner{4242, LogID{1}, 1 << 33}.Encode(), uint32(0))
-	f.Add([]byte{}, uint32(200)) // a lock file of the first release
+func FuzzHolder(f *testing.F) {
+	f.Add(Holder{4242, LogID{1}, 1 << 33}.Encode(), uint32(0))
+	f.Add([]byte{}, uint32(200))
 
 	f.Fuzz(func(t *testing.T, input []byte, bit uint32) {
-		var b [OwnerSize]byte
+		var b [HolderSize]byte
 		copy(b[:], input)
-		owner, ok := ParseOwner(&b)
-		require.Equal(t, bytes.Equal(b[:], owner.Encode()), ok, "valid means exactly what a writer would write")
-		require.False(t, ok && b == [OwnerSize]byte{}, "zeros name no owner")
+		holder, ok := ParseHolder(&b)
+		require.Equal(t, bytes.Equal(b[:], holder.Encode()), ok, "valid means exactly what a writer would write")
+		require.False(t, ok && b == [HolderSize]byte{}, "zeros name no holder")
 
 		le.PutUint32(b[:], crc32.Checksum(b[4:], castagnoli))
-		owner, ok = ParseOwner(&b)
+		holder, ok = ParseHolder(&b)
 		require.True(t, ok)
-		require.Equal(t, b[:], owner.Encode())
+		require.Equal(t, b[:], holder.Encode())
 		flip(b[:], bit)
-		_, ok = ParseOwner(&b)
+		_, ok = ParseHolder(&b)
 		require.False(t, ok)
 	})
 }

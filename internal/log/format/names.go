@@ -14,6 +14,8 @@ const (
 	NewControlName = "control.new"
 	LockName       = "lock"
 	NewLockName    = "lock.new"
+	// PartialName is in a directory that a backup is filling.
+	PartialName = "backup.partial"
 
 	segmentSuffix = ".wal"
 	freeSuffix    = ".free"

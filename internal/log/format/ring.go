@@ -69,7 +69,7 @@ func ParseRingHeader(b *[RingHeaderSize]byte) (RingHeader, error) {
 	if string(b[:RingStateSize]) != RingBound || le.Uint32(b[8:]) != crc32.Checksum(b[12:], castagnoli) {
 		return RingHeader{}, errors.New("bad buffer header")
 	}
-	if err := checkVersion(le.Uint32(b[12:]), Version); err != nil {
+	if err := checkVersion(le.Uint32(b[12:])); err != nil {
 		return RingHeader{}, err
 	}
 	h := RingHeader{LogID(b[16:32]), [16]byte(b[32:48]), int64(le.Uint64(b[48:])), le.Uint64(b[56:])}

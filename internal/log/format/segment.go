@@ -15,9 +15,9 @@ import (
 // Its header:
 //
 //	0       8     12        16       32         40     48     56
-//	+-------+-----+---------+--------+----------+------+------+
-//	| magic | CRC | version | log id | sequence | salt | size |
-//	+-------+-----+---------+--------+----------+------+------+
+//	+-------+-----+---------+--------+----------+------+------+-------+
+//	| magic | CRC | version | log id | sequence | salt | size | label |
+//	+-------+-----+---------+--------+----------+------+------+-------+
 const (
 	DataStart         = 4096
 	SegmentHeaderSize = 56
@@ -38,8 +38,8 @@ type SegmentHeader struct {
 	Size     int64
 }
 
-// Encode returns the header's bytes.
-func (h SegmentHeader) Encode() []byte {
+// Encode returns the header's bytes, with the label of the log's owner.
+func (h SegmentHeader) Encode(owner Owner) []byte {
 	b := make([]byte, SegmentHeaderSize)
 	copy(b, segmentMagic)
 	le.PutUint32(b[12:], Version)
@@ -48,7 +48,7 @@ func (h SegmentHeader) Encode() []byte {
 	le.PutUint64(b[40:], uint64(h.Salt))
 	le.PutUint64(b[48:], uint64(h.Size))
 	le.PutUint32(b[8:], crc32.Checksum(b[12:], castagnoli))
-	return b
+	return append(b, owner.Label(h.Salt)...)
 }
 
 // ParseSegmentHeader decodes the header at the start of b.
@@ -57,7 +57,7 @@ func ParseSegmentHeader(b []byte) (SegmentHeader, error) {
 		le.Uint32(b[8:]) != crc32.Checksum(b[12:SegmentHeaderSize], castagnoli) {
 		return SegmentHeader{}, errors.New("bad segment header")
 	}
-	if err := checkVersion(le.Uint32(b[12:]), Version); err != nil {
+	if err := checkVersion(le.Uint32(b[12:])); err != nil {
 		return SegmentHeader{}, err
 	}
 	h := SegmentHeader{LogID(b[16:32]), le.Uint64(b[32:]), Salt(le.Uint64(b[40:])), int64(le.Uint64(b[48:]))}

@@ -5,15 +5,14 @@ import (
 	"hash/fnv"
 )
 
-// ShutdownsSize is the length of a shutdown count, which follows a control slot's length and a buffer's header:
+// ShutdownsSize is the length of a shutdown count, which follows a buffer's header, or a slot of version 1 or 2:
 //
 //	0     4     12       20      28
 //	+-----+-----+--------+-------+
 //	| CRC | key | device | count |
 //	+-----+-----+--------+-------+
 //
-// The key is the slot's generation, or the buffer's EndKey. The first release leaves these bytes as
-// they are, and the key tells that they are stale.
+// The key is the buffer's EndKey, or the slot's generation. It tells bytes that are left from earlier.
 const ShutdownsSize = 28
 
 // Shutdowns is how many unsafe shutdowns a device has counted. The zero value says that this is unknown.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/hex"
 	"hash/crc32"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,20 +15,6 @@ func TestShutdownsLayout(t *testing.T) {
 	assert.Equal(t, "0700000000000000"+"8cec01864cdc63af"+"0300000000000000", hex.EncodeToString(b[4:]))
 	assert.Equal(t, crc32.Checksum(b[4:], crc32.MakeTable(crc32.Castagnoli)), le.Uint32(b))
 	assert.Empty(t, Shutdowns{}.Encode(7))
-}
-
-func TestShutdownsFitAfterTheLargestSlotAndCountOnlyUntilClose(t *testing.T) {
-	c, path := NewControl(LogID{1}), strings.Repeat("p", MaxPathSize)
-	c.Gapped, c.Buffer, c.Meta = true, Binding{Path: path, Home: path}, map[string][]byte{"": make([]byte, MaxMetaSize-4)}
-	count := Shutdowns{DeviceOf("a"), 3}
-	for clean, want := range map[bool]Shutdowns{false: count, true: {}} {
-		c.Clean = clean
-		slot := append(c.Encode(), count.Encode(c.Generation)...)
-		require.LessOrEqual(t, len(slot), SlotSize)
-		parsed, err := ParseControl(slot)
-		require.NoError(t, err)
-		assert.Equal(t, want, parsed.Shutdowns)
-	}
 }
 
 func FuzzShutdowns(f *testing.F) {
@@ -49,10 +34,12 @@ func FuzzShutdowns(f *testing.F) {
 }
 
 func checkShutdowns(t *testing.T, b []byte, key uint64, bit uint32) {
-	// Whatever follows a slot, the slot stays valid.
-	c := NewControl(LogID{1})
-	c.Clean, c.Generation = false, key
-	parsed, err := ParseControl(append(c.Encode(), b...))
+	// Whatever follows an older slot, the slot stays valid.
+	slot := oldSlot(1)
+	slot[20] = 0 // not closed
+	le.PutUint64(slot[24:], key)
+	signSlot(slot)
+	parsed, err := ParseControl(append(slot, b...))
 	require.NoError(t, err)
 	s := ParseShutdowns(b, key)
 	require.Equal(t, s, parsed.Shutdowns)

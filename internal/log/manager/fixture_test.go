@@ -40,7 +40,7 @@ func newFixture(t *testing.T, volume string, method fileio.Method, size int64) *
 	t.Cleanup(f.machine.Unmount)
 	dir, err := vfs.OpenDir(f.machine.Path(volume))
 	require.NoError(t, err)
-	state := format.NewControl(format.LogID{1})
+	state := format.NewControl(format.LogID{1}, format.OwnedBy(""))
 	state.Clean = false
 	lock, err := control.Acquire(dir, 0o600)
 	require.NoError(t, err)

@@ -96,7 +96,8 @@ func TestTruncateBackGoesOnFromTheCutInANewEpoch(t *testing.T) {
 		f.append(third)
 		f.must(f.tail.TruncateBack(cut, cut.Index))
 		assert.Equal(t, cut, f.control.State().Checkpoint)
-		assert.Equal(t, []uint64{2, 2}, []uint64{f.control.State().Epoch, f.tail.Encoder.Epoch})
+		assert.True(t, format.Earlier(1, f.tail.Encoder.Epoch))
+		assert.Equal(t, f.control.State().Epoch, f.tail.Encoder.Epoch)
 		f.assertFiles(sizes{1: small}, 2)
 		f.assertHolds(1, 2)
 
@@ -110,7 +111,7 @@ func TestResetGivesUpEverySegment(t *testing.T) {
 	onBothMedia(t, small, func(t *testing.T, f *fixture) {
 		f.appendUpTo(2)
 		f.must(f.tail.Reset(100))
-		assert.EqualValues(t, 2, f.control.State().ResetEpoch)
+		assert.Equal(t, f.tail.Encoder.Epoch, f.control.State().ResetEpoch)
 		f.assertFiles(sizes{}, 2)
 		f.assertHolds(100, 100)
 		f.append(third)
@@ -208,7 +209,7 @@ func TestRangeHasNoHoleAfterPowerLoss(t *testing.T) {
 		for seed, killed := range slices.Repeat(states, 4) {
 			rebooted := crashsim.Boot(killed.PowerLoss(uint64(seed)), 1)
 			var latest format.Control
-			for slot := range slices.Chunk(f.read(rebooted, format.ControlName, format.ControlSize), format.SlotSize) {
+			for slot := range slices.Chunk(f.read(rebooted, format.ControlName, format.ControlSize), format.SlotBlock) {
 				if state, err := format.ParseControl(slot); err == nil && state.Generation > latest.Generation {
 					latest = *state
 				}

@@ -2,8 +2,6 @@ package manager
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -77,12 +75,10 @@ func (p *pool) make(ctx context.Context, sequence uint64, size int64) (*file, er
 		p.discard(path, nil) // the next attempt, or Open, tries again
 		return nil, err
 	}
-	var salt [8]byte
-	_, _ = rand.Read(salt[:]) // cannot fail
 	f := &file{handle: open, header: format.SegmentHeader{
-		Log: p.log, Sequence: sequence, Salt: format.Salt(binary.LittleEndian.Uint64(salt[:])), Size: size,
+		Log: p.log, Sequence: sequence, Salt: format.Salt(p.dir.Random()), Size: size,
 	}}
-	if err = f.WriteTail(f.header.Encode(), 0); err == nil {
+	if err = f.WriteTail(f.header.Encode(p.catalog.View().State.Owner), 0); err == nil {
 		err = f.Sync()
 	}
 	if err == nil {

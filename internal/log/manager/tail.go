@@ -55,13 +55,19 @@ func (t *Tail) MakeRoom(size int64) error {
 	if err := t.Check(); err != nil {
 		return err
 	}
-	err := t.findSegment(size, false)
+	// A history that is only trimmed stays one. It must not once it has a record of its own.
+	if file := t.manager.control; file.State().Backup != format.NoBackup {
+		if err := file.Update(func(state *format.Control) { state.Backup = format.NoBackup }); err != nil {
+			return err
+		}
+	}
+	err := t.findSegment(size)
 	if state := t.manager.control.State(); vfs.IsFull(err) && IsRetryable(err) &&
 		state.First.Index == t.Encoder.Next.Index && state.First.Segment <= state.LastSegment {
 		// The disk is full and the log is empty: its own segments are the room that there is.
 		if err = t.DropSegments(); err == nil {
 			t.manager.Sweep()
-			err = t.findSegment(size, false)
+			err = t.findSegment(size)
 		}
 	}
 	if err != nil {
@@ -78,19 +84,7 @@ func (t *Tail) MakeRoom(size int64) error {
 	return err
 }
 
-// Branch leaves the last segment of a restored log for one with a salt of its own. Another restore would
-// give out the same places in the same epoch, and an update could take its records for these.
-func (t *Tail) Branch() error {
-	if t.Encoder.Next.Segment > t.manager.control.State().LastSegment {
-		return nil
-	}
-	if err := t.findSegment(0, true); !IsRetryable(err) { // a full disk must not stop Open
-		return err
-	}
-	return nil
-}
-
-func (t *Tail) findSegment(size int64, fresh bool) error {
+func (t *Tail) findSegment(size int64) error {
 	m, next := t.manager, t.Encoder.Next
 	if t.file == nil && next.Segment <= m.control.State().LastSegment {
 		f, err := m.resume(next)
@@ -104,7 +98,7 @@ func (t *Tail) findSegment(size int64, fresh bool) error {
 	if t.gapFrom != 0 {
 		size += format.HeaderSize
 	}
-	if !fresh && t.file != nil && !t.file.badAhead && next.Offset+size <= format.Limit(t.file.header.Size) && (t.gapFrom == 0 || t.file.index.Reaches(next.Index)) {
+	if t.file != nil && !t.file.badAhead && next.Offset+size <= format.Limit(t.file.header.Size) && (t.gapFrom == 0 || t.file.index.Reaches(next.Index)) {
 		return t.commitGap()
 	}
 	// A Sink holds bytes of one segment at a time.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 
+	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
 )
 
@@ -19,7 +20,9 @@ func (m *Manager) TruncateFront(first format.Position, priorEpoch uint64, durabl
 	first.Logical = min(first.Logical, durable.Logical) // after a salvage they are estimates
 	// The control file names the new first index before any segment goes, so a crash in between
 	// leaves extra files, which Open removes, and never a hole.
-	if err := m.Update(durable, func(state *format.Control) { state.First, state.PriorEpoch = first, priorEpoch }); err != nil {
+	if err := m.Update(durable, func(state *format.Control) {
+		state.First, state.PriorEpoch, state.FrontLost = first, priorEpoch, false
+	}); err != nil {
 		return err
 	}
 	m.catalog.Trim(m.control.State())
@@ -33,12 +36,24 @@ func (m *Manager) TruncateFront(first format.Position, priorEpoch uint64, durabl
 func (t *Tail) TruncateBack(cut format.Position, next uint64) error {
 	return t.newEpoch(func(state *format.Control) {
 		state.EndAt(cut, next)
+		state.Lineage.Start = min(state.Lineage.Start, next)
 		state.LastSegment = min(state.LastSegment, cut.Segment)
 	})
 }
 
-// Skip leaves a gap up to next. It changes only the control file, so the format version is raised
-// before a segment holds the gap, and it needs no space.
+// Unshare readies an earlier segment for TruncateBack. A failure harms nothing.
+func (m *Manager) Unshare(sequence uint64) error {
+	replaced, err := control.UnshareSegment(m.pool.dir, m.pool.log, sequence)
+	if !replaced {
+		return err
+	}
+	if h := m.pool.takeMapped(sequence); h != nil {
+		_ = h.Close() // all that was written is durable
+	}
+	return err
+}
+
+// Skip leaves a gap up to next. It changes only the control file, so it needs no space.
 func (t *Tail) Skip(next uint64) error {
 	end := t.Encoder.Next
 	end.Index = cmp.Or(t.gapFrom, end.Index)
@@ -50,7 +65,7 @@ func (t *Tail) Reset(next uint64) error {
 	return t.restartRange(func(state *format.Control) {
 		state.First.Index = next
 		state.EndAt(state.First, next)
-		state.ResetEpoch, state.PriorEpoch = state.Epoch, 0
+		state.ResetEpoch, state.PriorEpoch, state.FrontLost, state.Lineage.Start = state.Epoch, 0, false, next
 	})
 }
 
@@ -89,7 +104,9 @@ func (t *Tail) newEpoch(change func(*format.Control)) error {
 	t.leave()
 	old := m.control.State()
 	err := m.control.Update(func(state *format.Control) {
-		state.Epoch++
+		end := t.Encoder.Next.Index
+		state.BeginEpoch(format.NextEpoch(state.Epoch, m.pool.dir.Random()), end, end)
+		state.Backup = format.NoBackup
 		change(state)
 	})
 	if err != nil {

@@ -22,8 +22,11 @@ func (l Log) Recover(lock *control.Lock, also func(*format.Control)) (*segment.C
 	if err != nil {
 		return nil, plan, err
 	}
+	if _, err := control.UnshareSegment(l.Dir, old.Log, plan.End.Segment); err != nil {
+		return nil, plan, err
+	}
 	next := *old
-	next.Epoch++
+	next.BeginEpoch(format.NextEpoch(old.Epoch, l.Dir.Random()), plan.End.Index, plan.End.Index)
 	next.Checkpoint, next.LastSegment = plan.End, min(old.LastSegment, plan.End.Segment)
 	next.Clean, next.Buffer, next.Volatile = false, format.Binding{}, false
 	also(&next)
@@ -57,13 +60,48 @@ func (l Log) apply(plan Plan, next *format.Control, lock *control.Lock) error {
 	if err := l.rewriteTail(old, plan.unsynced, plan.End); err != nil {
 		return err
 	}
+	if err := l.upgrade(next); err != nil {
+		return err
+	}
 	if err := l.Dir.SyncDir(l.Dir.Path()); err != nil {
 		return err
 	}
 	if err := l.Control.Announce(lock, &format.End{Durable: plan.End, Epoch: old.Epoch}); err != nil {
 		return err
 	}
-	return l.Control.Update(func(state *format.Control) { *state = *next })
+	return l.Control.Update(func(state *format.Control) {
+		next.Generation = state.Generation
+		*state = *next
+	})
+}
+
+// upgrade stores what had to be inferred of an older log, before the lock file, which may have told it, is written.
+// It also labels the last segment of a log whose owner is only now on record.
+func (l Log) upgrade(next *format.Control) error {
+	old := l.Control.State()
+	if old.Version == format.Version && old.Owner.Known {
+		return nil
+	}
+	if err := l.label(next); err != nil {
+		return err
+	}
+	return l.Control.Update(func(*format.Control) {})
+}
+
+func (l Log) label(state *format.Control) error {
+	if state.Empty() {
+		return nil
+	}
+	files := l.files(state)
+	defer files.Close()
+	header, err := files.Header(files.View(), state.LastSegment)
+	if err != nil {
+		return err
+	}
+	return l.Patch(files.Path(state.LastSegment), func(file *vfs.File) error {
+		_, err := file.WriteAt(state.Owner.Label(header.Salt), format.SegmentHeaderSize)
+		return err
+	})
 }
 
 // rewriteTail makes some records of one segment durable there. It writes them again from verified

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
@@ -32,7 +33,7 @@ func (l Log) Keep(ctx context.Context, kept string, id format.LogID, sequences [
 		if _, err := dir.Stat(to); !errors.Is(err, fs.ErrNotExist) {
 			return err // an earlier attempt's is older, and so better
 		}
-		return writeWhole(dir, to+".new", to, modes.File, func(f *vfs.File) error { return fill(f) })
+		return control.WriteWhole(dir, to+".new", to, modes.File, func(f *vfs.File) error { return fill(f) })
 	}
 	names := []string{format.ControlName}
 	for _, sequence := range sequences {
@@ -44,43 +45,15 @@ func (l Log) Keep(ctx context.Context, kept string, id format.LogID, sequences [
 			continue
 		}
 		if err == nil {
-			err = errors.Join(save(name, func(dst io.WriterAt) error { return CopyReadable(ctx, dst, src.ReadAt, 0, format.MaxSegmentSize) }), src.Close())
+			err = errors.Join(save(name, func(dst io.WriterAt) error {
+				return control.CopyReadable(ctx, dst, src.ReadAt, 0, format.MaxSegmentSize)
+			}), src.Close())
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return l.Source.Save(save)
-}
-
-// CopyReadable copies a range of bytes to the same offsets of dst, but for unreadable pages.
-func CopyReadable(ctx context.Context, dst io.WriterAt, src vfs.ReadFunc, from, to int64) error {
-	_, err := src.EachReadable(from, to, func(p []byte, offset int64) error {
-		if err := ctx.Err(); err != nil || len(p) == 0 {
-			return err
-		}
-		_, err := dst.WriteAt(p, offset)
-		return err
-	})
-	return err
-}
-
-// writeWhole makes to by fill, so that it appears whole or not at all.
-func writeWhole(dir *vfs.Dir, temporary, to string, mode fs.FileMode, fill func(*vfs.File) error) error {
-	_ = dir.Remove(temporary) // if it stays, Open fails
-	dst, err := dir.Open(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	if err = fill(dst); err == nil {
-		err = dst.Sync()
-	}
-	_ = dst.DropCache(0, 0) // only a hint
-	if err = errors.Join(err, dst.Close()); err != nil {
-		_ = dir.Remove(temporary) // the next attempt overwrites it
-		return err
-	}
-	return dir.Rename(temporary, to)
 }
 
 // Patch changes a file in place, and syncs it.
@@ -100,15 +73,15 @@ func (l Log) Patch(path string, change func(*vfs.File) error) error {
 // Restore durably gives a segment a file that can be written in place, with the given header and
 // its size. It makes a new file of what can be read if the old one is missing, has unreadable pages
 // or has another name.
-func Restore(ctx context.Context, dir *vfs.Dir, header format.SegmentHeader, mode fs.FileMode) error {
+func Restore(ctx context.Context, dir *vfs.Dir, header format.SegmentHeader, owner format.Owner, mode fs.FileMode) error {
 	path := dir.Join(header.Log.SegmentName(header.Sequence))
 	replace := func(old vfs.ReadFunc) error {
 		// Open deletes a free file, should this one be left.
-		err := writeWhole(dir, dir.Join(header.Log.FreeName(0)), path, mode, func(f *vfs.File) error {
-			if err := CopyReadable(ctx, f, old, 0, header.Size); err != nil {
+		err := control.WriteWhole(dir, dir.Join(header.Log.FreeName(0)), path, mode, func(f *vfs.File) error {
+			if err := control.CopyReadable(ctx, f, old, 0, header.Size); err != nil {
 				return err
 			}
-			return stamp(f, header)
+			return stamp(f, header, owner)
 		})
 		if err != nil {
 			return err
@@ -134,7 +107,7 @@ func Restore(ctx context.Context, dir *vfs.Dir, header format.SegmentHeader, mod
 	case bad >= 0 || vfs.Identify(info).Links > 1:
 		return replace(file.ReadAt)
 	}
-	if err := stamp(file, header); err != nil {
+	if err := stamp(file, header, owner); err != nil {
 		return err
 	}
 	if err = file.Sync(); err != nil {
@@ -143,10 +116,10 @@ func Restore(ctx context.Context, dir *vfs.Dir, header format.SegmentHeader, mod
 	return err
 }
 
-func stamp(file *vfs.File, header format.SegmentHeader) error {
+func stamp(file *vfs.File, header format.SegmentHeader, owner format.Owner) error {
 	if err := file.Truncate(header.Size); err != nil {
 		return err
 	}
-	_, err := file.WriteAt(header.Encode(), 0)
+	_, err := file.WriteAt(header.Encode(owner), 0)
 	return err
 }

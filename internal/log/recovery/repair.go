@@ -41,11 +41,14 @@ func (r *Report) Repair(ctx context.Context, modes Modes) (kept string, err erro
 		}
 	}
 	err = file.Update(func(state *format.Control) {
-		state.Epoch++
+		state.BeginEpoch(format.NextEpoch(old.Epoch, dir.Random()), cut.Index, cut.Index)
 		state.Checkpoint, state.LastSegment, state.Clean = cut, last, true
 		state.Buffer = format.Binding{}
 		if empty {
 			state.First = cut
+		}
+		if cut.Index < r.End.Index || r.OpenEnded {
+			state.RollBack()
 		}
 	})
 	if err != nil || empty || old.Empty() {
@@ -104,5 +107,5 @@ func (r *Report) restore(ctx context.Context, modes Modes) error {
 	if err != nil {
 		return err
 	}
-	return Restore(ctx, r.log.Dir, header, modes.File)
+	return Restore(ctx, r.log.Dir, header, r.State.Owner, modes.File)
 }

@@ -219,7 +219,7 @@ func checkFiles(files *segment.Catalog, sequences []uint64) (err error) {
 func garbage(state *format.Control, names []string) []string {
 	return slices.DeleteFunc(names, func(name string) bool {
 		sequence, ours := state.Log.Sequence(name)
-		return !state.Log.IsFree(name) && name != format.NewLockName && (!ours || sequence >= state.First.Segment && sequence <= state.LastSegment)
+		return !state.Log.IsFree(name) && name != format.NewLockName && name != format.PartialName && (!ours || sequence >= state.First.Segment && sequence <= state.LastSegment)
 	})
 }
 

@@ -174,7 +174,9 @@ func TestRecoverMakesTheLastCommitDurableBeforeItBeginsAnEpoch(t *testing.T) {
 	assert.FileExists(t, foreign)
 
 	want := *files.State
-	want.Generation, want.Epoch, want.Checkpoint, want.LastSegment, want.Method = 2, 2, files.Start(5), 1, 3
+	assert.True(t, format.Earlier(want.Epoch, l.Control.State().Epoch))
+	want.BeginEpoch(l.Control.State().Epoch, 5, 5)
+	want.Generation, want.Checkpoint, want.LastSegment, want.Method = 2, files.Start(5), 1, 3
 	assert.Equal(t, &want, l.Control.State())
 	data, err := catalog.Read(catalog.View(), 4, nil)
 	require.NoError(t, err)

@@ -18,5 +18,5 @@ func (l Log) checkShutdowns(state *format.Control) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(health.CheckShutdowns(file, int64(len(state.Encode())), state.Shutdowns), file.Close())
+	return errors.Join(health.CheckShutdowns(file, 0, state.Shutdowns), file.Close())
 }

@@ -15,7 +15,6 @@ const staleReach = 32 << 10
 // epoch is recorded before it is used, and a segment joins the range before it takes a record,
 // except in a backup that is marked as being updated.
 func (l Log) checkCurrent(state *format.Control, sequences []uint64, end format.Position) error {
-	mark, _ := state.Mark()
 	for _, sequence := range sequences {
 		if sequence < end.Segment {
 			continue
@@ -24,7 +23,7 @@ func (l Log) checkCurrent(state *format.Control, sequences []uint64, end format.
 		if sequence == end.Segment {
 			from = end
 		}
-		if sequence <= state.LastSegment && !state.Clean || mark.Updating {
+		if sequence <= state.LastSegment && !state.Clean || state.Updating {
 			epochs.Min++
 		}
 		if err := l.probe(state, from, epochs); err != nil {

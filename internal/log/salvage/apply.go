@@ -21,7 +21,7 @@ func (p *Plan) Needed() bool { return len(p.Damage) > 0 || len(p.Unsound) > 0 ||
 // Apply carries the Plan out, and returns the directory that keeps the files as they were, if keeps
 // is set and a record could be affected. The caller holds the writer's lock.
 //
-// The control file goes first. It fixes the log's end and raises its version, and from then on
+// The control file goes first. It fixes the log's end, and from then on
 // each hole is plain damage until it is mended. So after a crash the log is salvaged again.
 func (p *Plan) Apply(ctx context.Context, modes recovery.Modes, keeps bool) (kept string, err error) {
 	if len(p.Damage) == 0 {
@@ -135,11 +135,11 @@ func (p *Plan) syncTail(ctx context.Context, mode fs.FileMode) error {
 	}
 	// Without a buffer this must wait: it could make the damage look like a torn tail.
 	if p.log.Source.Attached() {
-		if err := recovery.Restore(ctx, p.log.Dir, header, mode); err != nil {
+		if err := recovery.Restore(ctx, p.log.Dir, header, p.State.Owner, mode); err != nil {
 			return err
 		}
 	}
 	return p.log.Patch(p.path(last), func(file *vfs.File) error {
-		return recovery.CopyReadable(ctx, file, catalog.Bytes(catalog.View(), last), from, p.End.Offset)
+		return control.CopyReadable(ctx, file, catalog.Bytes(catalog.View(), last), from, p.End.Offset)
 	})
 }

@@ -2,8 +2,6 @@ package salvage
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"io/fs"
 
@@ -19,7 +17,7 @@ func (p *Plan) mend(ctx context.Context, sequences []uint64, mode fs.FileMode) e
 	for _, sequence := range sequences {
 		header, err := p.headerFor(sequence)
 		if err == nil {
-			err = recovery.Restore(ctx, p.log.Dir, header, mode)
+			err = recovery.Restore(ctx, p.log.Dir, header, p.State.Owner, mode)
 		}
 		if err != nil {
 			return err
@@ -56,9 +54,8 @@ func (p *Plan) headerFor(sequence uint64) (format.SegmentHeader, error) {
 	if !errors.Is(err, format.ErrCorrupt) {
 		return header, err
 	}
-	var salt [8]byte
-	_, _ = rand.Read(salt[:]) // cannot fail
-	return format.SegmentHeader{Log: p.State.Log, Sequence: sequence, Salt: format.Salt(binary.LittleEndian.Uint64(salt[:])), Size: format.MinSegmentSize}, nil
+	salt := format.Salt(p.log.Dir.Random())
+	return format.SegmentHeader{Log: p.State.Log, Sequence: sequence, Salt: salt, Size: format.MinSegmentSize}, nil
 }
 
 // bridge is a gap or a seal that leads over a hole.

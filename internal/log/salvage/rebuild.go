@@ -12,7 +12,11 @@ import (
 // rebuild works out a state from the segments, the lock file and the buffer, and checks the log by
 // it. stale is the control file's state, if it has one.
 func (p *Plan) rebuild(ctx context.Context, id format.LogID, stale *format.Control, progress func(done, total int64)) (err error) {
-	state := format.NewControl(id)
+	owner, err := p.findOwner(id, stale)
+	if err != nil {
+		return err
+	}
+	state := format.NewControl(id, owner)
 	warnings := []string{
 		"the control file was rebuilt, so the meta is gone",
 		"records that had been truncated may be back",
@@ -54,13 +58,34 @@ func (p *Plan) rebuild(ctx context.Context, id format.LogID, stale *format.Contr
 		}
 		state.Clean, state.Buffer, state.Epoch, state.Checkpoint, state.LastSegment = false, binding, head.Epoch, head.Durable, head.Durable.Segment
 	} else {
-		state.Epoch = max(epoch, head.Epoch) + 1
+		state.Epoch = format.NextEpoch(max(epoch, head.Epoch), p.log.Dir.Random())
 	}
 	if p.Report, err = p.log.Inspect(ctx, state, progress); err != nil {
 		return err
 	}
 	p.rebuilt, p.minEpoch, p.Warnings = true, epoch, append(warnings, p.Warnings...)
 	return p.Stale()
+}
+
+// findOwner returns the owner that a stale control file names, or else the latest segment that has a label.
+func (p *Plan) findOwner(id format.LogID, stale *format.Control) (format.Owner, error) {
+	if stale != nil && stale.Owner.Known {
+		return stale.Owner, nil
+	}
+	for _, sequence := range slices.Backward(p.sequences) {
+		var b [format.SegmentHeaderSize + format.LabelSize]byte
+		if _, err := p.log.Dir.ReadStart(p.log.Dir.Join(id.SegmentName(sequence)), b[:]); err != nil {
+			return format.Owner{}, err
+		}
+		header, mended := p.log.Headers[sequence]
+		if !mended {
+			header, _ = format.ParseSegmentHeader(b[:])
+		}
+		if owner := format.ParseLabel(b[format.SegmentHeaderSize:], header.Salt); owner.Known {
+			return owner, nil
+		}
+	}
+	return format.Owner{}, nil
 }
 
 // extend takes a segment into the range if it has the latest records so far. The log ends after

@@ -92,7 +92,8 @@ func (p *Plan) loadControl() (state *format.Control, lost *format.Damage, err er
 	return file.State(), nil, file.Close()
 }
 
-// decide works out the new state. A hole at the front is dropped, and one at the end is a gap that only the control file holds.
+// decide works out the new state. A hole at the front is dropped. One that runs from an earlier segment to the end
+// is a gap that only the control file holds. Any other keeps its place, which is where a backup has its records.
 func (p *Plan) decide(holes []recovery.Hole) {
 	p.Lost, p.Next = recovery.Lost(holes), *p.State
 	next, end := &p.Next, p.End
@@ -103,11 +104,16 @@ func (p *Plan) decide(holes []recovery.Hole) {
 		}
 	}
 	next.Checkpoint, next.LastSegment = end, min(next.LastSegment, end.Segment)
+	next.BeginEpoch(format.NextEpoch(max(next.Epoch, p.minEpoch), p.log.Dir.Random()), end.Index, end.Index)
 	if len(holes) > 0 && holes[0].From.SamePlace(next.First) {
 		next.First, next.PriorEpoch, holes = holes[0].To, 0, holes[1:]
-		next.First.Logical = min(next.First.Logical, end.Logical)
+		next.First.Logical, next.FrontLost = min(next.First.Logical, end.Logical), true
 	}
-	if last := len(holes) - 1; last >= 0 && holes[last].To.SamePlace(end) {
+	last := len(holes) - 1
+	atEnd := last >= 0 && holes[last].To.SamePlace(end)
+	if atEnd && p.canBridge(holes[last]) {
+		holes[last].Epoch = next.Epoch
+	} else if atEnd {
 		// Were the log to end in an empty segment, nothing would show a second attempt which records of the one before are live.
 		from := cmp.Or(holes[last].Before, holes[last].From)
 		from.Logical = end.Logical
@@ -124,9 +130,24 @@ func (p *Plan) decide(holes []recovery.Hole) {
 	for _, bridges := range p.bridges {
 		next.Gapped = next.Gapped || slices.ContainsFunc(bridges, func(b bridge) bool { return b.header.Flags&format.Gap != 0 })
 	}
-	next.Epoch = max(next.Epoch, p.minEpoch) + 1
+	if p.rebuilt {
+		next.Lineage = format.Lineage{Start: end.Index}
+	}
+	if len(p.Lost) > 0 || p.OpenEnded || p.rebuilt {
+		next.RollBack()
+	}
 	next.Clean, next.Buffer = true, format.Binding{}
 	if len(p.Damage) > 0 && p.OpenEnded && !p.rebuilt {
 		p.Warnings = append(p.Warnings, "the damage may hide records after the log's end, whose indexes will be given out again")
 	}
+}
+
+// canBridge reports whether one gap's record can pass over a hole at the log's end, and leave room for a seal.
+func (p *Plan) canBridge(hole recovery.Hole) bool {
+	from, to := hole.From, hole.To
+	if from.Segment != to.Segment || from.Offset == format.DataStart || to.Offset-from.Offset < format.HeaderSize {
+		return false
+	}
+	header, err := p.headerFor(to.Segment)
+	return err == nil && from.Index < to.Index && to.Index == p.End.Index && to.Offset <= format.Limit(header.Size)
 }

@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"bytes"
 	"os"
 
 	"github.com/pmemkit/pmem/internal/log/format"
@@ -83,7 +82,8 @@ func (p *Pin) openDirect(block []byte) *vfs.File {
 	if err != nil {
 		return nil
 	}
-	if _, err := direct.ReadAt(block[:pagecache.Page], 0); err != nil || !bytes.HasPrefix(block, p.Header.Encode()) {
+	_, err = direct.ReadAt(block[:pagecache.Page], 0)
+	if header, _ := format.ParseSegmentHeader(block); err != nil || header != p.Header {
 		_ = direct.Close() // only read
 		return nil
 	}
@@ -104,6 +104,8 @@ func (c *Catalog) Pinned(path string) (held bool) {
 type ScanResult struct {
 	Start, End            format.Position // End is in the next segment, if this one is sealed
 	FirstEpoch, LastEpoch uint64          // 0 if it passed nothing
+
+	EndsInData bool // the last that it passed is a record, and not a seal or a gap
 
 	first format.Header
 	path  string
@@ -155,6 +157,7 @@ func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) 
 		if s.LastEpoch = h.Epoch; s.FirstEpoch == 0 {
 			s.FirstEpoch, s.first = h.Epoch, h
 		}
+		s.EndsInData = h.IsData()
 		c.Pass(h)
 	}
 	s.End = c.at

@@ -16,7 +16,7 @@ import (
 
 // emptyCatalog returns a Catalog without files, and a function that makes its records durable up to last.
 func emptyCatalog() (c *Catalog, commit func(last uint64)) {
-	state := format.NewControl(format.LogID{})
+	state := format.NewControl(format.LogID{}, format.OwnedBy(""))
 	c = NewCatalog(nil, state, state.First, Files)
 	return c, func(last uint64) {
 		end := state.First

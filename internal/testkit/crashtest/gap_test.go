@@ -1,12 +1,7 @@
 package crashtest
 
 import (
-	"fmt"
-	"path/filepath"
 	"slices"
-
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // noRecord stands for an index that is in a gap.
@@ -31,39 +26,6 @@ func retrySkip(h *logRun) {
 	h.retry(h.skip, reopen)
 	h.skip()
 	h.retry([]func(){h.appendMany, h.appendOversized}[h.IntN(2)], reopen)
-}
-
-// checkVersion checks that no segment holds a gap while a slot of the control file admits a release that knows of none.
-func checkVersion(dir string) error {
-	slots, _ := readFile(filepath.Join(dir, format.ControlName)) // without one, no release opens the log
-	if !slices.ContainsFunc(slices.Collect(slices.Chunk(slots, format.SlotSize)), func(slot []byte) bool {
-		state, err := format.ParseControl(slot)
-		return err == nil && state.Version() < format.GapVersion
-	}) {
-		return nil
-	}
-	names, err := vfs.ReadDir(dir)
-	for _, name := range names {
-		if format.IsSegmentName(name) && holdsGap(filepath.Join(dir, name)) {
-			return fmt.Errorf("%s holds a gap, and the control file has version 1", name)
-		}
-	}
-	return err
-}
-
-func holdsGap(path string) bool {
-	const flags = 24 // their offset in a header
-	data, _ := readFile(path)
-	segment, err := format.ParseSegmentHeader(data)
-	for at := format.DataStart; err == nil && at+format.HeaderSize <= len(data); at += format.Align {
-		if format.Flags(data[at+flags])&format.Gap == 0 {
-			continue
-		}
-		if _, ok := segment.Salt.ParseHeader(data[at:], int64(at)); ok {
-			return true
-		}
-	}
-	return false
 }
 
 func playGaps(r *run) { retryWithGaps(newLogRun(r)) }

@@ -99,7 +99,7 @@ func (h *logRun) published(s *crashsim.State) (next uint64) {
 	}
 	slots := peek(format.ControlSize, format.ControlName)
 	state, err := format.ParseControl(slots)
-	if err != nil || !bytes.HasPrefix(slots[format.SlotSize:], slots[:format.SlotHeadSize]) {
+	if err != nil || !bytes.HasPrefix(slots[format.SlotBlock:], slots[:format.SlotHeadSize]) {
 		return 0
 	}
 	consider := func(lines []byte, key uint64) {

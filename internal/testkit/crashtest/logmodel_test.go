@@ -104,7 +104,6 @@ type logExpectation struct {
 	Models  []model           // the log must be one of these
 	Damaged bool              // no Repair or Salvage has returned since the damage
 	Salvage *salvaging        // nil if the damage is for Repair
-	Stale   bool              // an older control file was put back, which may have an older version
 	Kept    map[string]digest // the files that either must keep
 	Rescued []byte            // a record that a cut must keep too, as one from the buffer
 
@@ -135,9 +134,6 @@ func (e logExpectation) check(c crash) error {
 	options := wal.Options{Method: pickMethod(rng, e.Volume), SegmentSize: segmentSize, MustExist: e.Exists, Logger: quiet}
 	m.SetFree(e.Volume, -1)
 	err := e.checkVacant(m)
-	if !e.Stale {
-		err = errors.Join(err, checkVersion(dir))
-	}
 	switch {
 	case err != nil:
 	case e.Damaged && e.Salvage != nil:

@@ -197,7 +197,7 @@ func (h *logRun) loseControl(older []byte) {
 		s.BufferPath = ringPath(h.machine, h.bound)
 	}
 	path := filepath.Join(h.dir(), format.ControlName)
-	if h.expect.Stale = h.oneIn(3); h.expect.Stale {
+	if h.oneIn(3) {
 		h.note("put an older control file back")
 		h.rewrite(path, func(data []byte) { copy(data, older) })
 	} else {

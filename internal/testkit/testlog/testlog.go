@@ -35,7 +35,7 @@ type Log struct {
 
 // New returns a Log with one empty segment. Each segment has size bytes.
 func New(t testing.TB, size int64) *Log {
-	l := &Log{Dir: t.TempDir(), State: format.NewControl(format.LogID{1}), t: t, size: size, starts: map[uint64]format.Position{}}
+	l := &Log{Dir: t.TempDir(), State: format.NewControl(format.LogID{1}, format.OwnedBy("")), t: t, size: size, starts: map[uint64]format.Position{}}
 	l.State.Clean = false
 	l.begin(l.State.First)
 	return l
@@ -43,7 +43,7 @@ func New(t testing.TB, size int64) *Log {
 
 func (l *Log) begin(at format.Position) {
 	header := format.SegmentHeader{Log: l.State.Log, Sequence: at.Segment, Salt: format.Salt(at.Segment * 0x0123456789abcdef), Size: l.size}
-	require.NoError(l.t, os.WriteFile(l.Path(at.Segment), header.Encode(), 0o600))
+	require.NoError(l.t, os.WriteFile(l.Path(at.Segment), header.Encode(l.State.Owner), 0o600))
 	require.NoError(l.t, os.Truncate(l.Path(at.Segment), l.size))
 	l.encoder = format.Encoder{Next: at, Limit: format.Limit(l.size), Salt: header.Salt, Index: format.NewIndex(l.size)}
 	l.State.LastSegment = at.Segment
