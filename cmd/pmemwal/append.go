@@ -24,7 +24,7 @@ func newAppendCommand() *cobra.Command {
 	maxSize := sizeFlag{most: math.MaxInt64}
 	bufferSize := sizeFlag{least: format.MinRingSize, most: format.MaxRingSize}
 	var asJSON bool
-	input := inputLines
+	input := inputForm{kind: inputLines}
 	cmd := &cobra.Command{
 		Use:   "append DIR",
 		Short: "Append standard input to a log, a record a line",
@@ -33,8 +33,9 @@ there is none.
 
 A record is every byte of its line but the final newline, so a carriage return
 or a byte order mark stays. A last line without a newline is a record too.
-Lines are committed as they arrive. If one cannot be appended, or Ctrl-C comes
-first, the error gives its number, and the lines before it are in the log.
+Each line is a batch of its own, and is committed as it arrives. If one cannot
+be appended, or Ctrl-C comes first, the error gives its number, and the lines
+before it are in the log.
 
 With --input json, each line is a record as dump --json prints it, and keeps its
 index. A new log starts at the first index. After that, a higher index than the
@@ -68,9 +69,10 @@ next leaves a gap, and a lower one is an error.
 			if err := refuseSet(log); err != nil {
 				return errors.Join(err, log.Close())
 			}
-			result, line, err := appendInput(cmd, log, input, &opts)
+			input.maxRecordSize = opts.MaxRecordSize
+			result, err := appendInput(cmd, log, input)
 			if err != nil {
-				err = fmt.Errorf("append to %s stopped at line %d (lines appended: %d): %w", args[0], line, result.Records, err)
+				err = fmt.Errorf("append to %s %w", args[0], err)
 			}
 			err = errors.Join(err, log.Close())
 			if asJSON { // also after a failure, when it tells a script where to go on
@@ -82,7 +84,7 @@ next leaves a gap, and a lower one is an error.
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&asJSON, "json", false, "print the range appended as JSON")
-	flags.Var(&input, "input", "what a line is: lines (the record itself) or json (as dump --json prints)")
+	flags.Var(&input.kind, "input", "what a line is: lines (the record itself) or json (as dump --json prints)")
 	flags.Var(&opts.Method, "method", methodHelp())
 	flags.Var(&segmentSize, "segment-size", "size of a segment file")
 	flags.Var(&maxRecordSize, "max-record-size", "longest record to accept")
@@ -98,15 +100,13 @@ next leaves a gap, and a lower one is an error.
 	return cmd
 }
 
-// appended is the range of indexes that standard input's lines got.
-type appended struct {
-	First   uint64 `json:"first"`
-	Next    uint64 `json:"next"`
-	Records int64  `json:"records"`
-	Dropped uint64 `json:"dropped,omitempty"`
+// An inputForm is what standard input may hold.
+type inputForm struct {
+	kind          inputFlag
+	maxRecordSize int
 }
 
-// inputFlag is the form of standard input.
+// inputFlag says what a line is.
 type inputFlag string
 
 const (
@@ -124,8 +124,8 @@ func (f *inputFlag) Set(text string) error {
 	return nil
 }
 
-// appendInput returns, with an error, the number of the line that met it.
-func appendInput(cmd *cobra.Command, log *wal.Log, form inputFlag, opts *wal.Options) (result appended, line int64, err error) {
+// appendInput appends standard input, and returns what is durable.
+func appendInput(cmd *cobra.Command, log *wal.Log, form inputForm) (appended, error) {
 	input := cmd.InOrStdin()
 	if file, ok := input.(*os.File); ok {
 		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
@@ -134,18 +134,16 @@ func appendInput(cmd *cobra.Command, log *wal.Log, form inputFlag, opts *wal.Opt
 			input = &meteredReader{input: file, bar: bar, total: info.Size()}
 		}
 	}
-	input = &interruptibleReader{ctx: cmd.Context(), input: input}
-	if form == inputJSON {
-		return appendJSON(cmd, log, newLineReader(input, maxJSONLine(opts.MaxRecordSize), readSize), opts.MaxRecordSize)
+	a := newAppender(log)
+	add, maxLine := a.append, form.maxRecordSize
+	if form.kind == inputJSON {
+		add, maxLine = importer{a, cmd, form}.add, maxJSONLine(form.maxRecordSize)
 	}
-	// Batches well below a segment's size leave little of it unused.
-	batchSize := int(min(readSize, opts.SegmentSize/4))
-	if opts.DropOldest { // a batch near the cap would drop all that came before it
-		batchSize = int(min(int64(batchSize), opts.MaxSize/16+1))
+	line, err := a.run(cmd.Context(), input, maxLine, add)
+	if err != nil {
+		err = fmt.Errorf("stopped at line %d (lines appended: %d): %w", line, a.Records, err)
 	}
-	_, first := log.Bounds()
-	kept, err := appendLines(log, newLineReader(input, opts.MaxRecordSize, batchSize))
-	return appended{First: first, Next: first + uint64(kept), Records: kept}, kept + 1, err
+	return a.appended, err
 }
 
 // A meteredReader moves a bar as it is read.
@@ -160,40 +158,4 @@ func (r *meteredReader) Read(p []byte) (int, error) {
 	r.done += int64(n)
 	r.bar.set(r.done, r.total)
 	return n, err
-}
-
-// appendLines appends every line and returns how many are durable.
-func appendLines(log *wal.Log, lines *lineReader) (kept int64, err error) {
-	for {
-		batch, err := lines.next()
-		if errors.Is(err, io.EOF) {
-			return kept, nil
-		}
-		if err != nil {
-			return kept, err
-		}
-		n, err := appendPrefix(log, batch)
-		kept += int64(n)
-		if err != nil {
-			return kept, err
-		}
-	}
-}
-
-// appendPrefix appends as many records as there is room for. Append is all or
-// nothing, so a batch that is refused whole is offered again in halves.
-func appendPrefix(log *wal.Log, records [][]byte) (n int, err error) {
-	for step := len(records); n < len(records); {
-		step = min(step, len(records)-n)
-		_, err := log.Append(records[n : n+step]...)
-		switch {
-		case err == nil:
-			n += step
-		case step > 1 && (errors.Is(err, wal.ErrFull) || errors.Is(err, wal.ErrTooLarge)):
-			step /= 2
-		default:
-			return n, err
-		}
-	}
-	return n, nil
 }

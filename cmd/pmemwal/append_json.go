@@ -3,12 +3,10 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"strconv"
 	"strings"
@@ -60,49 +58,17 @@ func field(fields map[string]json.RawMessage, keys ...string) json.RawMessage {
 
 // An importer appends records at the indexes that they name.
 type importer struct {
-	cmd           *cobra.Command
-	log           *wal.Log
-	maxRecordSize int
-	appended      // with those that are only queued
+	*appender
+	cmd *cobra.Command
+	inputForm
 }
 
-// appendJSON returns the durable records, and with an error the number of the line that met it.
-func appendJSON(cmd *cobra.Command, log *wal.Log, lines *lineReader, maxRecordSize int) (result appended, line int64, err error) {
-	im := importer{cmd: cmd, log: log, maxRecordSize: maxRecordSize}
-	_, im.Next = log.Bounds()
-	im.First = im.Next
-	line, err = im.addLines(lines)
-	if waitErr := log.WaitDurable(context.Background(), im.Next-1); !errors.Is(err, wal.ErrFailed) {
-		err = errors.Join(err, waitErr)
+func (im importer) add(line []byte) error {
+	// Files that were joined may each have begun with a byte order mark.
+	line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff")))
+	if len(line) == 0 {
+		return nil
 	}
-	if _, durable := log.Bounds(); durable < im.Next { // no gap follows them, as Skip commits
-		im.Records, im.Next = im.Records-int64(im.Next-durable), durable
-	}
-	return im.appended, line, err
-}
-
-func (im *importer) addLines(lines *lineReader) (number int64, err error) {
-	for number = 1; ; {
-		batch, err := lines.next()
-		if errors.Is(err, io.EOF) {
-			return number, nil
-		}
-		if err != nil {
-			return number, err
-		}
-		for _, line := range batch {
-			// Files that were joined may each have begun with a byte order mark.
-			if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff"))); len(line) > 0 {
-				if err := im.add(line); err != nil {
-					return number, err
-				}
-			}
-			number++
-		}
-	}
-}
-
-func (im *importer) add(line []byte) error {
 	record, err := parseRecord(line)
 	switch {
 	case err != nil:
@@ -116,14 +82,11 @@ func (im *importer) add(line []byte) error {
 	if err != nil {
 		return err
 	}
-	if _, err = im.log.AppendAsync(record.Data); err == nil {
-		im.Next, im.Records = im.Next+1, im.Records+1
-	}
-	return err
+	return im.append(record.Data)
 }
 
 // moveTo makes index the next. A new log just starts there, and so keeps the first format version.
-func (im *importer) moveTo(index uint64) error {
+func (im importer) moveTo(index uint64) error {
 	move := im.log.Skip
 	if im.Next == 1 {
 		move = im.log.Reset

@@ -12,12 +12,14 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/walfile"
 )
 
 // requireSame compares digests, because a diff of megabytes helps nobody.
@@ -92,41 +94,42 @@ func TestGoAPIOnForcedPmem(t *testing.T) {
 	assert.Equal(t, exitFailed, got.status)
 }
 
-type readerFunc func(p []byte) (int, error)
-
-func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
-
-func TestAppendCommitsBeforeWaitingForInput(t *testing.T) {
+func TestAppendCommitsWhileItWaitsForInput(t *testing.T) {
 	dir := t.TempDir()
-	var whileWaiting string
 	pause := readerFunc(func([]byte) (int, error) {
-		whileWaiting = succeed(t, "", "dump", dir)
+		committed := func() bool { return pmemwal("", "dump", dir).stdout == "one\ntwo\n" }
+		assert.Eventually(t, committed, time.Minute, time.Millisecond)
 		return 0, io.EOF
 	})
-	got := pmemwalFrom(io.MultiReader(strings.NewReader("one\ntwo\nthr"), pause, strings.NewReader("ee\n")), "append", dir)
+	input := io.MultiReader(strings.NewReader("one\ntwo\nthr"), pause, strings.NewReader("ee\n"))
+	got := pmemwalFrom(input, "append", dir)
 	require.Equal(t, exitDone, got.status, got.stderr)
-	assert.Equal(t, "one\ntwo\n", whileWaiting)
 	assert.Equal(t, "one\ntwo\nthree\n", succeed(t, "", "dump", dir))
 }
 
-func TestAppendBatchesLines(t *testing.T) {
-	log, err := wal.Open(t.TempDir(), nil)
+func TestLinesAreBatchesThatShareCommits(t *testing.T) {
+	const lines = 50_000
+	log, err := wal.Open(t.TempDir(), &wal.Options{Method: walfile.Fdatasync})
 	require.NoError(t, err)
 	defer log.Close()
-	kept, err := appendLines(log, newLineReader(strings.NewReader(strings.Repeat("a line\n", 50_000)), 100, readSize))
+	a := newAppender(log)
+	_, err = a.run(t.Context(), strings.NewReader(strings.Repeat("a line\n", lines)), 100, a.append)
 	require.NoError(t, err)
-	assert.EqualValues(t, 50_000, kept)
-	assert.LessOrEqual(t, log.Stats().Commits, uint64(5))
+	assert.Equal(t, appended{First: 1, Next: lines + 1, Records: lines}, a.appended)
+	stats := log.Stats()
+	assert.EqualValues(t, lines, stats.Appends)
+	assert.Less(t, stats.Commits, stats.Appends)
 }
 
-func TestRefusedBatchKeepsWhatFits(t *testing.T) {
+func TestRefusedLineKeepsThoseBeforeIt(t *testing.T) {
 	dir := t.TempDir()
 	log, err := wal.Open(dir, &wal.Options{MaxRecordSize: 1})
 	require.NoError(t, err)
-	kept, err := appendLines(log, newLineReader(strings.NewReader("1\n2\n3\n4\n5\nsix\n7\n"), 100, readSize))
+	defer log.Close()
+	a := newAppender(log)
+	line, err := a.run(t.Context(), strings.NewReader("1\n2\n3\n4\n5\nsix\n7\n"), 100, a.append)
 	require.ErrorIs(t, err, wal.ErrTooLarge)
-	require.NoError(t, log.Close())
-	assert.EqualValues(t, 5, kept)
+	assert.EqualValues(t, 6, line)
 	assert.Equal(t, "1\n2\n3\n4\n5\n", succeed(t, "", "dump", dir))
 }
 

@@ -7,74 +7,55 @@ import (
 	"io"
 )
 
-const (
-	// readSize is the size of a lineReader's buffer until a line outgrows it.
-	readSize = 1 << 20
-	// lineCost is roughly what a line takes in a segment beyond its own bytes.
-	// Counting it bounds a batch of empty lines too.
-	lineCost = 32
-)
+// readSize is the size of a lineReader's buffer until a line outgrows it.
+const readSize = 1 << 20
 
-// A lineReader splits its input into batches of lines. Unlike a bufio.Scanner
-// it hands over all that has arrived at once, and never waits for more input
-// while it holds a whole line.
+// A lineReader splits its input into lines. Unlike a bufio.Scanner it keeps a carriage return,
+// and does not take a line that a read error cut short for a whole one.
 type lineReader struct {
-	input     io.Reader
-	maxLine   int
-	batchSize int
+	input   io.Reader
+	maxLine int
 
 	buf      []byte // buf[start:] is read and not yet handed over
 	start    int
 	searched int   // how many bytes from start are known to hold no newline
 	readErr  error // why there is no more input
-	batch    [][]byte
 }
 
-func newLineReader(input io.Reader, maxLine, batchSize int) *lineReader {
-	return &lineReader{input: input, maxLine: maxLine, batchSize: batchSize, buf: make([]byte, 0, readSize)}
+func newLineReader(input io.Reader, maxLine int) *lineReader {
+	return &lineReader{input: input, maxLine: maxLine, buf: make([]byte, 0, readSize)}
 }
 
-// next returns one or more lines without their newlines, valid until the next
-// call. It returns an error, io.EOF at the end, only after every earlier line.
-func (r *lineReader) next() ([][]byte, error) {
+// next returns a line without its newline, valid until the next call. It returns an error,
+// io.EOF at the end, only after every earlier line.
+func (r *lineReader) next() ([]byte, error) {
 	for {
-		if batch := r.wholeLines(); len(batch) > 0 {
-			return batch, nil
-		}
 		rest := r.buf[r.start:]
+		newline := bytes.IndexByte(rest[r.searched:], '\n')
+		length := len(rest)
+		if newline >= 0 {
+			length = r.searched + newline
+		}
 		switch {
-		case len(rest) > r.maxLine:
-			return nil, fmt.Errorf("the line is longer than %s; --max-record-size sets the limit", formatSize(int64(r.maxLine)))
+		case length > r.maxLine:
+			return nil, tooLong("line", r.maxLine)
+		case newline >= 0:
+			r.start, r.searched = r.start+length+1, 0
+			return rest[:length], nil
 		case r.readErr == nil:
+			r.searched = length
 			r.fill()
-		case errors.Is(r.readErr, io.EOF) && len(rest) > 0:
+		case errors.Is(r.readErr, io.EOF) && length > 0:
 			r.start, r.searched = len(r.buf), 0
-			return [][]byte{rest}, nil
-		default: // a line that a read error cut short is no record
+			return rest, nil
+		default:
 			return nil, r.readErr
 		}
 	}
 }
 
-// wholeLines takes a batch from the buffer, stopping before a line that is too long.
-func (r *lineReader) wholeLines() [][]byte {
-	r.batch = r.batch[:0]
-	for size := 0; size < r.batchSize; {
-		rest := r.buf[r.start:]
-		newline := bytes.IndexByte(rest[r.searched:], '\n')
-		if newline < 0 {
-			r.searched = len(rest)
-			break
-		}
-		length := r.searched + newline
-		if length > r.maxLine {
-			break
-		}
-		r.batch = append(r.batch, rest[:length])
-		r.start, r.searched = r.start+length+1, 0
-		size += length + lineCost
-	}
-	return r.batch
+func tooLong(what string, limit int) error {
+	return fmt.Errorf("the %s is longer than %s; --max-record-size sets the limit", what, formatSize(int64(limit)))
 }
 
 // fill reads once, after making room behind the unfinished line.

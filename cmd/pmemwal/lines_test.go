@@ -12,13 +12,11 @@ import (
 
 func readLines(r *lineReader) (lines []string, err error) {
 	for {
-		batch, err := r.next()
+		line, err := r.next()
 		if err != nil {
 			return lines, err
 		}
-		for _, line := range batch {
-			lines = append(lines, string(line))
-		}
+		lines = append(lines, string(line))
 	}
 }
 
@@ -28,11 +26,9 @@ func TestLinesDoNotDependOnHowInputArrives(t *testing.T) {
 		"a byte at a time":  iotest.OneByteReader,
 		"data with the EOF": iotest.DataErrReader,
 	} {
-		for _, batchSize := range []int{1, readSize} {
-			got, err := readLines(newLineReader(wrap(strings.NewReader(strings.Join(want, "\n"))), 4, batchSize))
-			require.ErrorIs(t, err, io.EOF, name)
-			assert.Equal(t, want, got, name)
-		}
+		got, err := readLines(newLineReader(wrap(strings.NewReader(strings.Join(want, "\n"))), 4))
+		require.ErrorIs(t, err, io.EOF, name)
+		assert.Equal(t, want, got, name)
 	}
 }
 
@@ -40,12 +36,12 @@ func TestLineLimitIsExact(t *testing.T) {
 	for _, limit := range []int{1, readSize - 1, readSize, readSize + 1, 3 * readSize} {
 		for _, ending := range []string{"", "\n"} {
 			input := "a\n" + strings.Repeat("x", limit)
-			got, err := readLines(newLineReader(strings.NewReader(input+ending), limit, readSize))
+			got, err := readLines(newLineReader(strings.NewReader(input+ending), limit))
 			require.ErrorIs(t, err, io.EOF)
 			require.Len(t, got, 2)
 			assert.Equal(t, limit, strings.Count(got[1], "x"))
 
-			got, err = readLines(newLineReader(strings.NewReader(input+"x"+ending), limit, readSize))
+			got, err = readLines(newLineReader(strings.NewReader(input+"x"+ending), limit))
 			require.ErrorContains(t, err, "longer than")
 			assert.Equal(t, []string{"a"}, got)
 		}
