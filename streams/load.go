@@ -3,14 +3,10 @@ package streams
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 
 	"github.com/pmemkit/pmem/internal/streams/format"
 	"github.com/pmemkit/pmem/wal"
 )
-
-// rescueReach is how many records from its end a log without meta is searched for a sign that it is a set's.
-const rescueReach = 4096
 
 // loadAttempts is how often a read-only Open starts again because a writer has reclaimed what it was reading.
 const loadAttempts = 32
@@ -28,7 +24,7 @@ func (s *Set) load() error {
 }
 
 func (s *Set) loadOnce() error {
-	anchor, err := s.findAnchor(s.log.Bounds())
+	anchor, err := s.findAnchor()
 	if err != nil {
 		return err
 	}
@@ -51,7 +47,7 @@ func (s *Set) loadOnce() error {
 }
 
 // findAnchor returns the log's anchor. It gives a new log one.
-func (s *Set) findAnchor(first, next uint64) (anchor format.Anchor, err error) {
+func (s *Set) findAnchor() (anchor format.Anchor, err error) {
 	if b, found := s.log.Meta(format.AnchorKey); found {
 		anchor, ok := format.ParseAnchor(b)
 		if !ok {
@@ -62,11 +58,9 @@ func (s *Set) findAnchor(first, next uint64) (anchor format.Anchor, err error) {
 		}
 		return anchor, nil
 	}
-	if len(s.log.MetaKeys()) > 0 || next > 1 && !s.endsInBatches(first, next) {
-		return anchor, fmt.Errorf("%w: the log there is not a set of streams", fs.ErrInvalid)
-	}
 	// A log that has records lost its meta with its control file.
 	anchor.Version = format.Version
+	first, _ := s.log.Bounds()
 	nextBatch := first
 	err = eachIntact(s.log, first, func(r wal.Record) {
 		h, ok := format.ParseHeader(r.Data, r.Index)
@@ -83,21 +77,11 @@ func (s *Set) findAnchor(first, next uint64) (anchor format.Anchor, err error) {
 	return anchor, err
 }
 
-func (s *Set) endsInBatches(first, next uint64) bool {
-	for index := next - 1; index >= first && next-index <= rescueReach; index-- {
-		data, _ := s.log.Read(index) // one that cannot be read is no sign
-		if _, ok := format.ParseHeader(data, index); ok {
-			return true
-		}
-	}
-	return false
-}
-
-// eachIntact gives use the records from an index on, and passes over damage and gaps.
+// eachIntact lends use the records from an index on, and passes over damage and gaps.
 func eachIntact(log *wal.Log, from uint64, use func(wal.Record)) error {
 	for {
 		var failure error
-		for record, err := range log.Records(from) {
+		for record, err := range log.Scan(from) {
 			if failure = err; err == nil {
 				use(record)
 			}

@@ -53,10 +53,11 @@ type Set struct {
 	failure  error
 }
 
-// Open creates the set in dir, or recovers the one that is there. It refuses a log that is not a set's, and DropOldest.
+// Open creates the set in dir, or recovers the one that is there. A log that is not a set's is wal.ErrOwner.
+// DropOldest is refused, as is an Owner other than this package's.
 //
-// The options are the log's. Of MaxSize, an eighth is kept for
-// reclaiming space. With ReadOnly the set stays as it was at Open, so that suits a closed set or a backup.
+// The options are the log's. Of MaxSize, an eighth is kept for reclaiming space. With ReadOnly the set stays as it
+// was at Open, so that suits a closed set or a backup. A set that is rolled back opens, unless RefuseRollback is set.
 //
 // Damage to a record fails only the reads of that record. Damage that hides a change, or a value of
 // the meta, fails Open with wal.ErrCorrupt.
@@ -69,13 +70,17 @@ func Open(dir string, opts *wal.Options) (*Set, error) {
 	if o.DropOldest {
 		return nil, s.wrap("open", fmt.Errorf("%w: DropOldest would drop what every stream still needs", fs.ErrInvalid))
 	}
+	o.Owner = cmp.Or(o.Owner, Owner)
+	if o.Owner != Owner {
+		return nil, s.wrap("open", fmt.Errorf("%w: a set's Owner is %q, and not %.64q", fs.ErrInvalid, Owner, o.Owner))
+	}
 	if o.MaxRecordSize >= 0 && o.MaxRecordSize <= largestRecord && o.MaxSize >= 0 { // else the log refuses them
 		o.MaxRecordSize, o.MaxSize = largestRecord, 0 // the set applies both, to callers alone
 	}
 	s.options.SegmentSize = cmp.Or(s.options.SegmentSize, defaultSegmentSize)
 	s.options.MaxRecordSize = cmp.Or(s.options.MaxRecordSize, defaultMaxRecordSize)
 	var err error
-	if s.log, err = wal.Open(dir, &o); err != nil {
+	if s.log, err = s.openLog(o); err != nil {
 		return nil, err
 	}
 	if err = s.load(); err == nil && !o.ReadOnly {
@@ -86,6 +91,9 @@ func Open(dir string, opts *wal.Options) (*Set, error) {
 	}
 	return s, nil
 }
+
+// Recovery describes what Open found in the log. If it is RolledBack, any stream may be as it was at an earlier time.
+func (s *Set) Recovery() wal.Recovery { return s.log.Recovery() }
 
 // Stream returns the stream with the given name, which is 1 to 255 bytes. One that was never written is
 // empty, at index 1. The result is only a name, and costs the set nothing.

@@ -65,22 +65,6 @@ func TestABadBatchChangesNothing(t *testing.T) {
 	assert.ErrorIs(t, err, fs.ErrInvalid)
 }
 
-func TestOpenRefusesAnotherKindOfLog(t *testing.T) {
-	t.Parallel()
-	dir := testenv.MemDir(t)
-	log, err := wal.Open(dir, nil)
-	require.NoError(t, err)
-	_, err = log.Append([]byte("a record"))
-	require.NoError(t, err)
-	require.NoError(t, log.Close())
-	for _, readOnly := range []bool{false, true} {
-		_, err = streams.Open(dir, &wal.Options{ReadOnly: readOnly})
-		assert.ErrorIs(t, err, fs.ErrInvalid)
-		assert.ErrorContains(t, err, "not a set")
-	}
-	assert.NoFileExists(t, filepath.Join(dir, "reserve"))
-}
-
 func TestClosedAndReadOnly(t *testing.T) {
 	t.Parallel()
 	dir := testenv.MemDir(t)
