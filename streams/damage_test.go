@@ -92,7 +92,7 @@ func TestNoLossIsSilent(t *testing.T) {
 	require.NoError(t, errors.Join(err, set.Backup(t.Context(), sound, nil)))
 
 	outcomes := map[string]int{}
-	for r, err := range set.Log().Records(1) {
+	for r, err := range set.Log().Scan(1) {
 		require.NoError(t, errors.Join(err, os.RemoveAll(dir), os.CopyFS(dir, os.DirFS(sound))))
 		damage(t, dir, r.Data)
 		for _, prepare := range []func(){func() {}, func() { salvage(t, dir) }} {

@@ -155,7 +155,7 @@ func contentsOf(set *streams.Set) (model, error) {
 			if err != nil {
 				return nil, err
 			}
-			s.records = append(s.records, bytes.Clone(r.Data))
+			s.records = append(s.records, r.Data)
 		}
 		if s.first = first; s.next() != next {
 			return nil, errors.New("the records do not reach the bounds")

@@ -144,12 +144,14 @@ func (x *index) applyStep(step *format.Step, at uint64, data []byte) {
 		x.keep(st, 0, int(step.Index-st.first))
 		st.cutIterators(step.Index, step.Index)
 	case format.Reset:
+		st.resetIterators(step.Index)
 		x.reset(st, step.Index)
 	case format.SetMeta:
 		x.setMeta(st, step.Key, value{format.At(at, step.Sizes[0]), data})
 	case format.DeleteMeta:
 		x.deleteMeta(st, step.Key)
 	case format.Delete:
+		st.cutIterators(0, 1) // even those at the start, as the name may next be another user's
 		x.reset(st, 1)
 		for key := range st.meta {
 			x.deleteMeta(st, key)
@@ -214,7 +216,6 @@ func (x *index) keep(st *state, from, to int) {
 func (x *index) reset(st *state, next uint64) {
 	x.keep(st, 0, 0)
 	st.first = next
-	st.cutIterators(0, next)
 }
 
 func (x *index) setMeta(st *state, key string, v value) {

@@ -10,8 +10,8 @@ import (
 )
 
 // Records iterates from the given index to the end that the stream had when the iteration began.
-// An error is the last thing yielded: Read's, or wal.ErrTruncated if TruncateBack, Reset or Delete
-// removes a record that it has delivered.
+// The caller may keep each record's Data. An error is the last thing yielded: Read's, or wal.ErrTruncated
+// if TruncateBack or Reset cuts the stream below the iteration's position, or if the stream is deleted.
 func (s *Stream) Records(from uint64) iter.Seq2[wal.Record, error] {
 	return s.iterate(context.Background(), from, false)
 }
@@ -29,18 +29,34 @@ type iterator struct {
 	follows    bool
 	next, stop uint64
 	delivered  bool
-	truncated  bool // a record that it has delivered is gone
+	truncated  bool // the stream was cut below next
 	cuts       int
 }
 
 // cutIterators says that the records from an index on are gone, and where the stream now ends.
 func (st *state) cutIterators(from, next uint64) {
 	for it := range st.iterators {
-		it.truncated = it.truncated || it.delivered && it.next > from
+		it.truncated = it.truncated || it.next > from
 		if it.cuts++; !it.follows {
 			it.stop = min(it.stop, next)
 		}
 	}
+}
+
+// resetIterators says that the stream is about to lose its records, and go on at next.
+func (st *state) resetIterators(next uint64) {
+	old := st.bounds()
+	from := uint64(math.MaxUint64)
+	if old.first < old.next {
+		from = old.first
+	}
+	if next < old.next {
+		from = min(from, next)
+	}
+	for it := range st.iterators {
+		it.truncated = it.truncated || it.delivered
+	}
+	st.cutIterators(from, next)
 }
 
 func (s *Stream) iterate(ctx context.Context, from uint64, follows bool) iter.Seq2[wal.Record, error] {
@@ -57,7 +73,6 @@ func (it *iterator) run(ctx context.Context, yield func(wal.Record, error) bool)
 		return it.wrap(err)
 	}
 	defer it.end()
-	var buf []byte
 	for ctx.Err() == nil {
 		cuts, changed, done, err := it.look()
 		switch {
@@ -73,7 +88,11 @@ func (it *iterator) run(ctx context.Context, yield func(wal.Record, error) bool)
 			continue
 		}
 		index := it.next
-		if buf, err = it.ReadInto(buf, index); it.advance(cuts, err == nil) && (err != nil || !yield(wal.Record{Index: index, Data: buf}, nil)) {
+		data, err := it.Read(index)
+		if !it.advance(cuts, err == nil) {
+			continue
+		}
+		if err != nil || !yield(wal.Record{Index: index, Data: data}, nil) {
 			return err
 		}
 	}
@@ -113,7 +132,7 @@ func (it *iterator) look() (cuts int, changed <-chan struct{}, done bool, err er
 	case it.set.closed.Load():
 		err = wal.ErrClosed
 	case it.truncated:
-		err = fmt.Errorf("%w: record %d is gone or replaced", wal.ErrTruncated, it.next-1)
+		err = fmt.Errorf("%w: the iteration was at %d", wal.ErrTruncated, it.next)
 	case it.next >= it.stop && !it.follows:
 		done = true
 	case it.next >= st.bounds().next:
