@@ -17,8 +17,8 @@ import (
 //	| format | type | flags | term | seconds | nanoseconds | offset | ext length | extensions | data |
 //	+--------+------+-------+------+---------+-------------+--------+------------+------------+------+
 //
-// Seconds, nanoseconds and the zone's offset are AppendedAt's, in Unix time. Every release ignores the offset of a time in UTC
-// or the local zone, so that field can hold commitMark plus the entry's distance from the commit index.
+// Seconds, nanoseconds and the zone's offset are AppendedAt's, in Unix time. A time in UTC or the local zone
+// needs no offset, so that field can hold commitMark plus the entry's distance from the commit index.
 const (
 	entryFormat = 0xe1 // starts neither ASCII text nor JSON
 	headerSize  = 31

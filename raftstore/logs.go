@@ -132,18 +132,13 @@ func (s *Store) continueAt(log *wal.Log, index uint64) error {
 	defer s.trimming.Unlock()
 	_, last, err := s.ends(log)
 	_, next := log.Bounds()
-	switch snapshots := s.snapshots.Load(); {
+	switch {
 	case err != nil:
 		return err
 	case last == 0:
 		return s.cut(log.Reset, index)
 	case index <= last:
 		return invalid("entry %d would overwrite the store's, which go up to %d; delete those first", index, last)
-	case snapshots != nil && index > last+1:
-		if err := checkGap(*snapshots, last, index); err != nil {
-			return err
-		}
-		return s.cut(log.Reset, index)
 	case index < next:
 		return s.cut(log.TruncateBack, index) // which shortens the gap at the end
 	}

@@ -39,7 +39,7 @@ type Source struct {
 // returned nil. If it is interrupted, by ctx or a crash, run it again: Open refuses a partial copy.
 // After that it does nothing, as it does with an empty source, and so can run at every start; but it
 // fails if source has changed since, or if dir holds a store that it did not make. Both of those
-// match fs.ErrExist.
+// match fs.ErrExist. Like Open, it refuses a log that is another owner's or is rolled back.
 //
 // Other stores can have a gap where raft installed a snapshot. Only the entries after the last gap
 // are copied: the snapshot stands for the rest.
@@ -55,7 +55,7 @@ func migrate(ctx context.Context, dir string, opts *wal.Options, source Source) 
 	if err != nil {
 		return err
 	}
-	if m.store, err = open(dir, opts); err != nil {
+	if m.store, err = open(dir, opts, true); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, m.store.Close()) }()
@@ -154,7 +154,7 @@ func (m *migration) begin() (done bool, err error) {
 	case len(mark) > 0:
 		return false, fmt.Errorf("%w: it was copied from another source, or the source has been used since", fs.ErrExist)
 	case !marked && (first != next || len(log.MetaKeys()) > 0):
-		return false, fmt.Errorf("%w: it holds a store or a log that is in use", fs.ErrExist)
+		return false, fmt.Errorf("%w: it holds a store that is in use", fs.ErrExist)
 	}
 	return false, log.SetMeta(migrationKey, []byte{})
 }

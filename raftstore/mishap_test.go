@@ -1,7 +1,6 @@
 package raftstore_test
 
 import (
-	"bytes"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -42,25 +41,17 @@ func TestReplacedStoreSaysSo(t *testing.T) {
 	assert.ErrorIs(t, err, wal.ErrReplaced)
 }
 
-// exitingStores ends the goroutine that lists snapshots or reads the first entry.
-type exitingStores struct {
-	raft.SnapshotStore
-	raft.LogStore
-}
+// exitingStore ends the goroutine that reads the first entry.
+type exitingStore struct{ raft.LogStore }
 
-func (exitingStores) List() ([]*raft.SnapshotMeta, error) {
-	runtime.Goexit()
-	return nil, nil
-}
-
-func (s exitingStores) GetLog(index uint64, entry *raft.Log) error {
+func (s exitingStore) GetLog(index uint64, entry *raft.Log) error {
 	if index == 1 {
 		runtime.Goexit()
 	}
 	return s.LogStore.GetLog(index, entry)
 }
 
-func TestTheCallersStoresMayNotReturn(t *testing.T) {
+func TestTheSourceOfAMigrationMayNotReturn(t *testing.T) {
 	requireExits := func(call func() error) {
 		var wg sync.WaitGroup
 		wg.Go(func() { t.Errorf("the call returned %v", call()) })
@@ -69,15 +60,13 @@ func TestTheCallersStoresMayNotReturn(t *testing.T) {
 	dir, old := testenv.MemDir(t), raft.NewInmemStore()
 	require.NoError(t, old.StoreLogs(storetest.Entries(1, 5, 1, 10)))
 	requireExits(func() error {
-		return raftstore.Migrate(t.Context(), dir, nil, raftstore.Source{Logs: exitingStores{LogStore: old}, Stable: old})
+		return raftstore.Migrate(t.Context(), dir, nil, raftstore.Source{Logs: exitingStore{old}, Stable: old})
 	})
 	_, err := raftstore.Open(dir, nil)
 	require.ErrorIs(t, err, raftstore.ErrUnfinished)
 	require.NoError(t, raftstore.Migrate(t.Context(), dir, nil, raftstore.Source{Logs: old, Stable: old}))
 
 	store := storetest.Open(t, dir)
-	store.UseSnapshots(exitingStores{})
-	requireExits(func() error { return store.StoreLogs(storetest.Entries(9, 9, 1, 10)) })
 	require.NoError(t, store.StoreLogs(storetest.Entries(6, 6, 1, 10)))
 	require.NoError(t, store.DeleteRange(1, 2))
 	assert.Equal(t, [2]uint64{3, 6}, storetest.Ends(t, store))
@@ -88,19 +77,16 @@ func TestDamagedEntryIsMissingOnlyOnceSalvaged(t *testing.T) {
 	store, stored := storetest.Open(t, dir), storetest.Entries(1, 5, 1, 10)
 	stored[2].Data = []byte("the third")
 	require.NoError(t, store.StoreLogs(stored))
-	path := store.Log().Segments()[0].Path
 	require.NoError(t, store.Close())
-	content, err := os.ReadFile(path)
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(path, bytes.Replace(content, stored[2].Data, []byte("the thirb"), 1), 0o600))
+	damage(t, dir, "the third")
 
 	reader, err := raftstore.Open(dir, &wal.Options{ReadOnly: true})
 	require.NoError(t, err)
 	assert.ErrorIs(t, reader.GetLog(3, new(raft.Log)), wal.ErrCorrupt)
 	require.NoError(t, reader.Close())
 
-	_, err = wal.Salvage(t.Context(), dir, nil, nil)
-	require.NoError(t, err)
+	salvage(t, dir)
+	require.NoError(t, wal.AcceptRollback(dir, nil))
 	store = storetest.Open(t, dir)
 	assert.Same(t, raft.ErrLogNotFound, store.GetLog(3, new(raft.Log)))
 	assert.NoError(t, store.GetLog(4, new(raft.Log)))

@@ -86,6 +86,10 @@ func (s *Store) reopen() (err error) {
 		}
 	}
 	writer, err := s.log.Reopen(&s.options)
+	if errors.Is(err, wal.ErrRolledBack) {
+		s.ended = fmt.Errorf("raftstore: reopen %s: %w", s.dir, errRolledBack)
+		return s.ended
+	}
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package raftstore_test
 
 import (
 	"io"
-	"io/fs"
 	"strings"
 	"testing"
 	"time"
@@ -26,7 +25,6 @@ type node struct {
 
 func newNode(t *testing.T, timeout time.Duration, members ...string) *node {
 	n := &node{store: storetest.Open(t, t.TempDir()), snapshots: raft.NewInmemSnapshotStore(), config: raft.DefaultConfig()}
-	n.store.UseSnapshots(n.snapshots)
 	_, n.transport = raft.NewInmemTransportWithTimeout("a", time.Minute)
 	n.config.LocalID, n.config.LogOutput = "a", io.Discard
 	n.config.HeartbeatTimeout, n.config.ElectionTimeout, n.config.LeaderLeaseTimeout = timeout, timeout, timeout
@@ -55,16 +53,6 @@ type stateless struct{ raft.FSM }
 
 func (stateless) Apply(*raft.Log) any         { return nil }
 func (stateless) Restore(io.ReadCloser) error { return nil }
-
-func TestAGapNeedsASnapshot(t *testing.T) {
-	n := newNode(t, time.Minute, "a")
-	n.snapshotAt(t, 20)
-	require.ErrorIs(t, n.store.StoreLogs(storetest.Entries(22, 22, 1, 1)), fs.ErrInvalid)
-	require.ErrorIs(t, n.store.StoreLogs(storetest.Entries(10, 10, 1, 1)), fs.ErrInvalid)
-	assert.Equal(t, [2]uint64{1, 10}, storetest.Ends(t, n.store))
-	require.NoError(t, n.store.StoreLogs(storetest.Entries(21, 22, 1, 1)))
-	assert.Equal(t, [2]uint64{21, 22}, storetest.Ends(t, n.store))
-}
 
 func TestALoneVoterWhoseLogEndsBeforeItsSnapshot(t *testing.T) {
 	n := newNode(t, 20*time.Millisecond, "a")

@@ -27,17 +27,16 @@ const largestRecord = 1 << 30
 // Store is a raft.LogStore and StableStore, and from raft 1.8 on a CommitTrackingLogStore. Every change
 // is durable when its call returns. After a failed write, it reopens the log. It is safe for concurrent use.
 type Store struct {
-	options   wal.Options
-	dir       string                             // absolute
-	snapshots atomic.Pointer[raft.SnapshotStore] // nil until UseSnapshots
-	staged    atomic.Uint64                      // the commit index
-	refused   atomic.Uint64                      // the first entry of a failed write, until the log is known to lack it
+	options wal.Options
+	dir     string        // absolute
+	staged  atomic.Uint64 // the commit index
+	refused atomic.Uint64 // the first entry of a failed write, until the log is known to lack it
 
 	// The locks are taken in this order. Every call shares replacing, but for Close and reopen.
 	replacing sync.RWMutex
 	log       *wal.Log
 	failed    *failedLog // the last writable log, while log is a read-only stand-in
-	ended     error      // wal.ErrClosed, wal.ErrReplaced or wal.ErrCorrupt
+	ended     error      // wal.ErrClosed, wal.ErrReplaced, wal.ErrRolledBack or wal.ErrCorrupt
 
 	// Compaction holds only trimming, so that it never delays StoreLogs. Whatever moves the log's
 	// end backwards, or renumbers it, takes both.
@@ -55,20 +54,14 @@ var (
 	_ raft.MonotonicLogStore = (*Store)(nil)
 )
 
-// Open creates or recovers the store in dir. A store that Migrate has not finished is ErrUnfinished.
-// The options are the log's, but MaxRecordSize is by default its largest, 1 GiB.
-func Open(dir string, opts *wal.Options) (*Store, error) {
-	s, err := open(dir, opts)
-	if err != nil {
-		return nil, err
-	}
-	if mark, ok := s.log.Meta(migrationKey); ok && len(mark) == 0 {
-		return nil, errors.Join(fmt.Errorf("raftstore: open %s: %w", dir, ErrUnfinished), s.Close())
-	}
-	return s, nil
-}
+// Open creates or recovers the store in dir. The options are the log's, but MaxRecordSize is by default its
+// largest, 1 GiB. DropOldest is refused, as is an Owner other than this package's.
+//
+// A log that is not a store's is wal.ErrOwner. One that may have forgotten what it acknowledged, such as a backup, is
+// wal.ErrRolledBack, and one that Migrate has not finished is ErrUnfinished. Open leaves all of those as they are.
+func Open(dir string, opts *wal.Options) (*Store, error) { return open(dir, opts, false) }
 
-func open(dir string, opts *wal.Options) (_ *Store, err error) {
+func open(dir string, opts *wal.Options, migrating bool) (_ *Store, err error) {
 	s := new(Store)
 	if opts != nil {
 		s.options = *opts
@@ -77,10 +70,14 @@ func open(dir string, opts *wal.Options) (_ *Store, err error) {
 	if s.options.DropOldest {
 		return nil, invalid("DropOldest would drop entries that no snapshot covers")
 	}
+	s.options.Owner, s.options.RefuseRollback = cmp.Or(s.options.Owner, Owner), true
+	if s.options.Owner != Owner {
+		return nil, invalid("a store's Owner is %q, and not %.64q", Owner, s.options.Owner)
+	}
 	if s.dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
-	if s.log, err = wal.Open(dir, &s.options); err != nil {
+	if s.log, err = s.openLog(dir, migrating); err != nil {
 		return nil, err
 	}
 	if !s.options.ReadOnly {
@@ -104,6 +101,10 @@ func (s *Store) Log() *wal.Log {
 	defer s.replacing.RUnlock()
 	return s.log
 }
+
+// IsMonotonic is false: raft empties a monotonic store after any snapshot that it installs, even one that is
+// behind entries which the node has acknowledged.
+func (s *Store) IsMonotonic() bool { return false }
 
 // Close closes the log. Shut raft down first.
 func (s *Store) Close() error {
