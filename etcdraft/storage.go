@@ -54,11 +54,15 @@ type state struct {
 }
 
 // New returns the storage of a group, whose name is that of its stream. It refuses a stream that holds something else.
+// A set that may have forgotten what it acknowledged, such as a backup, is wal.ErrRolledBack.
 func New(set *streams.Set, group string) (*Storage, error) {
 	if set == nil {
 		return nil, fmt.Errorf("etcdraft: the set is nil: %w", fs.ErrInvalid)
 	}
 	s := &Storage{set: set, stream: set.Stream(group)}
+	if set.Recovery().RolledBack {
+		return nil, s.wrap(errRolledBack)
+	}
 	if err := s.load(); err != nil {
 		return nil, s.wrap(err)
 	}

@@ -29,7 +29,7 @@ type node struct {
 }
 
 func openNode(cfg config, id uint64, t transport) (*node, error) {
-	set, err := streams.Open(filepath.Join(cfg.dir, fmt.Sprint("node", id)), nil)
+	set, err := etcdraft.OpenSet(filepath.Join(cfg.dir, fmt.Sprint("node", id)), nil)
 	if err != nil {
 		return nil, err
 	}
