@@ -95,7 +95,7 @@ func (s *Store) restore() error {
 		return fmt.Errorf("the log holds indexes [%d, %d) but replay must start at %d: "+
 			"the snapshot is missing, or it and the log are from different times", first, next, s.applied+1)
 	}
-	for record, err := range s.log.Records(s.applied + 1) {
+	for record, err := range s.log.Scan(s.applied + 1) {
 		if err != nil {
 			return err
 		}

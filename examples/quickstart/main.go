@@ -93,7 +93,7 @@ func run(parent string) (report string, err error) {
 func checkRecords(log *wal.Log, acknowledged map[uint64]string) error {
 	found := 0
 	first, _ := log.Bounds()
-	for record, err := range log.Records(first) {
+	for record, err := range log.Scan(first) {
 		if err != nil {
 			return err
 		}
