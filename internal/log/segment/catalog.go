@@ -162,8 +162,16 @@ func (c *Catalog) DiskBytes() (total int64) {
 	return total
 }
 
+// unmade reports whether the log ends at the start of s, which is not known to be in the range yet. A file of that
+// name may be a recycled one that still has its old header.
+func (c *Catalog) unmade(s *segment) bool {
+	v := c.View()
+	end := v.End()
+	return s.sequence > v.State.LastSegment && s.sequence == end.Segment && end.Offset == format.DataStart
+}
+
 func (c *Catalog) sizeOf(s *segment) int64 {
-	if size := s.size.Load(); size > 0 {
+	if size := s.size.Load(); size > 0 || c.unmade(s) {
 		return size
 	}
 	info, err := c.dir.Stat(c.Path(s.sequence))

@@ -34,6 +34,9 @@ func (c *Catalog) handle(s *segment) (*handle, error) {
 		}
 		return h, nil
 	}
+	if c.unmade(s) {
+		return nil, Missing(c.Path(s.sequence))
+	}
 	// The file is opened outside the lock, which the writer needs for each new View.
 	h, err := c.openOwned(s.sequence)
 	if err != nil {
