@@ -82,7 +82,7 @@ func (w *batchWriter) WriteAt(p []byte, off int64) (int, error) {
 }
 
 func (r *Region) storeInBatch(p []byte, off int64) error {
-	if len(p) == 0 || r.medium != MediumFile && len(p) >= streamFrom {
+	if len(p) == 0 || !r.msyncs && len(p) >= streamFrom {
 		return r.mapping.Write(p, off)
 	}
 	if err := r.mapping.Copy(p, off); err != nil {

@@ -60,6 +60,7 @@ func Map(path string, opts *Options) (*Region, error) {
 		size:     int64(len(m.Bytes())),
 		medium:   Medium(m.Medium()),
 		readOnly: opts.ReadOnly,
+		msyncs:   m.Msyncs(),
 		mapping:  m,
 	}, nil
 }

@@ -18,9 +18,9 @@ const (
 	// MediumPmem is persistent memory, a DAX file or device, made durable by
 	// flushing the CPU's caches.
 	MediumPmem
-	// MediumForced is treated as persistent memory, but is not power-safe: writes
-	// outlive only the process. It is ordinary storage under PMEM_IS_PMEM_FORCE=1, DAX
-	// on volatile memory, or pmem without eADR whose flushes libpmem skips under PMEM_NO_FLUSH=1.
+	// MediumForced is treated as persistent memory, and never counts as power-safe. It is ordinary storage
+	// under PMEM_IS_PMEM_FORCE=1, where on a disk msync follows each fence; DAX on volatile memory;
+	// or pmem without eADR whose flushes libpmem skips under PMEM_NO_FLUSH=1.
 	MediumForced
 )
 

@@ -27,6 +27,7 @@ type Region struct {
 	size     int64
 	medium   Medium
 	readOnly bool
+	msyncs   bool // a durable write ends in msync
 
 	mu      sync.RWMutex     // read-held across each access, never across the caller's code
 	mapping *mapping.Mapping // nil once closed
@@ -105,7 +106,7 @@ func (r *Region) WriteGather(bufs [][]byte, off int64) (int, error) {
 // durable before v is stored. Stores made through Bytes need Persist first.
 func (r *Region) StoreUint64(off int64, v uint64) error {
 	// On a file, a batch that has nothing pending may yet learn that its msync failed.
-	if r.medium == MediumFile || r.batches.hasPending.Load() {
+	if r.msyncs || r.batches.hasPending.Load() {
 		if err := r.write(0, 0, r.persistBatches); err != nil {
 			return err
 		}
@@ -176,7 +177,7 @@ func (r *Region) write(off, n int64, durableWrite func() error) error {
 	if err := r.checkWrite(off, n); err != nil {
 		return err
 	}
-	if r.medium != MediumFile {
+	if !r.msyncs {
 		return packageError(durableWrite())
 	}
 	if err := r.recordingFailure(durableWrite); err != nil {

@@ -65,7 +65,7 @@ func (l *Log) segmentMethod() (fileio.Method, mapping.Medium, error) {
 	if err != nil || l.options.BufferPath == "" || options.Method != fileio.Auto || medium != mapping.Forced {
 		return method, medium, err
 	}
-	// PMEM_IS_PMEM_FORCE is meant for the buffer. The disk behind it is still synced.
+	// PMEM_IS_PMEM_FORCE is meant for the buffer. The disk behind it is written as it would be behind real pmem.
 	options.Method = fileio.OpenDirect
 	if method, medium, err := fileio.Resolve(l.lock.Path(), options); err == nil {
 		return method, medium, nil

@@ -32,7 +32,8 @@ type Log struct {
 	dir      *vfs.Dir
 	options  Options
 	recovery Recovery
-	volatile bool
+	// whyUnsafe is why the directory's storage is known not to survive power loss, if it is.
+	whyUnsafe string
 
 	control *control.File
 	source  *buffer.Reader

@@ -109,7 +109,7 @@ func (l *Log) follow() (err error) {
 		return err
 	}
 	end, discarded := l.follower.Durable()
-	l.catalog, l.volatile = l.follower.Catalog, vfs.Volatile(l.path)
+	l.catalog, l.whyUnsafe = l.follower.Catalog, vfs.WhyUnsafe(l.path)
 	damage, _ := l.follower.Damage()
 	l.recovery = Recovery{Clean: l.control.State().Clean, Next: end.Index, DiscardedBytes: discarded, Damaged: damage != nil}
 	l.recovery.RolledBack = l.control.State().RolledBack
@@ -164,7 +164,7 @@ func (l *Log) start() (err error) {
 	if err != nil {
 		return err
 	}
-	l.volatile = vfs.Volatile(l.path)
+	l.whyUnsafe = vfs.WhyUnsafe(l.path)
 	l.manager = manager.New(l.catalog, l.control, flusher, config)
 	l.tail = manager.NewTail(l.manager, commits, l.lock)
 	env := commit.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Cache: l.cache, Publish: l.tail.Publisher.Publish, Check: l.tail.Check, MakeRoom: l.tail.MakeRoom}
@@ -239,12 +239,5 @@ func (l *Log) report() {
 	if r := l.recovery; !r.Clean {
 		l.options.Logger.Info("wal: recovered a log that was not closed", "dir", l.name, "next", r.Next, "discarded_bytes", r.DiscardedBytes)
 	}
-	if forced(l.control.State()) {
-		l.options.Logger.Warn("wal: "+mapping.WhyForced()+", so this log is not power-safe", "dir", l.name)
-	}
-}
-
-// forced reports whether commits end in cache flushes that reach no durable medium.
-func forced(state *format.Control) bool {
-	return pmem.Medium(state.Medium) == pmem.MediumForced && (fileio.Method(state.Method) == fileio.PmemDrain || state.Volatile)
+	l.warnUnlessPowerSafe()
 }

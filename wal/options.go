@@ -77,7 +77,7 @@ type Options struct {
 	// BufferSize is from 64 KiB to 4 GiB, and is rounded down to a multiple of 4 KiB. With 0 an
 	// existing file keeps its size, and a new file or a device gives 16 MiB.
 	BufferSize int64
-	// Logger hears of recovery and of forced pmem; nil is slog.Default.
+	// Logger hears of recovery, and of a log that is not power-safe; nil is slog.Default.
 	Logger *slog.Logger
 	// Progress, if set, hears from Verify and Repair how many of the live bytes they have checked.
 	Progress func(done, total int64)

@@ -25,8 +25,8 @@ type Stats struct {
 	// read-only Log they are the latest writer's.
 	Method walfile.Method
 	Medium pmem.Medium
-	// PowerSafe is false where a commit is known not to survive power loss: on forced pmem, and
-	// on a file system in memory.
+	// PowerSafe is false on storage in memory, on a mount that skips flushes, such as with nobarrier, and on forced
+	// pmem. A writable Open then logs a warning.
 	PowerSafe bool
 
 	// First and Next are Bounds.
@@ -67,7 +67,7 @@ func (l *Log) Stats() Stats {
 	state, v := l.state(), l.catalog.View()
 	s := Stats{
 		ID: state.Log.String(), Method: walfile.Method(state.Method), Medium: pmem.Medium(state.Medium),
-		PowerSafe: !l.volatile && !state.Volatile && !forced(state), Buffer: l.bufferStats(state),
+		PowerSafe: l.powerSafe(state), Buffer: l.bufferStats(state),
 	}
 	s.Version, s.Owner = int(state.Version), state.Owner.Name
 	s.Backup, s.RolledBack = backupKinds[state.Backup], state.RolledBack

@@ -45,8 +45,7 @@ func (f *File) DropCache(off, n int64) error { return f.file.DropCache(off, n) }
 // Method returns the method in use, never Auto.
 func (f *File) Method() Method { return Method(f.file.Method()) }
 
-// Medium returns what the file is stored on. PmemDrain on pmem.MediumForced is
-// not power-safe.
+// Medium returns what the file is stored on.
 func (f *File) Medium() pmem.Medium { return pmem.Medium(f.file.Medium()) }
 
 // Size returns the file's size, which only Grow changes.

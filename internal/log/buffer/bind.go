@@ -221,7 +221,7 @@ func (r *Ring) Bind(request Request, head format.End) (format.Binding, error) {
 
 // Volatile reports whether the buffer is known not to survive power loss.
 func (r *Ring) Volatile() bool {
-	return r.Medium() == mapping.Forced || r.Medium() == mapping.File && vfs.Volatile(r.Path())
+	return r.Medium() == mapping.Forced || r.Medium() == mapping.File && vfs.WhyUnsafe(r.Path()) != ""
 }
 
 // Unbind changes the state of a log that is closing, and whose buffer, if it has one, is flushed.

@@ -26,7 +26,7 @@ func NewSink(r *Ring, at format.End, dir *vfs.Dir, lock *control.Lock) (*Sink, *
 	r.counter = dir
 	s := &Sink{ring: r, flusher: newFlusher(r, at, lock), epoch: at.Epoch}
 	s.ends = control.EndSlots{Mapping: r.mapping, Offset: format.RingEnds, Key: r.endKey}
-	if r.Medium() != mapping.File {
+	if !r.mapping.Msyncs() {
 		s.maxUngrouped = r.capacity/2 - format.Line
 	}
 	return s, s.flusher

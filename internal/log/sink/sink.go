@@ -58,7 +58,11 @@ func New(method fileio.Method, lock *control.Lock) (Sink, Flusher, error) {
 		return &File{lock: lock}, writeThrough{}, nil
 	}
 	s := &Mapped{lock: lock}
-	return s, writeThrough{}, s.Check()
+	if err := s.Check(); err != nil || !s.ends.Mapping.Msyncs() {
+		return s, writeThrough{}, err
+	}
+	// Forced pmem on a disk makes a system call for each commit, and so is worth grouping.
+	return &File{lock: lock}, writeThrough{}, s.Close()
 }
 
 // writeThrough is what File and Mapped share: the segment has a record once it is committed.

@@ -35,6 +35,9 @@ func TestEachMethodDoesWhatItsNameSays(t *testing.T) {
 		want := systemCalls[m]
 		f, spy := openWatched(t, 8*minBlock, Options{Method: m})
 		assert.Equal(t, m == PmemDrain, f.Mapping() != nil)
+		if m == PmemDrain && !vfs.Volatile(f.Name()) {
+			want.write = []string{"msync"} // it is only forced
+		}
 		_, err := f.WriteGather([][]byte{noise(1, 100), noise(2, minBlock-100)}, minBlock)
 		require.NoError(t, err)
 		assert.Equal(t, want.write, spy.TakeOps())

@@ -43,6 +43,9 @@ func (f *File) write(p []byte, off int64, keepRest bool) error {
 	switch f.method {
 	case PmemDrain:
 		f.dir.CountSync()
+		if f.mapping.Msyncs() {
+			return f.writeThrough(off, end, func() (int, error) { return 0, f.mapping.Write(p, off) })
+		}
 		return f.fail("write", f.mapping.Write(p, off))
 	case Msync:
 		return f.wrote(off, end, f.mapping.Copy(p, off))
@@ -76,6 +79,9 @@ func (f *File) WriteGather(bufs [][]byte, off int64) (int, error) {
 func (f *File) gather(bufs [][]byte, off, end int64) error {
 	switch f.method {
 	case PmemDrain:
+		if f.mapping.Msyncs() {
+			return f.writeThrough(off, end, func() (int, error) { return 0, f.mapping.WriteGather(bufs, off) })
+		}
 		return f.fail("write", f.mapping.WriteGather(bufs, off))
 	case Msync:
 		return f.wrote(off, end, f.copyGather(bufs, off))

@@ -79,7 +79,7 @@ func (m *Mapping) Write(p []byte, off int64) (err error) {
 		defer m.guard("write", debug.SetPanicOnFault(true), &err)
 	}
 	if m.hooks == nil {
-		return m.checkFault("write", streamAndDrain(m.slice(off, n), p))
+		return m.thenMsync(m.checkFault("write", streamAndDrain(m.slice(off, n), p)), off, n)
 	}
 	if copy(m.slice(off, n), p) > 0 {
 		m.reportStream(off, n)
@@ -91,7 +91,7 @@ func (m *Mapping) Write(p []byte, off int64) (err error) {
 // TakesFrames reports whether WriteFrame can be used, and is worth it. On simulated pmem it always
 // is, so that the path is crash-tested on any CPU and under either tag.
 func (m *Mapping) TakesFrames() bool {
-	return m.streams && (m.hooks != nil || streamsFrames && cacheline.Fuses())
+	return m.streams && !m.msyncs && (m.hooks != nil || streamsFrames && cacheline.Fuses())
 }
 
 // WriteFrame is Write for cacheline.PersistFrame's frame, at an offset that starts a line. It does
@@ -121,9 +121,9 @@ func (m *Mapping) WriteGather(bufs [][]byte, off int64) error {
 		// A drain orders only the stores of its own thread.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		err := m.streamGather(bufs, off)
+		end, err := m.streamGather(bufs, off)
 		m.drain() // even after a fault, so that no earlier store lands on top of a later write
-		return err
+		return m.thenMsync(err, off, end-off)
 	}
 	end := off
 	for _, buf := range bufs {
@@ -135,7 +135,7 @@ func (m *Mapping) WriteGather(bufs [][]byte, off int64) error {
 	return m.Persist(off, end-off)
 }
 
-func (m *Mapping) streamGather(bufs [][]byte, off int64) (err error) {
+func (m *Mapping) streamGather(bufs [][]byte, off int64) (end int64, err error) {
 	defer m.guard("write", debug.SetPanicOnFault(true), &err)
 	for _, buf := range bufs {
 		n := int64(len(buf))
@@ -143,11 +143,11 @@ func (m *Mapping) streamGather(bufs [][]byte, off int64) (err error) {
 			copy(m.slice(off, n), buf)
 			m.reportStream(off, n)
 		} else if fault := stream(m.slice(off, n), buf); fault != 0 {
-			return m.faultAt("write", fault)
+			return off, m.faultAt("write", fault)
 		}
 		off += n
 	}
-	return nil
+	return off, nil
 }
 
 func (m *Mapping) drain() {
@@ -210,22 +210,32 @@ func (m *Mapping) Persist(off, n int64) (err error) {
 		m.reportFence()
 		return nil
 	}
-	return m.checkFault("flush", flushAndDrain(m.slice(off, n)))
+	return m.thenMsync(m.checkFault("flush", flushAndDrain(m.slice(off, n))), off, n)
+}
+
+// thenMsync follows a fence that ended in err. On forced pmem on a disk, that has reached only the page cache.
+func (m *Mapping) thenMsync(err error, off, n int64) error {
+	if err != nil || !m.msyncs {
+		return err
+	}
+	return m.Msync(off, n)
 }
 
 // PersistRanges is Persist for scattered ranges, with one barrier.
 func (m *Mapping) PersistRanges(ranges []Range) error {
-	switch {
-	case len(ranges) == 0:
+	if len(ranges) == 0 {
 		return nil
-	case m.medium == File:
-		all := ranges[0]
-		for _, r := range ranges[1:] {
-			all = all.Union(r)
-		}
-		return m.Msync(all.Off, all.N)
 	}
-	return m.flushRanges(ranges)
+	if m.medium != File {
+		if err := m.flushRanges(ranges); err != nil || !m.msyncs {
+			return err
+		}
+	}
+	all := ranges[0]
+	for _, r := range ranges[1:] {
+		all = all.Union(r)
+	}
+	return m.Msync(all.Off, all.N)
 }
 
 // Union returns the smallest range that covers r and other.

@@ -29,7 +29,7 @@ type Medium int
 const (
 	File   Medium = iota // by msync
 	Pmem                 // by a cache flush and a fence
-	Forced               // not at all, though it is treated as Pmem: see WhyForced
+	Forced               // as on Pmem, which it is not (see WhyForced), and on a disk then by msync
 )
 
 // MediumNames has the name of each Medium.
@@ -55,6 +55,7 @@ type Mapping struct {
 	medium   Medium
 	writable bool
 	streams  bool       // writable, and made durable by flushes
+	msyncs   bool       // a durable write ends in msync
 	hooks    *vfs.Hooks // nil unless simulated
 	view     *vfs.View  // nil once closed
 	path     string
@@ -76,6 +77,7 @@ func Map(f *vfs.File, size int64, writable bool) (*Mapping, error) {
 		medium:   medium,
 		writable: writable,
 		streams:  writable && medium != File,
+		msyncs:   medium == File || view.Cached,
 		hooks:    view.Hooks,
 		view:     view,
 		path:     f.Name(),
@@ -103,6 +105,10 @@ func mediumOf(view *vfs.View) Medium {
 
 // Medium returns the mapping's medium.
 func (m *Mapping) Medium() Medium { return m.medium }
+
+// Msyncs reports whether a durable write ends in msync, as it does on a File and on forced pmem on a disk. The kernel
+// reports a failed write-back to only one of the calls that overlap it, and never again.
+func (m *Mapping) Msyncs() bool { return m.msyncs }
 
 // Bytes returns the mapping itself, unguarded, until Close.
 func (m *Mapping) Bytes() []byte { return m.data }

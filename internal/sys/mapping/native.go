@@ -35,7 +35,7 @@ func mapNative(f *os.File, size int64, writable bool) (*vfs.View, error) {
 	view.Msync = func(off, n int64) error { return r.msync(r.data[off : off+n]) }
 	view.Unmap = func() error { return r.unmap(r.data) }
 	view.Prefault = func(off, n int64) error { return prefault(r.data, off, n) }
-	if mediumOf(view) == File {
+	if mediumOf(view) == File || view.Cached {
 		adviseRandom(r.data)
 	}
 	return view, nil
@@ -49,7 +49,8 @@ func viewOn(f *os.File, isPmem bool) *vfs.View {
 		return &vfs.View{}
 	}
 	durable := isPmem && survivesPowerLoss(f)
-	return &vfs.View{IsPmem: durable, Forced: (isSet || isPmem) && !durable}
+	cached := isSet && !isPmem && !vfs.InMemory(f)
+	return &vfs.View{IsPmem: durable, Forced: (isSet || isPmem) && !durable, Cached: cached}
 }
 
 // mapRegion maps through raw where it can. raw takes a path, as libpmem does, and maps all of the

@@ -97,6 +97,8 @@ type View struct {
 	IsPmem bool
 	// Forced says to flush and fence as on pmem, although that is not durable.
 	Forced bool
+	// Cached says that a Forced view is the page cache of a disk, which Msync reaches.
+	Cached bool
 	// Msync writes back the pages that cover a range, which need not be aligned.
 	Msync func(off, n int64) error
 	Unmap func() error
