@@ -112,6 +112,9 @@ func (s *Sink) bypass(records []byte, offset int64, end format.End) error {
 // Publish implements sink.Sink. It leaves the disk alone, so that commits go on while that is stalled.
 func (s *Sink) Publish(end *format.End) error { return s.ends.Publish(end) }
 
+// Linked implements sink.Sink.
+func (s *Sink) Linked() bool { return s.ring.file.Links() == 1 && s.tail.Handle().Links() == 1 }
+
 // Check implements sink.Sink.
 func (s *Sink) Check() error {
 	if info, err := s.ring.file.Stat(); err == nil && vfs.Replaced(s.ring.Path(), info) {

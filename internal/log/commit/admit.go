@@ -11,12 +11,8 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
-const (
-	// fullDiskRetry is how often a waiting append looks for space that another program has freed.
-	fullDiskRetry = 100 * time.Millisecond
-	// CheckInterval is how long appends may go on without a check of the log's files.
-	CheckInterval = 250 * time.Millisecond
-)
+// fullDiskRetry is how often a waiting append looks for space that another program has freed.
+const fullDiskRetry = 100 * time.Millisecond
 
 // waiter is an append in the line. It is on its caller's goroutine, and nothing outlives the call.
 type waiter struct {
@@ -213,12 +209,10 @@ func (q *Queue) makeRoom(w *waiter, size int64, inBackground bool) {
 	q.unlocked(inBackground, func() {
 		err := q.drain()
 		if err == nil {
-			err = q.classify(q.env.MakeRoom(size))
+			err = q.classify(q.makeRoomChecked(size))
 		}
 		q.seize()
-		if w.retryable = err; err == nil {
-			q.checked = time.Now()
-		}
+		w.retryable = err
 		q.vacate()
 	})
 }

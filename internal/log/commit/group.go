@@ -173,11 +173,8 @@ func (q *Queue) commit(g *group, start time.Time) error {
 		return err
 	}
 	now := time.Now()
-	if now.Sub(q.groups.checked) >= CheckInterval {
-		if err := q.env.Check(); err != nil {
-			return err
-		}
-		q.groups.checked = now
+	if err := q.checkAfterGroup(now); err != nil {
+		return err
 	}
 	q.groups.count(g, now.Sub(start))
 	q.env.Cache.AddCommit(g.buf, g.start.Offset, g.end.Offset)

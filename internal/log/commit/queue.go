@@ -85,9 +85,10 @@ type Queue struct {
 	dropping bool            // DropOldest is under way
 	idle     sync.Cond
 	line     line
-	checked  time.Time // when MakeRoom last succeeded
-	counts   Counts    // of ungrouped commits
+	counts   Counts // of ungrouped commits
 	scratch  []byte
+
+	checkTimer *time.Timer // nil until needed; slow steps have it
 
 	contenders contenders
 
@@ -96,12 +97,12 @@ type Queue struct {
 
 // New returns a Queue that goes on from the Encoder's next position.
 func New(env Env, limits Limits) *Queue {
-	q := &Queue{env: env, limits: limits, maxUngrouped: env.Sink.MaxUngrouped(), checked: time.Now()}
+	q := &Queue{env: env, limits: limits, maxUngrouped: env.Sink.MaxUngrouped()}
 	q.framer, _ = env.Sink.(sink.Framer)
 	if q.maxUngrouped > 0 {
 		q.contenders.gate = make(chan struct{}, 1)
 	}
-	q.idle.L, q.groups.checked = &q.mu, q.checked
+	q.idle.L, q.groups.checked = &q.mu, time.Now()
 	return q
 }
 
@@ -141,9 +142,6 @@ func (q *Queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 	}
 	q.lock()
 	ungrouped := size <= q.maxUngrouped
-	if ungrouped && q.counts.Commits%SampleEvery == 0 {
-		q.requireCheck()
-	}
 	if !q.admissible(len(records), size) {
 		if err := q.admit(ctx, len(records), size, mode); err != nil {
 			q.mu.Unlock()
@@ -161,13 +159,6 @@ func (q *Queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 	}
 	q.mu.Unlock()
 	return q.await(ctx, g, leads, mode, last)
-}
-
-// requireCheck sends an ungrouped batch to MakeRoom if it is time to.
-func (q *Queue) requireCheck() {
-	if !q.busy && time.Since(q.checked) >= CheckInterval {
-		q.env.Encoder.Limit = 0
-	}
 }
 
 func (q *Queue) measure(records [][]byte) (size int64, err error) {
@@ -257,6 +248,7 @@ func (q *Queue) exclusive(run func(failure error) error) error {
 func (q *Queue) Close(last func(failed bool) error) error {
 	return q.exclusive(func(failure error) error {
 		q.ended.Store(&ErrClosed)
+		q.stopCheckTimer()
 		q.Wake()
 		if err := last(failure != nil); err != nil && failure == nil {
 			failure = fmt.Errorf("%w: %w", ErrFailed, err)

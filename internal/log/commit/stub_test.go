@@ -46,6 +46,8 @@ func (s *stubSink) MaxUngrouped() int64 {
 	return 0
 }
 
+func (*stubSink) Linked() bool { return true }
+
 // Commit decodes buf, and so checks that each record is valid at its offset and has the next index.
 func (s *stubSink) Commit(buf []byte, offset int64, end format.Position) error {
 	if err := s.before(); err != nil {

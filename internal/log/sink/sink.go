@@ -27,6 +27,9 @@ type Sink interface {
 	Commit(buf []byte, offset int64, end format.Position) error
 	// Publish tells readers in other processes how far the log is durable.
 	Publish(end *format.End) error
+	// Linked reports whether each file that holds the last commit is known to have just one name. It costs far less
+	// than a check of the names.
+	Linked() bool
 	// Check returns control.ErrReplaced if a file of the Sink's own has lost its name. It follows a restored lock file.
 	Check() error
 	// Close releases what the Sink has mapped.
@@ -87,6 +90,9 @@ func (*File) MaxUngrouped() int64 { return 0 }
 // Publish implements Sink.
 func (s *File) Publish(end *format.End) error { return s.lock.Publish(end) }
 
+// Linked implements Sink.
+func (s *File) Linked() bool { return s.tail.Handle().Links() == 1 }
+
 // Check implements Sink.
 func (*File) Check() error { return nil }
 
@@ -120,6 +126,9 @@ func (*Mapped) MaxUngrouped() int64 { return math.MaxInt64 }
 
 // Publish implements Sink.
 func (s *Mapped) Publish(end *format.End) error { return s.ends.Publish(end) }
+
+// Linked implements Sink. It cannot tell, and has no groups to be asked after.
+func (*Mapped) Linked() bool { return false }
 
 // Check implements Sink.
 func (s *Mapped) Check() error {

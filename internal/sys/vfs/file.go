@@ -114,6 +114,23 @@ func (f *File) Stat() (info fs.FileInfo, err error) {
 	return info, err
 }
 
+// Links returns how many names the file has, or 0 if it cannot tell.
+func (f *File) Links() uint64 {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	if f.handle == nil {
+		return 0
+	}
+	if links, ok := quickLinks(f.handle); ok {
+		return links
+	}
+	info, err := f.handle.Stat()
+	if err != nil {
+		return 0
+	}
+	return Identify(info).Links
+}
+
 // Size returns the length of the file, or the capacity of a DAX device.
 func (f *File) Size() (int64, error) {
 	info, err := f.Stat()

@@ -193,3 +193,17 @@ func leadsTo(path []byte, id Identity) bool {
 	_, _, errno := unix.Syscall6(unix.SYS_STATX, uintptr(cwd), uintptr(unsafe.Pointer(&path[0])), 0, unix.STATX_INO, uintptr(unsafe.Pointer(&stat)), 0)
 	return errno == 0 && stat.Ino == id.Inode && unix.Mkdev(stat.Dev_major, stat.Dev_minor) == id.Device
 }
+
+// quickLinks asks for the count of links alone. A call that also reads the times makes Linux give the next write a
+// fine-grained one, and so dirty the inode.
+func quickLinks(h Handle) (links uint64, ok bool) {
+	native, ok := h.(*osHandle)
+	if !ok {
+		return 0, false
+	}
+	var stat unix.Statx_t
+	var noPath byte
+	_, _, errno := unix.Syscall6(unix.SYS_STATX, uintptr(native.fd), uintptr(unsafe.Pointer(&noPath)),
+		unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_NLINK, uintptr(unsafe.Pointer(&stat)), 0)
+	return uint64(stat.Nlink), errno == 0 && stat.Mask&unix.STATX_NLINK != 0
+}

@@ -132,3 +132,5 @@ func (h *osHandle) release() error {
 }
 
 func leadsTo([]byte, Identity) bool { return false }
+
+func quickLinks(Handle) (links uint64, ok bool) { return 0, false }
