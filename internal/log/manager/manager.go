@@ -166,7 +166,7 @@ func (m *Manager) Update(durable format.Position, change func(*format.Control)) 
 
 // classify marks the errors that a later attempt may not meet.
 func (m *Manager) classify(err error) error {
-	scarce := vfs.IsFull(err) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
+	scarce := vfs.IsFull(err) || vfs.OutOfDescriptors(err) || errors.Is(err, syscall.ENOMEM)
 	if scarce && m.control.Err() == nil {
 		return RetryableError{err}
 	}

@@ -56,6 +56,9 @@ type pool struct {
 func newPool(catalog *segment.Catalog, config Config, owned func() error) *pool {
 	p := &pool{catalog: catalog, dir: catalog.Dir(), log: catalog.View().State.Log, config: config, owned: owned, mapped: map[uint64]*handle{}}
 	p.changed.L = &p.mu
+	if config.File.Method == fileio.PmemDrain {
+		vfs.AddKeeper(p)
+	}
 	return p
 }
 
@@ -263,14 +266,27 @@ func (p *pool) close(keep int64) (err error) {
 	p.sweep()
 	p.trim(keep)
 	p.claim(0)
+	vfs.RemoveKeeper(p)
+	err = p.unmapAll()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.free = nil
+	return err
+}
+
+// CloseIdle implements vfs.Keeper. All that was written is durable, so an error is no news.
+func (p *pool) CloseIdle() { _ = p.unmapAll() }
+
+// unmapAll closes the sealed segments and the free files that have stayed mapped.
+func (p *pool) unmapAll() (err error) {
 	p.mu.Lock()
 	open := slices.Collect(maps.Values(p.mapped))
-	for _, f := range p.free {
+	clear(p.mapped)
+	for i, f := range p.free {
 		if f.open != nil {
-			open = append(open, f.open)
+			open, p.free[i].open = append(open, f.open), nil
 		}
 	}
-	p.mapped, p.free = nil, nil
 	p.mu.Unlock()
 	for _, h := range open {
 		err = errors.Join(err, h.Close())

@@ -34,6 +34,7 @@ type Catalog struct {
 	id     format.LogID
 	view   atomic.Pointer[View]
 	source Source
+	pinned bool // its descriptor holds a Pin's lock, and so is never idle
 
 	mu      sync.Mutex
 	opened  []*segment
@@ -187,8 +188,6 @@ func (c *Catalog) Close() {
 	c.mu.Lock()
 	defer c.unlock()
 	c.closed = true
-	for len(c.opened) > 0 {
-		c.evict(c.opened[0])
-	}
+	c.evictAll()
 	c.Changed.Notify()
 }

@@ -12,8 +12,15 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
-// maxHandles bounds the readers' descriptors, and with them the heap: an index is under 200 KiB.
-const maxHandles = 32
+const (
+	// maxHandles bounds the readers' descriptors, and with them the heap: an index is under 200 KiB.
+	maxHandles = 32
+	// minHandles is how many a Catalog may keep once all of them together have a quarter of the process's descriptors.
+	minHandles = 2
+)
+
+// allHandles counts those of every Catalog.
+var allHandles atomic.Int64
 
 // ErrStale reports that the View being read has been replaced. The caller takes the new one.
 var ErrStale = errors.New("segment has left the log")
@@ -42,6 +49,10 @@ func (c *Catalog) handle(s *segment) (*handle, error) {
 	if err != nil {
 		return nil, err
 	}
+	limit := maxHandles
+	if allHandles.Load() >= int64(vfs.MaxOpenFiles()/4) {
+		limit = minHandles
+	}
 	c.mu.Lock()
 	defer c.unlock()
 	switch {
@@ -54,16 +65,41 @@ func (c *Catalog) handle(s *segment) (*handle, error) {
 		c.evicted = append(c.evicted, h.file)
 		return other, err
 	}
-	for len(c.opened) == maxHandles {
-		c.hand = (c.hand + 1) % maxHandles
-		if victim := c.opened[c.hand]; !victim.open.Load().used.Swap(false) {
-			c.evict(victim)
-		}
+	if len(c.opened) >= limit {
+		c.evictUnused()
 	}
 	h.used.Store(true)
 	s.open.Store(h)
 	c.opened = append(c.opened, s)
+	allHandles.Add(1)
+	if len(c.opened) == 1 && !c.pinned {
+		vfs.AddKeeper(c)
+	}
 	return h, nil
+}
+
+// evictUnused evicts one handle that has not been used lately.
+func (c *Catalog) evictUnused() {
+	for {
+		c.hand = (c.hand + 1) % len(c.opened)
+		if victim := c.opened[c.hand]; !victim.open.Load().used.Swap(false) {
+			c.evict(victim)
+			return
+		}
+	}
+}
+
+// CloseIdle implements vfs.Keeper.
+func (c *Catalog) CloseIdle() {
+	c.mu.Lock()
+	defer c.unlock()
+	c.evictAll()
+}
+
+func (c *Catalog) evictAll() {
+	for len(c.opened) > 0 {
+		c.evict(c.opened[0])
+	}
 }
 
 // unlock releases c.mu, and then closes what was evicted. Nobody waits for a read in progress.
@@ -77,9 +113,15 @@ func (c *Catalog) unlock() {
 }
 
 func (c *Catalog) evict(s *segment) {
-	if h := s.open.Swap(nil); h != nil {
-		c.evicted = append(c.evicted, h.file)
-		c.opened = slices.DeleteFunc(c.opened, func(other *segment) bool { return other == s })
+	h := s.open.Swap(nil)
+	if h == nil {
+		return
+	}
+	c.evicted = append(c.evicted, h.file)
+	c.opened = slices.DeleteFunc(c.opened, func(other *segment) bool { return other == s })
+	allHandles.Add(-1)
+	if len(c.opened) == 0 {
+		vfs.RemoveKeeper(c)
 	}
 }
 

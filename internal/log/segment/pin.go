@@ -48,6 +48,7 @@ func (s Snapshot) Pin(sequence uint64) (*Pin, error) {
 		end, source = format.Position{Segment: sequence, Offset: format.UnknownEnd}, Files
 	}
 	p.catalog = NewCatalog(s.Dir, &state, end, source)
+	p.catalog.pinned = true
 	h, err := p.catalog.handle(p.catalog.View().segment(sequence))
 	if err != nil {
 		return nil, err

@@ -37,14 +37,25 @@ func OpenDir(path string) (d *Dir, err error) {
 	if m := route(path); m != osMount && !isOverlay(m.fsys) {
 		d.mount = m
 		info, err = Stat(path)
-	} else if d.file, err = (osFS{}).openDir(path); err == nil {
-		info, err = d.file.Stat()
+	} else {
+		info, err = d.openNative()
 	}
 	if err != nil {
 		return nil, errors.Join(pathError("open", path, err), d.Close())
 	}
 	d.name = NameOf(path, info)
 	return d, nil
+}
+
+func (d *Dir) openNative() (fs.FileInfo, error) {
+	err := retryOpening(func() (err error) {
+		d.file, err = osFS{}.openDir(d.path)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return d.file.Stat()
 }
 
 func isOverlay(fsys FS) bool {

@@ -35,7 +35,7 @@ func Open(path string, flag int, mode fs.FileMode) (*File, error) {
 // [Dsync] and [Sync]. Direct matches errors.ErrUnsupported on systems other than Linux.
 func (d *Dir) Open(path string, flag int, mode fs.FileMode) (*File, error) {
 	f := &File{name: path, dir: d, direct: flag&Direct != 0, syncsWrites: flag&(Dsync|Sync) != 0}
-	err := retry(func() (err error) {
+	err := retryOpening(func() (err error) {
 		f.handle, err = d.fsys(path).OpenFile(path, flag, mode)
 		return err
 	})

@@ -37,7 +37,7 @@ func (d *Dir) rename(move func(FS, string, string) error, oldpath, newpath strin
 
 // ReadDir returns the sorted names in a directory.
 func (d *Dir) ReadDir(path string) (names []string, err error) {
-	err = retry(func() error {
+	err = retryOpening(func() error {
 		names, err = d.fsys(path).ReadDir(path)
 		return err
 	})
@@ -57,7 +57,7 @@ func (d *Dir) Stat(path string) (info fs.FileInfo, err error) {
 // SyncDir makes the creations, renames and removals in a directory durable.
 func (d *Dir) SyncDir(path string) error {
 	d.CountSync()
-	return pathError("sync", path, retry(func() error { return d.fsys(path).SyncDir(path) }))
+	return pathError("sync", path, retryOpening(func() error { return d.fsys(path).SyncDir(path) }))
 }
 
 // MkdirAll makes a directory and any missing parents, each of them durably.
