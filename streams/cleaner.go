@@ -40,8 +40,7 @@ type cleaner struct {
 
 func (s *Set) startCleaner() (err error) {
 	r := &s.cleaner.reserve
-	r.mode = cmp.Or(s.options.Mode, 0o600)
-	if err = r.open(filepath.Join(s.dir, reserveName)); err == nil {
+	if err = r.open(filepath.Join(s.dir, reserveName), s.options.Mode); err == nil {
 		err = s.adjustReserve()
 	}
 	if err != nil {

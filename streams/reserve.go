@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -25,20 +26,20 @@ var errDiskFull = fmt.Errorf("%w: %w, but for what is kept for reclaiming; trunc
 
 // reserve is a file that only takes up space. Dropping records has to be written down too, so a full disk needs some to give.
 type reserve struct {
-	mode  fs.FileMode
 	file  *vfs.File
 	size  atomic.Int64
 	limit atomic.Int64 // of the log's size, for callers' batches
 }
 
-func (r *reserve) open(path string) error {
+func (r *reserve) open(path string, mode fs.FileMode) error {
 	dir, err := vfs.OpenDir(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
 	defer dir.Close() //nolint:errcheck // only read
-	// Only a file that is known to be new is given to the directory's owner.
-	if r.file, err = dir.Open(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, r.mode); errors.Is(err, fs.ErrExist) {
+	// Only a file that is known to be new takes after the log's others.
+	dir.Imitate(dir.Join("control"), mode == 0)
+	if r.file, err = dir.Open(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, cmp.Or(mode, 0o600)); errors.Is(err, fs.ErrExist) {
 		r.file, err = dir.Open(path, os.O_RDWR, 0)
 	}
 	if err != nil {

@@ -72,8 +72,8 @@ type BackupOptions struct {
 // Backup copies the log to the new directory dst, while appends and truncations go on. It works on
 // a read-only Log too, and so from another process. The copy is the log at one moment during the
 // call: its meta and its durable records, those in the buffer too, each checksummed on the way.
-// It opens like any closed log, rolled back and without a buffer, and its files have the Log's Mode. If root
-// makes it, it belongs to the owner of the log's directory.
+// It opens like any closed log, rolled back and without a buffer, and its files have the log's mode. If root
+// makes it, it belongs to the owner of the log's control file.
 //
 // Segments that are truncated meanwhile keep their space until they are copied, except for those
 // truncated while the disk is full. A copy that truncations overtake 32 times fails.
@@ -121,7 +121,7 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 		return ErrClosed
 	}
 	// The copy reads as another process would, so it holds nothing that the Log needs.
-	dir, err := vfs.OpenDir(l.path)
+	dir, err := l.openDir(l.path)
 	if err == nil {
 		defer dir.Close() //nolint:errcheck // only read
 	}
@@ -146,9 +146,9 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 
 	switch found {
 	case occupied:
-		return update(ctx, source, resolved, config)
+		return l.update(ctx, source, resolved, config)
 	case vacant:
-		return backUpInto(ctx, source, resolved, config)
+		return backUpInto(ctx, source, dir, resolved, config)
 	}
 	partial, err := backup.Copy(ctx, source, dir, resolved, config)
 	if err != nil {

@@ -32,6 +32,8 @@ type Log struct {
 	dir      *vfs.Dir
 	options  Options
 	recovery Recovery
+	// keepsMode says that the options gave no Mode, so new files get the control file's.
+	keepsMode bool
 	// whyUnsafe is why the directory's storage is known not to survive power loss, if it is.
 	whyUnsafe string
 

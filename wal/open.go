@@ -59,7 +59,7 @@ func (l *Log) abandon() (err error) {
 
 // locate checks the arguments, and returns a Log with nothing open.
 func locate(dir string, opts *Options) (l *Log, err error) {
-	l = &Log{name: dir}
+	l = &Log{name: dir, keepsMode: opts == nil || opts.Mode == 0}
 	if l.options, err = opts.withDefaults(); err != nil {
 		return l, err
 	}
@@ -71,7 +71,7 @@ func locate(dir string, opts *Options) (l *Log, err error) {
 	}
 	l.source, l.cache = l.newSource(), cache.New(l.options.CacheSize)
 	exists := false
-	if l.dir, err = vfs.OpenDir(l.path); err == nil {
+	if l.dir, err = l.openDir(l.path); err == nil {
 		exists, err = holdsLog(l.dir)
 	} else if errors.Is(err, fs.ErrNotExist) {
 		err = nil
@@ -133,7 +133,7 @@ func (l *Log) start() (err error) {
 		if err := vfs.MkdirAll(l.path, l.options.dirMode()); err != nil {
 			return err
 		}
-		if l.dir, err = vfs.OpenDir(l.path); err != nil {
+		if l.dir, err = l.openDir(l.path); err != nil {
 			return err
 		}
 	}

@@ -32,8 +32,8 @@ type Options struct {
 
 	// Method makes the segments durable.
 	Method walfile.Method
-	// Mode is the permission of new files; the default is 0600. New directories can be entered by
-	// whoever can read the files.
+	// Mode is the permission of new files, before the umask. With 0 they get the mode and group of the log's control
+	// file, which for a new log is 0600. New directories can be entered by whoever can read the files.
 	Mode fs.FileMode
 	// SegmentSize is from 64 KiB to 4 GiB, and is rounded down to a multiple of 4 KiB; the default
 	// is 64 MiB. A new log's segments start at 64 KiB and double up to it, as they are filled.
@@ -136,7 +136,7 @@ func invalid(text string, args ...any) error {
 	return fmt.Errorf("%w: %s", fs.ErrInvalid, fmt.Sprintf(text, args...))
 }
 
-func (o *Options) dirMode() fs.FileMode { return o.Mode | o.Mode&0o444>>2 }
+func (o *Options) dirMode() fs.FileMode { return vfs.DirMode(o.Mode) }
 
 func (o *Options) file(dir *vfs.Dir) fileio.Options {
 	return fileio.Options{Dir: dir, Method: fileio.Method(o.Method), RequirePmem: o.RequirePmem && o.BufferPath == "", KeepCache: o.KeepCache}

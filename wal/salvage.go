@@ -39,6 +39,7 @@ func Salvage(ctx context.Context, dir string, opts *Options, how *SalvageOptions
 	if err != nil && !errors.Is(err, ErrCorrupt) { // which is a missing control file
 		return Report{}, err
 	}
+	l.imitateSegment()
 	if how == nil {
 		how = new(SalvageOptions)
 	}

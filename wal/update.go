@@ -14,8 +14,8 @@ import (
 )
 
 // update is Backup to a directory that exists.
-func update(ctx context.Context, source *recovery.Follower, dst string, config backup.Config) error {
-	dir, err := vfs.OpenDir(dst)
+func (l *Log) update(ctx context.Context, source *recovery.Follower, dst string, config backup.Config) error {
+	dir, err := l.openDir(dst)
 	if err != nil {
 		return err
 	}
@@ -36,12 +36,15 @@ func update(ctx context.Context, source *recovery.Follower, dst string, config b
 }
 
 // backUpInto is Backup to a directory that is vacant.
-func backUpInto(ctx context.Context, source *recovery.Follower, dst string, config backup.Config) error {
+func backUpInto(ctx context.Context, source *recovery.Follower, from *vfs.Dir, dst string, config backup.Config) error {
 	dir, err := vfs.OpenDir(dst)
 	if err != nil {
 		return err
 	}
 	defer dir.Close() //nolint:errcheck // it is synced
+	if err := from.AdoptVacant(dir, config.Modes.File); err != nil {
+		return err
+	}
 	if err := syncAncestors(dst); err != nil {
 		return err
 	}

@@ -38,7 +38,7 @@ type partial struct {
 	lock *vfs.File
 }
 
-// createPartial makes one beside dst. If root makes it, it goes to the owner of source.
+// createPartial makes one beside dst. It and its files take after those of source.
 func createPartial(source *vfs.Dir, dst string, modes recovery.Modes) (p partial, err error) {
 	path := partialPath(dst)
 	if err = vfs.MkdirAll(path, modes.Dir); err == nil {
@@ -48,8 +48,10 @@ func createPartial(source *vfs.Dir, dst string, modes recovery.Modes) (p partial
 		_ = vfs.Remove(path) // it is empty, if it exists
 		return p, err
 	}
-	source.AdoptDir(p.Dir)
-	if p.lock, err = p.Open(p.Join(format.LockName), os.O_RDWR|os.O_CREATE|os.O_EXCL, modes.File); err != nil {
+	if err = source.AdoptDir(p.Dir); err == nil {
+		p.lock, err = p.Open(p.Join(format.LockName), os.O_RDWR|os.O_CREATE|os.O_EXCL, modes.File)
+	}
+	if err != nil {
 		_ = p.discard() // it is empty
 		return p, err
 	}

@@ -32,7 +32,7 @@ type Request struct {
 	RequirePmem bool
 	Log         format.LogID
 	Home        string
-	Dir         *vfs.Dir // the log's, whose owner gets a new file
+	Dir         *vfs.Dir // the log's, whose files the buffer takes after
 	Epoch       uint64   // the control file's
 	Closed      bool     // the control file says that the log was closed
 }
@@ -44,7 +44,6 @@ func Claim(request Request) (*Ring, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		if r, err = open(request.Path, os.O_RDWR|os.O_CREATE|os.O_EXCL, request.Mode); err == nil {
 			r.created = true
-			request.Dir.Adopt(r.file)
 		}
 	}
 	if err != nil {
@@ -57,6 +56,11 @@ func Claim(request Request) (*Ring, error) {
 }
 
 func (r *Ring) claim(request Request) error {
+	if r.created {
+		if err := request.Dir.Adopt(r.file); err != nil {
+			return err
+		}
+	}
 	info, err := r.file.Stat()
 	if err != nil {
 		return err
@@ -99,8 +103,8 @@ func (r *Ring) claim(request Request) error {
 			return err
 		}
 	}
-	if !info.Mode().IsRegular() {
-		return nil
+	if err := request.Dir.Narrow(r.file, request.Mode); err != nil || !info.Mode().IsRegular() {
+		return err
 	}
 	// The caller's control file may be unbound only in the page cache so far. Power loss would then
 	// bring the old binding back, so the file keeps its length until Bind.

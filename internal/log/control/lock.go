@@ -33,7 +33,10 @@ type Lock struct {
 // Acquire takes the writer's lock on dir, or fails at once with ErrLocked.
 func Acquire(dir *vfs.Dir, mode fs.FileMode) (*Lock, error) {
 	l := &Lock{dir: dir, mode: mode}
-	// Only a file that is known to be new is given to the directory's owner.
+	if err := dir.CheckAccess(mode); err != nil {
+		return nil, err
+	}
+	// Only a file that is known to be new takes after the control file.
 	file, err := dir.Open(l.Path(), os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
 	if errors.Is(err, fs.ErrExist) {
 		file, err = dir.Open(l.Path(), os.O_RDWR|os.O_CREATE, mode)

@@ -17,6 +17,7 @@ type Dir struct {
 	name  Name
 	file  *os.File // nil unless it is on the operating system's file system
 	mount *mount   // nil if it is
+	model model
 	syncs atomic.Uint64
 }
 
@@ -92,10 +93,10 @@ func (d *Dir) fsys(path string) FS {
 		return m.fsys
 	}
 	if m == osMount {
-		return osFS{d.file}
+		return osFS{d.file, d}
 	}
 	if overlay, ok := m.fsys.(Overlay); ok {
-		return overlay.Over(osFS{d.file})
+		return overlay.Over(osFS{d.file, d})
 	}
 	return m.fsys
 }
@@ -124,20 +125,6 @@ func (d *Dir) Replaced(path string, info fs.FileInfo) bool {
 
 // Replaced is [Dir.Replaced] by path alone.
 func Replaced(path string, info fs.FileInfo) bool { return byPath.Replaced(path, info) }
-
-// Adopt gives a new file outside the directory to the directory's owner, as Open does with one inside.
-func (d *Dir) Adopt(f *File) {
-	if h, ok := f.handle.(*osHandle); ok && d != nil && d.file != nil {
-		osFS{d.file}.adopt(h.file)
-	}
-}
-
-// AdoptDir is Adopt for a new directory, and so for the files that are then made through it.
-func (d *Dir) AdoptDir(other *Dir) {
-	if d.file != nil && other.file != nil {
-		osFS{d.file}.adopt(other.file)
-	}
-}
 
 // Name is a whole path, and the file that it should lead to.
 type Name struct {

@@ -15,7 +15,10 @@ var OS FS = osFS{}
 func FromOS(file *os.File) *File { return &File{name: file.Name(), handle: newHandle(file)} }
 
 // osFS finds the paths under dir through it, if it is set.
-type osFS struct{ dir *os.File }
+type osFS struct {
+	dir   *os.File
+	maker *Dir // whose model new files take after; may be nil
+}
 
 func (o osFS) OpenFile(path string, flag int, mode fs.FileMode) (Handle, error) {
 	h, err := o.openHandle(path, flag, mode)

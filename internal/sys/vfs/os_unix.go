@@ -44,33 +44,17 @@ func (o osFS) openFile(path string, flag int, mode fs.FileMode) (file *os.File, 
 		if err != nil {
 			return err
 		}
-		if flag&unix.O_EXCL != 0 {
-			o.giveToOwner(dir, fd)
-		}
 		if err := unix.SetNonblock(fd, false); err != nil {
 			_ = unix.Close(fd) // nothing was written
 			return err
 		}
 		file = os.NewFile(uintptr(fd), path)
+		if flag&unix.O_EXCL != 0 {
+			_ = o.maker.give(file) // CheckAccess is for refusing
+		}
 		return nil
 	})
 	return file, err
-}
-
-// giveToOwner hands what root has just made in an open directory to that directory's owner, who
-// would otherwise be locked out.
-func (o osFS) giveToOwner(dir, fd int) {
-	var owner unix.Stat_t
-	if o.dir != nil && unix.Geteuid() == 0 && unix.Fstat(dir, &owner) == nil && owner.Uid != 0 {
-		_ = unix.Fchown(fd, int(owner.Uid), int(owner.Gid)) // some file systems have no owners
-	}
-}
-
-func (o osFS) adopt(file *os.File) {
-	_ = o.at(func(dir int) error {
-		o.giveToOwner(dir, int(file.Fd()))
-		return nil
-	})
 }
 
 func (o osFS) openDir(path string) (file *os.File, err error) {
@@ -82,16 +66,15 @@ func (o osFS) openDir(path string) (file *os.File, err error) {
 }
 
 func (o osFS) Mkdir(path string, mode fs.FileMode) error {
-	return o.at(func(dir int) error {
-		if err := unix.Mkdirat(dir, o.name(path), uint32(mode.Perm())); err != nil || o.dir == nil {
-			return err
-		}
-		if fd, err := unix.Openat(dir, o.name(path), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
-			o.giveToOwner(dir, fd)
-			_ = unix.Close(fd) // only read
-		}
-		return nil
-	})
+	err := o.at(func(dir int) error { return unix.Mkdirat(dir, o.name(path), uint32(mode.Perm())) })
+	if err != nil || o.maker == nil {
+		return err
+	}
+	if made, err := o.openFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0); err == nil {
+		_ = o.maker.give(made) // CheckAccess is for refusing
+		_ = made.Close()       // only read
+	}
+	return nil
 }
 
 func (o osFS) Remove(path string) error {

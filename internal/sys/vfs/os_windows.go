@@ -50,9 +50,6 @@ func (osFS) openFile(path string, flag int, mode fs.FileMode) (*os.File, error) 
 	return os.NewFile(uintptr(handle), path), nil
 }
 
-// adopt has nothing to do, as a new file inherits its access.
-func (osFS) adopt(*os.File) {}
-
 func disposition(flag int) uint32 {
 	create, truncate := flag&os.O_CREATE != 0, flag&os.O_TRUNC != 0
 	switch {
