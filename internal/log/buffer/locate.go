@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
@@ -28,30 +29,60 @@ func locate(dir, given string, state *format.Control, writable bool) (*Ring, err
 			return r, err
 		}
 	}
-	if binding.Home != dir {
-		// The buffer may be serving the original, so a copy must not take it unasked.
-		return nil, lost(binding.Path, "was bound to this log in "+binding.Home+"; if the log has moved, give its path")
+	if binding.Home == dir || sameFile(dir, binding.Home) {
+		return attach(binding.Path, state, writable)
 	}
-	return attach(binding.Path, state, writable)
+	if !writable && hasWriter(dir) && !stillHome(dir, state) {
+		return attachFromElsewhere(dir, state)
+	}
+	// The buffer may be serving the original, so a copy must not take it unasked.
+	return nil, lost(binding.Path, "was bound to this log in "+binding.Home+"; if the log has moved, give its path")
+}
+
+// attachFromElsewhere reads the buffer of a live writer that has other paths for the same files, as one in another
+// container does. The buffer may be on the log's own volume. If it cannot be found, that is no damage.
+func attachFromElsewhere(dir string, state *format.Control) (*Ring, error) {
+	binding := state.Buffer
+	paths := []string{binding.Path}
+	if relative, err := filepath.Rel(binding.Home, binding.Path); err == nil {
+		paths = append(paths, filepath.Join(dir, relative))
+	}
+	for _, path := range paths {
+		if r, err := attach(path, state, false); !errors.Is(err, format.ErrCorrupt) {
+			return r, err
+		}
+	}
+	return nil, fmt.Errorf("%w: the log's writer has its buffer at %s, which is not there for this process; give its path",
+		fs.ErrInvalid, binding.Path)
+}
+
+// hasWriter reports whether a live writer holds the control file in dir, which it never does a copy's.
+func hasWriter(dir string) (live bool) {
+	withControl(dir, func(file *control.File) { live, _ = file.Announced() })
+	return live
 }
 
 // stillHome reports whether the log that made state's binding is where it was, and is not dir.
-func stillHome(dir string, state *format.Control) bool {
+func stillHome(dir string, state *format.Control) (bound bool) {
 	home := state.Buffer.Home
 	if _, err := os.Stat(home); err != nil || sameFile(dir, home) {
 		return false
 	}
-	homeDir, err := vfs.OpenDir(home)
+	withControl(home, func(file *control.File) { bound = file.State().Buffer == state.Buffer })
+	return bound
+}
+
+// withControl calls read if the control file of the log at path opens.
+func withControl(path string, read func(*control.File)) {
+	dir, err := vfs.OpenDir(path)
 	if err != nil {
-		return false
+		return
 	}
-	defer homeDir.Close() //nolint:errcheck // only read
-	file, err := control.Open(homeDir, false)
-	if err != nil {
-		return false
+	defer dir.Close() //nolint:errcheck // only read
+	if file, err := control.Open(dir, false); err == nil {
+		read(file)
+		_ = file.Close() // only read
 	}
-	defer func() { _ = file.Close() }()
-	return file.State().Buffer == state.Buffer
 }
 
 func sameFile(a, b string) bool {
