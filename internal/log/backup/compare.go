@@ -69,11 +69,13 @@ type comparison struct{ log, dst side }
 // Each history draws its own salts, so the segments before one that both have are the same.
 func (c comparison) sharedEnd() (end format.Position, found bool, err error) {
 	start := later(c.dst.first, c.log.first)
-	if !start.Before(c.dst.last) || !start.Before(c.log.last) {
-		return end, false, nil
-	}
-	if c.sameEnd() {
+	overlaps := start.Before(c.dst.last) && start.Before(c.log.last)
+	trimmedAway := c.dst.view.State.Backup == format.History && c.dst.first.SamePlace(c.dst.last)
+	if (overlaps || trimmedAway) && c.sameEnd() {
 		return c.dst.last, true, nil
+	}
+	if !overlaps {
+		return end, false, nil
 	}
 	for sequence := min(c.dst.last.Segment, c.log.last.Segment); sequence >= start.Segment; sequence-- {
 		same, err := c.sameSalt(sequence)
@@ -112,8 +114,11 @@ func (c comparison) sameSalt(sequence uint64) (bool, error) {
 // lost of them to damage. That spares the usual update a walk, and leaves errors for the walk to report.
 func (c comparison) sameEnd() bool {
 	end := c.dst.last
-	if end.Index <= max(c.dst.first.Index, c.log.first.Index) || end.Index > c.log.next ||
-		!c.log.view.State.Holds(c.dst.view.State.LastEpoch, end.Index-1) || c.dst.Check(c.dst.view, end.Segment) != nil {
+	within := c.log.first.Index < end.Index && end.Index <= c.log.next
+	if !within || !c.log.view.State.Holds(c.dst.view.State.LastEpoch, end.Index-1) {
+		return false
+	}
+	if c.dst.Check(c.dst.view, end.Segment) != nil {
 		return false
 	}
 	from, err := c.afterLoss(end)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/pmemkit/pmem/internal/log/backup"
+	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/internal/testkit/crashsim"
 	"github.com/pmemkit/pmem/wal"
@@ -19,6 +20,7 @@ type backupExpectation struct {
 	Volume, Dir string // the copy is in Dir/copy
 	Want        contents
 	Done        bool
+	Fills       bool // that is an empty directory to begin with
 }
 
 func (e backupExpectation) check(c crash) error {
@@ -31,6 +33,9 @@ func (e backupExpectation) check(c crash) error {
 	for _, name := range names {
 		got, err := load(filepath.Join(parent, name), wal.Options{MustExist: true, Logger: quiet})
 		if strings.HasSuffix(name, ".partial") && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, wal.ErrCorrupt)) {
+			continue
+		}
+		if e.Fills && !e.Done && errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		if err == nil {
@@ -66,6 +71,9 @@ func (h *logRun) backup() {
 	// The parent is as a user's mkdir leaves it, with no sync.
 	parent := h.machine.Path(expected.Volume, expected.Dir)
 	h.must(h.machine.Mkdir(parent, 0o700))
+	if expected.Fills = h.oneIn(3); expected.Fills {
+		h.must(h.machine.Mkdir(filepath.Join(parent, "copy"), 0o700))
+	}
 	var err error
 	moments := h.watchBackup(parent, func() { err = source.Backup(context.Background(), filepath.Join(parent, "copy"), &options) })
 	if source != h.log {
@@ -74,6 +82,9 @@ func (h *logRun) backup() {
 	h.excuse(err)
 	h.injected.Store(false)
 	names, _ := vfs.ReadDir(parent)
+	if expected.Fills {
+		names, _ = vfs.ReadDir(filepath.Join(parent, "copy"))
+	}
 	h.require(err == nil || len(names) == 0, "a failed backup left %q", names)
 	h.examine("Backup", h.label(), moments, func(at moment) expectation {
 		e := expected
@@ -82,6 +93,7 @@ func (h *logRun) backup() {
 	})
 	h.expect = h.expecting(settled(c))
 	if err == nil { // so that later states stay small
+		_ = vfs.Remove(filepath.Join(parent, "copy", format.PartialName)) // if a fault has left it
 		h.must(backup.Discard(filepath.Join(parent, "copy")))
 	}
 }

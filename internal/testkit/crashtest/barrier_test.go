@@ -52,7 +52,7 @@ var barrierNames = []string{
 // barrierCalls are barriers whose names other functions share.
 var barrierCalls = []string{
 	"r.mapping.Write", "r.Write", "s.ring.Write", "m.flusher.Flush", "t.sink.Restart",
-	"r.Release", "ring.Release", "l.Source.Release", "l.source.Release", "p.log.Patch", "u.target.Patch", "u.control.Update",
+	"r.Release", "ring.Release", "l.Source.Release", "l.source.Release", "l.Patch", "p.log.Patch", "u.target.Patch", "u.control.Update",
 }
 
 // ofBuffer matches the names of the buffer's barriers.
@@ -188,7 +188,7 @@ func requireCaught(t *testing.T, s site) {
 	scripts := plainScripts
 	if s.buffered {
 		scripts = bufferScripts
-	} else if strings.HasSuffix(s.file, "/update.go") {
+	} else if strings.HasSuffix(s.file, "backup/update.go") {
 		scripts = []func(*run){playUpdates}
 	}
 	explore(scripts, s.asks, func(_ uint64, r *run, v *violation) bool {

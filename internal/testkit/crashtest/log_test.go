@@ -210,7 +210,7 @@ func (h *logRun) open() {
 		h.machine.Evict()
 	}
 	h.method = pickMethod(h.Rand, h.volume)
-	options := wal.Options{Method: h.method, SegmentSize: segmentSize << (h.IntN(8) / 7), KeepCache: h.oneIn(2), Logger: quiet}
+	options := wal.Options{Method: h.method, SegmentSize: segmentSize << (h.IntN(8) / 7), KeepCache: h.oneIn(2), Owner: h.expect.Owner, Logger: quiet}
 	if h.oneIn(6) && !h.full {
 		options.Preallocate = segmentSize * int64(2+h.IntN(4)) / 2
 	}
@@ -241,6 +241,8 @@ func (h *logRun) open() {
 		h.must(h.expect.admits(got))
 		h.must(h.expect.checkKept(h.dir()))
 		after = logExpectation{Volume: h.volume, Buffered: h.expect.Buffered, Exists: true, Models: []model{settled(got)}}
+		after.Owner, after.RolledBack = h.expect.Owner, h.expect.RolledBack
+		after.Labelled = after.Owner != "" && got.First < got.next()
 		if h.bound = h.ring; old != h.ring {
 			after.Vacant = old
 		}

@@ -107,6 +107,11 @@ type logExpectation struct {
 	Kept    map[string]digest // the files that either must keep
 	Rescued []byte            // a record that a cut must keep too, as one from the buffer
 
+	Owner      string
+	Lockless   bool  // it is a backup, and needs room for a lock file
+	Labelled   bool  // a segment names the owner
+	RolledBack *bool // nil if it may be either
+
 	Buffered bool   // the log may have a buffer
 	Vacant   string // the volume of a buffer that any log must be able to take
 }
@@ -124,16 +129,16 @@ func (e logExpectation) admits(got contents) error {
 }
 
 func (e logExpectation) check(c crash) error {
-	if c.recovered != nil && *c.recovered != nil && !e.Damaged && e.Kept == nil && e.Salvage == nil && e.Vacant == "" {
+	if c.recovered != nil && *c.recovered != nil && !e.Damaged && e.Kept == nil && e.Salvage == nil && e.Vacant == "" && e.Owner == "" && e.RolledBack == nil {
 		return e.admits(**c.recovered)
 	}
 	rng := rand.New(rand.NewPCG(c.Seed, 0))
 	m := crashsim.BootAt(c.Root, c.State, c.Seed)
 	defer m.Unmount()
 	dir := m.Path(e.Volume, logDir)
-	options := wal.Options{Method: pickMethod(rng, e.Volume), SegmentSize: segmentSize, MustExist: e.Exists, Logger: quiet}
+	options := wal.Options{Method: pickMethod(rng, e.Volume), SegmentSize: segmentSize, MustExist: e.Exists, Owner: e.Owner, Logger: quiet}
 	m.SetFree(e.Volume, -1)
-	err := e.checkVacant(m)
+	err := errors.Join(e.checkVacant(m), e.checkIdentity(dir))
 	switch {
 	case err != nil:
 	case e.Damaged && e.Salvage != nil:
@@ -153,7 +158,7 @@ func (e logExpectation) check(c crash) error {
 	}
 	if e.Buffered && rng.IntN(3) == 0 {
 		options.BufferPath, options.BufferSize = ringPath(m, pickRing(rng, m)), ringSize
-	} else if e.Exists && rng.IntN(4) == 0 {
+	} else if e.Exists && !e.Lockless && rng.IntN(4) == 0 {
 		m.SetFree(e.Volume, 0)
 	}
 	got, err := load(dir, options)

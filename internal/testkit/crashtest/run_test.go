@@ -72,8 +72,8 @@ type run struct {
 
 // The scripts that seeds choose from.
 var (
-	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playGaps, playUpdates, playLog, playLog, playLog, playLog, playLog}
-	bufferScripts = []func(*run){playBuffered, playBufferRetries, playBuffered, playBufferedGaps}
+	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playGaps, playUpdates, playUpgrade, playLog, playLog, playLog, playLog, playLog}
+	bufferScripts = []func(*run){playBuffered, playBufferRetries, playBuffered, playBufferedGaps, playBufferedUpgrade}
 	allScripts    = slices.Concat(plainScripts, bufferScripts)
 )
 

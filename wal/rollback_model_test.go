@@ -1,0 +1,201 @@
+package wal_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
+	"github.com/pmemkit/pmem/wal"
+)
+
+var rollbackSeeds = flag.Uint64("rollback-seeds", 12, "how many histories TestBackupsRestoresAndRepairs plays")
+
+// lineOfLogs is a log that is backed up, restored and damaged, so that its copies come to have several histories.
+type lineOfLogs struct {
+	*rand.Rand
+	t         *testing.T
+	root, dir string
+	made      int
+	// wrote is the log's history: each record that it has acknowledged and not cut, by index.
+	wrote map[uint64]string
+	// owed is what it must hold unless it says that it is rolled back.
+	owed   map[uint64]string
+	copies []*copyOfLine
+}
+
+type copyOfLine struct {
+	dir    string
+	backup bool
+	wrote  map[uint64]string
+	owed   map[uint64]string
+}
+
+func (m *lineOfLogs) newDir() string {
+	m.made++
+	return filepath.Join(m.root, fmt.Sprint(m.made))
+}
+
+func dropFrom(records map[uint64]string, next uint64) {
+	maps.DeleteFunc(records, func(index uint64, _ string) bool { return index >= next })
+}
+
+// write opens the log for a few changes, and may copy its files meanwhile, as a snapshot does.
+func (m *lineOfLogs) write() {
+	log := openLog(m.t, m.dir, wal.Options{SegmentSize: smallSegment})
+	for range m.IntN(6) {
+		first, next := log.Bounds()
+		index := first + m.Uint64N(next-first+1)
+		switch n := m.IntN(16); {
+		case n < 11:
+			m.made++
+			data := pattern(fmt.Sprintf("%011d;", m.made), []int{12, 96, 96, 9000, 20000}[m.IntN(5)])
+			_, err := log.Append(data)
+			require.NoError(m.t, err)
+			m.wrote[next], m.owed[next] = labelOf(data), labelOf(data)
+		case n < 12:
+			index = min(index, first+2)
+			require.NoError(m.t, log.TruncateFront(index))
+			maps.DeleteFunc(m.owed, func(i uint64, _ string) bool { return i < index })
+		case n < 13:
+			require.NoError(m.t, log.TruncateBack(index))
+			dropFrom(m.wrote, index)
+			dropFrom(m.owed, index)
+		case n < 14:
+			require.NoError(m.t, log.Skip(next+2))
+		default:
+			require.NoError(m.t, log.Skip(next+1)) // which ends the preparing of a segment
+			m.copyFiles()
+		}
+	}
+	require.NoError(m.t, log.Close())
+}
+
+func (m *lineOfLogs) copyFiles() {
+	c := &copyOfLine{dir: m.newDir(), wrote: maps.Clone(m.wrote), owed: maps.Clone(m.owed)}
+	require.NoError(m.t, os.CopyFS(c.dir, os.DirFS(m.dir)))
+	m.copies = append(m.copies, c)
+}
+
+func (m *lineOfLogs) pickCopy() *copyOfLine {
+	if len(m.copies) == 0 {
+		return new(copyOfLine)
+	}
+	return m.copies[m.IntN(len(m.copies))]
+}
+
+func (m *lineOfLogs) update() {
+	c, before := m.pickCopy(), held{}
+	if c.backup {
+		before = heldIn(m.t, c.dir)
+	} else {
+		c = &copyOfLine{dir: m.newDir(), backup: true}
+		m.copies = append(m.copies, c)
+	}
+	wasHistory := before.next != 0 && kindOf(m.t, c.dir) == wal.BackupHistory
+	source := openLog(m.t, m.dir, wal.Options{ReadOnly: true})
+	defer source.Close()
+	err := source.Backup(m.t.Context(), c.dir, &wal.BackupOptions{Update: true, History: m.IntN(4) == 0})
+	got := heldIn(m.t, c.dir)
+	m.t.Logf("update %s from [%d, %d) to [%d, %d): %v", c.dir, before.first, before.next, got.first, got.next, err)
+	if err != nil {
+		require.True(m.t, errors.Is(err, fs.ErrInvalid) || errors.Is(err, wal.ErrNotFound), "%v", err)
+		require.Equal(m.t, before, got)
+		return
+	}
+	for index, label := range got.records {
+		require.Equal(m.t, m.wrote[index], label, "the backup has a record %d that its source did not write", index)
+	}
+	for index, label := range heldBy(m.t, source).records {
+		_, had := before.records[index]
+		require.True(m.t, got.records[index] == label || !had && index < before.next, "the backup lacks record %d", index)
+	}
+	for index, label := range before.records {
+		if wasHistory && m.wrote[index] == label {
+			require.Contains(m.t, got.records, index, "the history has lost a record")
+		}
+	}
+	c.wrote = maps.Clone(m.wrote)
+}
+
+func (m *lineOfLogs) restore() {
+	c := m.pickCopy()
+	if c.dir == "" {
+		return
+	}
+	m.t.Log("restore", c.dir)
+	m.dir, m.wrote = m.newDir(), maps.Clone(c.wrote)
+	if c.backup && m.IntN(2) == 0 {
+		source := openLog(m.t, c.dir, wal.Options{ReadOnly: true})
+		require.NoError(m.t, errors.Join(source.Backup(m.t.Context(), m.dir, nil), source.Close()))
+	} else {
+		require.NoError(m.t, os.CopyFS(m.dir, os.DirFS(c.dir)))
+	}
+	if !c.backup { // nothing can tell a copy of a log's files from the log
+		m.owed = maps.Clone(c.owed)
+	}
+}
+
+func (m *lineOfLogs) damage() {
+	records := heldIn(m.t, m.dir).records
+	if len(records) == 0 {
+		return
+	}
+	index := slices.Sorted(maps.Keys(records))[max(0, len(records)-1-m.IntN(1+m.IntN(len(records))))]
+	path, offset := placeOf(m.t, m.dir, []byte(records[index]))
+	if m.IntN(4) == 0 {
+		require.NoError(m.t, os.Remove(path))
+	} else {
+		xorByte(m.t, path, offset, 1)
+	}
+	var report wal.Report
+	var err error
+	if c := m.pickCopy(); m.IntN(3) == 0 {
+		report, err = wal.Repair(m.t.Context(), m.dir, nil)
+	} else if c.dir != "" && m.IntN(2) == 0 {
+		report, err = wal.Salvage(m.t.Context(), m.dir, nil, &wal.SalvageOptions{From: []string{c.dir}})
+	} else {
+		report, err = wal.Salvage(m.t.Context(), m.dir, nil, nil)
+	}
+	require.NoError(m.t, err)
+	m.t.Logf("damage %d: lost %v, healed %v, kept in %s", index, report.Lost, report.Healed, report.Kept)
+	dropFrom(m.wrote, report.Next)
+}
+
+func (m *lineOfLogs) check() {
+	got := heldIn(m.t, m.dir)
+	for index, label := range got.records {
+		require.Equal(m.t, m.wrote[index], label)
+	}
+	if !rolledBack(m.t, m.dir) {
+		require.Equal(m.t, m.owed, got.records, "it lacks something, and does not say so")
+	} else if m.IntN(2) == 0 {
+		require.NoError(m.t, wal.AcceptRollback(m.dir, nil))
+		m.owed = got.records
+	}
+}
+
+func TestBackupsRestoresAndRepairs(t *testing.T) {
+	t.Parallel()
+	for seed := range *rollbackSeeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			m := &lineOfLogs{Rand: rand.New(rand.NewPCG(seed, 0)), t: t, root: testenv.MemDir(t)}
+			m.dir, m.wrote, m.owed = m.newDir(), map[uint64]string{}, map[uint64]string{}
+			m.write()
+			steps := []func(){m.write, m.write, m.write, m.write, m.update, m.update, m.update, m.update, m.copyFiles, m.restore, m.damage}
+			for range 60 {
+				steps[m.IntN(len(steps))]()
+				m.check()
+			}
+		})
+	}
+}
