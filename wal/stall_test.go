@@ -53,7 +53,7 @@ func TestBufferedAppendsGoOnAndAreReadWhileTheDiskIsStalled(t *testing.T) {
 	requireRecords(t, reader, kilos(25))
 }
 
-// Readers of the first release look for the published end only in the lock file.
+// Should the buffer be lost, only the lock file shows how far the segments were durable.
 func TestFlushCopiesThePublishedEndToTheLockFile(t *testing.T) {
 	withStillClock(t, func(t *testing.T, b *bufferedLog) {
 		b.add(t, 3)
