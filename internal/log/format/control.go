@@ -53,6 +53,7 @@ type Control struct {
 	Gapped     bool // the log has held a gap
 	RolledBack bool // the log may lack what it once acknowledged
 	FrontLost  bool // it was damage that last moved First
+	Labelled   bool // the last segment is known to name the owner
 	Method     uint8
 	Medium     uint8 // where commits end
 	Volatile   bool  // the buffer, or what is behind it, is not power-safe
@@ -104,7 +105,7 @@ type Binding struct {
 func NewControl(id LogID, owner Owner) *Control {
 	start := Position{Segment: 1, Offset: DataStart, Index: 1}
 	return &Control{
-		Version: Version, Generation: 1, Log: id, Owner: owner, Clean: true,
+		Version: Version, Generation: 1, Log: id, Owner: owner, Labelled: owner.Known, Clean: true,
 		Epoch: 1, Lineage: Lineage{Start: 1}, First: start, Checkpoint: start,
 	}
 }
@@ -136,7 +137,7 @@ func (c *Control) EndAt(at Position, next uint64) {
 // MakeBackup makes the log a closed backup, with no buffer, of a source that is in the given epoch.
 func (c *Control) MakeBackup(kind BackupKind, sourceEpoch uint64) {
 	c.Backup, c.SourceEpoch, c.Updating = kind, sourceEpoch, false
-	c.Clean, c.Buffer, c.Shutdowns = true, Binding{}, Shutdowns{}
+	c.Clean, c.Buffer, c.Shutdowns, c.Labelled = true, Binding{}, Shutdowns{}, false
 	c.RollBack()
 }
 
@@ -151,7 +152,9 @@ func MetaSize(meta map[string][]byte) int {
 
 // flags lists the bits of the flags' byte, from the lowest.
 func (c *Control) flags() []*bool {
-	return []*bool{&c.Clean, &c.Volatile, &c.Gapped, &c.RolledBack, &c.FrontLost, &c.Updating, &c.Owner.Known}
+	return []*bool{
+		&c.Clean, &c.Volatile, &c.Gapped, &c.RolledBack, &c.FrontLost, &c.Updating, &c.Owner.Known, &c.Labelled,
+	}
 }
 
 // words lists the fields that follow the nonce.

@@ -38,6 +38,7 @@ func (t *Tail) TruncateBack(cut format.Position, next uint64) error {
 		state.EndAt(cut, next)
 		state.Lineage.Start = min(state.Lineage.Start, next)
 		state.LastSegment = min(state.LastSegment, cut.Segment)
+		state.Labelled = state.Labelled && cut.Segment == t.Encoder.Next.Segment
 	})
 }
 

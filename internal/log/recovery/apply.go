@@ -76,13 +76,14 @@ func (l Log) apply(plan Plan, next *format.Control, lock *control.Lock) error {
 }
 
 // upgrade stores what had to be inferred of an older log, before the lock file, which may have told it, is written.
-// It also labels the last segment of a log whose owner is only now on record.
+// It also labels the last segment, unless that is known to name the owner.
 func (l Log) upgrade(next *format.Control) error {
 	old := l.Control.State()
-	if old.Version == format.Version && old.Owner.Known {
+	if old.Labelled {
 		return nil
 	}
-	if err := l.label(next); err != nil {
+	next.Labelled = true
+	if err := l.label(next); err != nil || old.Version == format.Version {
 		return err
 	}
 	return l.Control.Update(func(*format.Control) {})
