@@ -17,6 +17,7 @@ func (p *Plan) rebuild(ctx context.Context, id format.LogID, stale *format.Contr
 		return err
 	}
 	state := format.NewControl(id, owner)
+	state.Labelled = false
 	warnings := []string{
 		"the control file was rebuilt, so the meta is gone",
 		"records that had been truncated may be back",
