@@ -1,6 +1,7 @@
 package raftstore_test
 
 import (
+	"archive/zip"
 	"bytes"
 	"errors"
 	"fmt"
@@ -29,7 +30,8 @@ func newVoter(t *testing.T) (dir, backup string) {
 		require.NoError(t, store.SetUint64([]byte("CurrentTerm"), term))
 		require.NoError(t, store.Set([]byte("LastVoteCand"), fmt.Append(nil, "node ", term)))
 		for index := first; index <= last; index++ {
-			require.NoError(t, store.StoreLog(&raft.Log{Index: index, Term: term, Data: fmt.Appendf(nil, "<%d>", index)}))
+			data := fmt.Appendf(nil, "<%d>", index)
+			require.NoError(t, store.StoreLog(&raft.Log{Index: index, Term: term, Data: data}))
 		}
 	}
 	vote(3, 1, 5)
@@ -160,6 +162,16 @@ func TestAnotherOwnersLogIsRefused(t *testing.T) {
 		require.NoError(t, errors.Join(err, log.Close()))
 		assert.ErrorContains(t, requireRefused(t, dir, wal.ErrOwner), "owner")
 	}
+}
+
+// wal would let the first writer have a log that is too old to name its owner.
+func TestAnOlderPlainLogIsNotTakenOver(t *testing.T) {
+	archive, err := zip.OpenReader("../wal/testdata/v1/log.zip")
+	require.NoError(t, err)
+	defer archive.Close()
+	dir := testenv.MemDir(t)
+	require.NoError(t, os.CopyFS(dir, archive))
+	assert.ErrorContains(t, requireRefused(t, dir, wal.ErrOwner), "plain log")
 }
 
 // Entries that were exported and imported come without the vote.

@@ -1,6 +1,7 @@
 package streams_test
 
 import (
+	"archive/zip"
 	"errors"
 	"io/fs"
 	"os"
@@ -46,6 +47,20 @@ func TestOpenRefusesAnotherOwnersLog(t *testing.T) {
 			assert.Equal(t, before, filesIn(t, dir))
 		}
 	}
+}
+
+// wal would let the first writer have a log that is too old to name its owner.
+func TestAnOlderPlainLogIsNotTakenOver(t *testing.T) {
+	t.Parallel()
+	archive, err := zip.OpenReader("../wal/testdata/v1/log.zip")
+	require.NoError(t, err)
+	defer archive.Close()
+	dir := testenv.MemDir(t)
+	require.NoError(t, os.CopyFS(dir, archive))
+	before := filesIn(t, dir)
+	_, err = streams.Open(dir, nil)
+	assert.ErrorIs(t, err, wal.ErrOwner)
+	assert.Equal(t, before, filesIn(t, dir))
 }
 
 func TestOnlyASetWritesItsLog(t *testing.T) {
