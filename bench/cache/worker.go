@@ -106,7 +106,7 @@ func (q cacheRequest) append() error {
 }
 
 func (q cacheRequest) replay() error {
-	closeLog, err := fixture.Replay(q.Log, !q.KeepCache)
+	closeLog, err := fixture.Replay(q.Log, (*wal.Log).Scan, !q.KeepCache)
 	if err != nil {
 		return err
 	}

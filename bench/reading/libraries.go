@@ -19,8 +19,6 @@ import (
 type readingLibrary struct {
 	build func(fixture.Log) error
 	open  func(fixture.Log) (*recordReader, error)
-	// replay opens the log and visits every record, without copying it. Closing is not timed.
-	replay func(s fixture.Log, cold bool) (closeLog func() error, err error)
 }
 
 // recordReader is an open log. The caller owns the bytes that read returns.
@@ -30,12 +28,26 @@ type recordReader struct {
 }
 
 var readingLibraries = map[string]readingLibrary{
-	"pmemkit":            {buildStoredLog, storedLogReader(0), fixture.Replay},
+	"pmemkit":            {build: buildStoredLog, open: storedLogReader(0)},
 	"pmemkit-same-cache": {build: buildStoredLog, open: storedLogReader(tidwall.DefaultOptions.SegmentCacheSize * tidwall.DefaultOptions.SegmentSize)},
 	"pmemkit-uncached":   {build: buildStoredLog, open: storedLogReader(-1)},
-	"tidwall":            {build: buildTidwallLog, open: tidwallReader(tidwall.DefaultOptions.SegmentCacheSize), replay: replayTidwallLog},
+	"tidwall":            {build: buildTidwallLog, open: tidwallReader(tidwall.DefaultOptions.SegmentCacheSize)},
 	"tidwall-all-cached": {build: buildTidwallLog, open: tidwallReader(readingLargeLog/tidwall.DefaultOptions.SegmentSize + 2)},
 	"raft-wal":           {build: buildRaftLog, open: readRaftLog},
+}
+
+// A replay opens the log and visits every record. Closing is not timed.
+type replay func(s fixture.Log, cold bool) (closeLog func() error, err error)
+
+// Of these, only Records gives the caller bytes that it may keep.
+var replays = map[string]replay{
+	"pmemkit-records": replayStoredLog((*wal.Log).Records),
+	"pmemkit-scan":    replayStoredLog((*wal.Log).Scan),
+	"tidwall":         replayTidwallLog,
+}
+
+func replayStoredLog(iterate fixture.Iteration) replay {
+	return func(s fixture.Log, cold bool) (func() error, error) { return fixture.Replay(s, iterate, cold) }
 }
 
 func buildStoredLog(s fixture.Log) error {

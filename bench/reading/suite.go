@@ -6,9 +6,11 @@ package reading
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pmemkit/pmem/bench/internal/fixture"
@@ -54,6 +56,18 @@ func (s readerSet) contenders(request readerRequest, names ...string) (list []ha
 	for _, name := range names {
 		if worker := s[name]; worker != nil {
 			list = append(list, harness.Contender{Name: name, Round: func() (harness.Sample, error) { return worker.Call(request) }})
+		}
+	}
+	return list
+}
+
+// replayers returns a contender for each replay. Those of one library share its worker, and so its log.
+func (s readerSet) replayers(cold bool) (list []harness.Contender) {
+	for _, name := range slices.Sorted(maps.Keys(replays)) {
+		library, _, _ := strings.Cut(name, "-")
+		for _, c := range s.contenders(readerRequest{Replay: name, Cold: cold}, library) {
+			c.Name = name
+			list = append(list, c)
 		}
 	}
 	return list
@@ -113,10 +127,12 @@ func compareReplay(r *harness.Run, set readerSet, size int) error {
 	}
 	for _, cache := range caches {
 		cell := fmt.Sprintf("op=replay/cache=%s/size=%d", cache, size)
-		if err := r.Compare(cell, set.contenders(readerRequest{Replay: true, Cold: cache == "cold"}, "pmemkit", "tidwall")...); err != nil {
+		if err := r.Compare(cell, set.replayers(cache == "cold")...); err != nil {
 			return err
 		}
-		r.Report(fmt.Sprintf("Open and replay against tidwall/wal, %s, %d B", cache, size), r.Ratio(cell, "pmemkit", "tidwall", "MB/s"))
+		against := fmt.Sprintf(" against tidwall/wal's replay, %s, %d B", cache, size)
+		r.Report("Open and Records"+against, r.Ratio(cell, "pmemkit-records", "tidwall", "MB/s"))
+		r.Report("Open and Scan"+against, r.Ratio(cell, "pmemkit-scan", "tidwall", "MB/s"))
 	}
 	return nil
 }

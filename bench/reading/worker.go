@@ -20,9 +20,10 @@ var readerWorkers = harness.RegisterWorker("reading", func() harness.Handler[rea
 // readerRequest asks for one of Build, Replay and ReadFor, in that order over a worker's life.
 type readerRequest struct {
 	Build *fixture.Log
-	// Replay starts with nothing in the page cache if Cold, and otherwise with everything.
-	Replay, Cold bool
-	ReadFor      time.Duration
+	// Replay names one of replays. It starts with nothing in the page cache if Cold, and otherwise with everything.
+	Replay  string
+	Cold    bool
+	ReadFor time.Duration
 }
 
 type readerHandler struct {
@@ -39,8 +40,8 @@ func (h *readerHandler) Handle(request readerRequest) (harness.Sample, error) {
 		h.log = *request.Build
 		// Evicting makes every library's pages enter the cache in the same way, by being read.
 		return nil, errors.Join(readingLibraries[h.log.Library].build(h.log), fixture.Evict(h.log.Dir))
-	case request.Replay:
-		return h.replay(request.Cold)
+	case request.Replay != "":
+		return h.replay(replays[request.Replay], request.Cold)
 	}
 	return h.readRandomly(request.ReadFor)
 }
@@ -52,7 +53,7 @@ func (h *readerHandler) Close() error {
 	return h.reader.close()
 }
 
-func (h *readerHandler) replay(cold bool) (harness.Sample, error) {
+func (h *readerHandler) replay(run replay, cold bool) (harness.Sample, error) {
 	setCache := fixture.Cache
 	if cold {
 		setCache = fixture.Evict
@@ -62,7 +63,7 @@ func (h *readerHandler) replay(cold bool) (harness.Sample, error) {
 	}
 	runtime.GC()
 	cpu, start := harness.CPUTime(), time.Now()
-	closeLog, err := readingLibraries[h.log.Library].replay(h.log, cold)
+	closeLog, err := run(h.log, cold)
 	if err != nil {
 		return nil, err
 	}

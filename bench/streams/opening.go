@@ -169,7 +169,7 @@ func (o openingRequest) readAll() (_ harness.Sample, err error) {
 	defer func() { err = errors.Join(err, log.Close()) }()
 	first, _ := log.Bounds()
 	left, start := o.records(), time.Now()
-	for record, err := range log.Records(first) {
+	for record, err := range log.Scan(first) {
 		if err != nil {
 			return nil, err
 		}
