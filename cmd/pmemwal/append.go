@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,7 +17,7 @@ import (
 func init() { subcommands = append(subcommands, newAppendCommand) }
 
 func newAppendCommand() *cobra.Command {
-	opts := wal.Options{Mode: 0o600}
+	var opts wal.Options
 	segmentSize := sizeFlag{bytes: 64 << 20, least: format.MinSegmentSize, most: format.MaxSegmentSize}
 	maxRecordSize := sizeFlag{bytes: 64 << 20, least: 1, most: format.MaxRecordSize}
 	maxSize := sizeFlag{most: math.MaxInt64}
@@ -38,8 +37,8 @@ be appended, or Ctrl-C comes first, the error gives its number, and the lines
 before it are in the log.
 
 With --input json, each line is a record as dump --json prints it, and keeps its
-index. A new log starts at the first index. After that, a higher index than the
-next leaves a gap, and a lower one is an error.
+index. An empty log goes on from the first index. After that, an index must be
+the next, unless dump has marked a gap before it or --allow-gaps is given.
 
 ` + sizeHelp,
 		Example: `  printf 'one\ntwo\n' | pmemwal append data
@@ -54,6 +53,9 @@ next leaves a gap, and a lower one is an error.
 			if opts.DropOldest && maxSize.bytes == 0 {
 				return errors.New("--drop-oldest needs --max-size")
 			}
+			if input.allowsGaps && input.kind != inputJSON {
+				return errors.New("--allow-gaps needs --input json")
+			}
 			return nil
 		},
 		RunE: work(func(cmd *cobra.Command, args []string) error {
@@ -62,12 +64,9 @@ next leaves a gap, and a lower one is an error.
 			opts.MaxSize = maxSize.bytes
 			opts.BufferSize = bufferSize.bytes
 			opts.Logger = newLogger(cmd)
-			log, err := wal.Open(args[0], &opts)
+			log, err := openWriter(args[0], &opts)
 			if err != nil {
 				return err
-			}
-			if err := refuseSet(log); err != nil {
-				return errors.Join(err, log.Close())
 			}
 			input.maxRecordSize = opts.MaxRecordSize
 			result, err := appendInput(cmd, log, input)
@@ -77,7 +76,7 @@ next leaves a gap, and a lower one is an error.
 			err = errors.Join(err, log.Close())
 			if asJSON { // also after a failure, when it tells a script where to go on
 				result.Dropped = log.Stats().Dropped
-				err = errors.Join(err, unlessClosedPipe(json.NewEncoder(cmd.OutOrStdout()).Encode(result)))
+				err = errors.Join(err, showJSON(cmd, result))
 			}
 			return err
 		}),
@@ -85,6 +84,8 @@ next leaves a gap, and a lower one is an error.
 	flags := cmd.Flags()
 	flags.BoolVar(&asJSON, "json", false, "print the range appended as JSON")
 	flags.Var(&input.kind, "input", "what a line is: lines (the record itself) or json (as dump --json prints)")
+	flags.BoolVar(&input.allowsGaps, "allow-gaps", false, "with --input json, leave a gap wherever the indexes jump")
+	flags.StringVar(&opts.Owner, "owner", "", ownerNeeded+"; a new log gets it")
 	flags.Var(&opts.Method, "method", methodHelp())
 	flags.Var(&segmentSize, "segment-size", "size of a segment file")
 	flags.Var(&maxRecordSize, "max-record-size", "longest record to accept")
@@ -93,7 +94,7 @@ next leaves a gap, and a lower one is an error.
 	flags.StringVar(&opts.BufferPath, "buffer", "", "`path` of a non-volatile buffer: a file on pmem, or a DAX device")
 	flags.Var(&bufferSize, "buffer-size", "size of the buffer (default: the file's, or 16 MiB)")
 	flags.Lookup("buffer-size").DefValue = "0" // which help does not print
-	flags.Var((*modeFlag)(&opts.Mode), "mode", "permissions of new files")
+	flags.Var((*modeFlag)(&opts.Mode), "mode", "permissions of new files (default: the log's, or 0600 for a new one)")
 	flags.BoolVar(&opts.MustExist, "must-exist", false, "fail if there is no log in DIR")
 	flags.BoolVar(&opts.RequirePmem, "require-pmem", false, "fail unless the buffer, or else DIR, is on real persistent memory")
 	flags.BoolVar(&opts.KeepCache, "keep-cache", false, "leave what is written in the page cache")
@@ -104,6 +105,7 @@ next leaves a gap, and a lower one is an error.
 type inputForm struct {
 	kind          inputFlag
 	maxRecordSize int
+	allowsGaps    bool
 }
 
 // inputFlag says what a line is.

@@ -86,6 +86,8 @@ func TestABadJSONLineKeepsTheEarlierOnes(t *testing.T) {
 		`{"index":20}`:                             `"data" is missing`,
 		`{"index":20,"data":null}`:                 `"data" is missing`,
 		`{"index":20,"data":"AAAAAAAA"}`:           "longer than 4 B",
+		`{"index":20,"data":""}`:                   "lacks records 9 to 19",
+		`{"index":9,"data":[1]}`:                   "not a string",
 		`{"data":""}`:                              `"index" is missing`,
 		`{"index":9.5,"data":""}`:                  "not a whole number",
 		`{"index":-9,"data":""}`:                   "not a whole number",

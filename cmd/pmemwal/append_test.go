@@ -177,3 +177,23 @@ func TestAppendMode(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o700), info.Mode().Perm())
 }
+
+func TestNewFilesTakeAfterTheLog(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows has no permission bits")
+	}
+	t.Chdir(t.TempDir())
+	succeed(t, "one\n", "append", "log", "--mode", "700")
+	succeed(t, numbered(1, 9000), "append", "log")
+	succeed(t, "", "backup", "log", "copy")
+	spoil(t, "log", "rec-0050")
+	succeed(t, "", "salvage", "log", "--apply", "--no-copy")
+	paths, err := filepath.Glob("*/*.wal")
+	require.NoError(t, err)
+	require.Greater(t, len(paths), 2)
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		require.NoError(t, err)
+		assert.Equal(t, os.FileMode(0o700), info.Mode().Perm(), path)
+	}
+}

@@ -1,14 +1,18 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
+	"os"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -19,22 +23,28 @@ const maxBackupWorkers = 64
 func newBackupCommand() *cobra.Command {
 	var backup wal.BackupOptions
 	var to indexFlag
-	mode := modeFlag(0o600)
+	var mode modeFlag
 	cmd := &cobra.Command{
 		Use:   "backup DIR DST",
 		Short: "Copy a log, live or not",
-		Long: `Copy the log in DIR to the new directory DST, checksumming every record. The log
-is opened read-only, and may have a live writer. The copy has the meta and the
-buffer's records, and opens without a buffer. DST appears whole or not at all.
+		Long: `Copy the log in DIR to DST, checksumming every record. DST is a new or empty
+directory, such as the root of a volume, and is no log until it is whole. The
+log is opened read-only, and may have a live writer. The copy has the meta and
+the buffer's records, opens without a buffer, and is marked as rolled back. To
+restore a backup, back it up.
 
 With --update, DST may be an earlier backup of the log, and only what is new is
-copied. It then drops what the log has dropped, unless --history is given too.
---history and --follow imply --update.
+copied. A mirror then drops what the log has dropped. --history makes DST a
+history, which keeps those records in every later update too. --history,
+--must-exist and --follow imply --update.
+
+Told to stop, --follow makes a last update.
 
 ` + sizeHelp,
 		Example: `  pmemwal backup data data.bak
   pmemwal backup data /mnt/safe/monday --rate 50MB/s --json
-  pmemwal backup data /mnt/safe/all --update --history --follow
+  pmemwal backup data /mnt/safe/all --history --follow
+  pmemwal backup data /mnt/safe/all --must-exist
   pmemwal backup /mnt/safe/all data.then --to 5000`,
 		Args: operands("DIR", "DST"),
 		PreRunE: func(*cobra.Command, []string) error {
@@ -49,30 +59,31 @@ copied. It then drops what the log has dropped, unless --history is given too.
 	flags.Var((*rateFlag)(&backup.BytesPerSecond), "rate", "most bytes to copy a second, as in 50MB/s; 0 is no limit")
 	flags.BoolVar(&backup.Direct, "direct", false, "write the copy with direct I/O")
 	flags.BoolVar(&backup.KeepCache, "keep-cache", false, "leave what is read and written in the page cache")
-	flags.Var(&mode, "mode", "permissions of the copy's files; an update keeps those that it finds")
+	flags.Var(&mode, "mode", "permissions of the copy's files (default: the log's, or those that an update finds)")
 	flags.BoolVar(&backup.Update, "update", false, "bring DST up to date, if it exists")
+	flags.BoolVar(&backup.MustExist, "must-exist", false, "update, and fail if there is no backup in DST")
 	flags.BoolVar(&backup.History, "history", false, "keep in DST what the log drops from its front")
-	flags.Var(&to, "to", "last record to copy (default: the log's last)")
+	flags.Var(&to, "to", "last record to copy, which must end a batch (default: the log's last)")
 	follow := flags.BoolP("follow", "f", false, "keep DST current, until --to or Ctrl-C")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		dir, dst, opts := args[0], args[1], options()
 		opts.Mode, opts.KeepCache = fs.FileMode(mode), backup.KeepCache
-		backup.Update = backup.Update || backup.History || *follow
-		if backup.Update && !flags.Changed("mode") {
-			opts.Mode = modeOf(dst)
-		}
+		backup.Update = backup.Update || backup.History || backup.MustExist || *follow
 		if to != 0 {
-			backup.Next = uint64(to) + 1
+			backup.Next = min(uint64(to), math.MaxUint64-1) + 1
 		}
 		c := copier{cmd: cmd, dir: dir, dst: dst, options: backup, asJSON: *asJSON}
 		return withReadOnly(dir, opts, func(log *wal.Log) error {
 			if to != 0 && isSet(log) {
-				return fmt.Errorf("%s is a set of streams, and --to could cut one of its batches in two", dir)
+				return fmt.Errorf("%s is a set of streams, whose meta fits only its end, so it takes no --to", dir)
 			}
 			if *follow {
 				return c.follow(log)
 			}
-			result, err := c.copy(log)
+			result, err := c.copy(cmd.Context(), log)
+			if to != 0 && (errors.Is(err, wal.ErrNotFound) || errors.Is(err, fs.ErrInvalid)) {
+				return fmt.Errorf("%w (--to %d asks for a copy that ends before %d)", err, to, backup.Next)
+			}
 			if err != nil {
 				return err
 			}
@@ -90,33 +101,45 @@ type copier struct {
 	asJSON   bool
 }
 
-func (c *copier) copy(log *wal.Log) (result copied, err error) {
+func (c *copier) copy(ctx context.Context, log *wal.Log) (result copied, err error) {
+	_, err = os.Stat(controlPath(c.dst))
+	isNew := err != nil
 	bar := newProgress(c.cmd, "copying")
 	c.options.Progress = bar.set
-	err = log.Backup(c.cmd.Context(), c.dst, &c.options)
+	err = log.Backup(ctx, c.dst, &c.options)
 	if bar.finish(); err != nil {
 		return result, err
 	}
 	// A live log has moved on, so only the copy knows what it holds.
 	err = withReadOnly(c.dst, &wal.Options{KeepCache: c.options.KeepCache, Logger: newLogger(c.cmd)}, func(log *wal.Log) error {
 		s := log.Stats()
-		result = copied{c.dst, s.First, s.Next, s.LiveBytes, s.DiskBytes}
+		result = copied{c.dst, s.First, s.Next, s.LiveBytes, s.DiskBytes, isNew, s.Backup}
 		return nil
 	})
 	return result, err
 }
 
 type copied struct {
-	Path      string `json:"path"`
-	First     uint64 `json:"first"`
-	Next      uint64 `json:"next"`
-	LiveBytes int64  `json:"live_bytes"`
-	DiskBytes int64  `json:"disk_bytes"`
+	Path      string         `json:"path"`
+	First     uint64         `json:"first"`
+	Next      uint64         `json:"next"`
+	LiveBytes int64          `json:"live_bytes"`
+	DiskBytes int64          `json:"disk_bytes"`
+	New       bool           `json:"new"`
+	Kind      wal.BackupKind `json:"backup"`
 }
 
 func (c copied) lines() []string {
-	return []string{fmt.Sprintf("copied %s to %s: %s", describeRange(c.First, c.Next), c.Path, describeSizes(c.LiveBytes, c.DiskBytes))}
+	outcome := "updated the backup"
+	if c.New {
+		outcome = "made a new backup"
+	}
+	records, sizes := describeRange(c.First, c.Next), describeSizes(c.LiveBytes, c.DiskBytes)
+	return []string{fmt.Sprintf("copied %s to %s: %s; %s (%s)", records, c.Path, sizes, outcome, c.Kind)}
 }
+
+// controlPath is not cleaned, as ".." may follow a link.
+func controlPath(dir string) string { return dir + "/" + format.ControlName }
 
 // workersFlag is 0 for wal's default.
 type workersFlag int

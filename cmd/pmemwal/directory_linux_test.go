@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -59,7 +60,11 @@ func (act actingReader) Read([]byte) (int, error) {
 
 func TestAppendExplainsAMovedLog(t *testing.T) {
 	t.Chdir(testenv.MemDir(t))
-	move := actingReader(func() { assert.NoError(t, os.Rename("log", "old")) })
+	move := actingReader(func() {
+		committed := func() bool { return pmemwal("", "dump", "log").stdout == "one\n" }
+		assert.Eventually(t, committed, time.Minute, time.Millisecond)
+		assert.NoError(t, os.Rename("log", "old"))
+	})
 	got := pmemwalFrom(io.MultiReader(strings.NewReader("one\n"), move), "append", "log")
 	assert.Equal(t, exitFailed, got.status)
 	assert.Contains(t, got.stderr, "deleted, moved or replaced")

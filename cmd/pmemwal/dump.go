@@ -4,10 +4,10 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/base64"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"math"
 	"os"
@@ -34,7 +34,10 @@ that does not print and a byte that is not UTF-8 are escaped as in a Go string:
 \\, \n, \x1b, \u009b, \xff.
 
 A gap is named on standard error and passed. So is damage with --skip-damage,
-but the exit status is then 1.`,
+but the exit status is then 1.
+
+With --json, the record after a gap has the key "gap_from", and a dump that
+fails ends in {"error":"..."}, which append refuses.`,
 		Example: `  pmemwal dump data --from 100 --to 199
   pmemwal dump data --last 10 --follow --json
   pmemwal dump data --skip-damage --hex
@@ -64,36 +67,46 @@ but the exit status is then 1.`,
 		}
 		return nil
 	}
-	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
-		dump := func(source recordSource, mayHaveGaps bool) (err error) {
+	dumpDir := func(dir string) error {
+		dump := func(source recordSource, records iteration, mayHaveGaps bool) (err error) {
 			first, next := source.Bounds()
 			d.log, d.next, d.last = source, cmp.Or(uint64(from), first), cmp.Or(uint64(to), math.MaxUint64)
 			end := min(d.last, next-1) + 1
 			if cmd.Flags().Changed("last") {
 				d.next = startOfLast(source, span{first, end}, uint64(count), mayHaveGaps)
 			}
+			if d.asJSON {
+				d.gapFrom = startOfGapBefore(source, d.next)
+			}
 			if *follow {
 				err = d.follow()
 			} else {
-				err = d.upTo(end)
+				err = d.upTo(records, end)
 			}
 			if err == nil && d.metDamage {
-				return damaged(args[0])
+				return damaged(dir)
 			}
 			return err
 		}
 		if cmd.Flags().Changed("stream") {
-			return withStream(args[0], *stream, options(), func(s *streams.Stream) error { return dump(s, true) })
+			return withStream(dir, *stream, options(), func(s *streams.Stream) error { return dump(s, s.Records, true) })
 		}
-		return withReadOnly(args[0], options(), func(log *wal.Log) (err error) {
+		return withReadOnly(dir, options(), func(log *wal.Log) (err error) {
 			var state status
 			if cmd.Flags().Changed("last") {
-				if state, err = readStatus(args[0]); err != nil {
+				if state, err = readStatus(dir); err != nil {
 					return err
 				}
 			}
-			return dump(log, state.mayHaveGaps())
+			return dump(log, log.Scan, state.mayHaveGaps())
 		})
+	}
+	cmd.RunE = work(func(_ *cobra.Command, args []string) error {
+		err := dumpDir(args[0])
+		if err != nil && d.asJSON && !d.outputBroke {
+			_ = writeJSON(d.output(), exportFailure{err.Error()}) // err sets the exit status
+		}
+		return err
 	})
 	return cmd
 }
@@ -116,15 +129,34 @@ func startOfLast(log recordSource, within span, count uint64, mayHaveGaps bool) 
 	return max(start, within.First)
 }
 
+// startOfGapBefore returns the first index of the gap that reaches up to index, or 0. With it, an export
+// that is split at a gap still marks that gap.
+func startOfGapBefore(log recordSource, index uint64) (start uint64) {
+	for {
+		var gap *wal.GapError
+		if _, err := log.Read(index - 1); !errors.As(err, &gap) {
+			return start
+		}
+		start, index = gap.First, gap.First
+	}
+}
+
+// An iteration yields the records from an index on.
+type iteration func(from uint64) iter.Seq2[wal.Record, error]
+
 // A dumper prints the records from next through last.
 type dumper struct {
 	cmd                        *cobra.Command
 	log                        recordSource
 	asJSON, asHex, skipsDamage bool
 
-	next, last uint64
-	metDamage  bool
+	next, last  uint64
+	gapFrom     uint64 // where the gap that ends at next begins, or 0
+	metDamage   bool
+	outputBroke bool
 }
+
+func (d *dumper) output() io.Writer { return interruptibleWriter{d.cmd.Context(), d.cmd.OutOrStdout()} }
 
 // follow is done, not failed, when Ctrl-C ends it.
 func (d *dumper) follow() error {
@@ -138,14 +170,14 @@ func (d *dumper) follow() error {
 }
 
 // upTo does not wait for records. It expects them to end before the given index.
-func (d *dumper) upTo(end uint64) error {
+func (d *dumper) upTo(records iteration, end uint64) error {
 	// Only a file keeps the records off the terminal, where a pipe may lead back to it.
 	if file, ok := d.cmd.OutOrStdout().(*os.File); !ok || !hasType(file, regularFile) {
-		return d.run(d.log.Records)
+		return d.run(records)
 	}
 	bar, whole := newProgress(d.cmd, "dumping"), span{d.next, end}
 	defer bar.finish()
-	return d.run(func(from uint64) iter.Seq2[wal.Record, error] { return metered(d.log.Records(from), bar, whole) })
+	return d.run(func(from uint64) iter.Seq2[wal.Record, error] { return metered(records(from), bar, whole) })
 }
 
 // metered moves a bar as the records of whole go by.
@@ -163,11 +195,12 @@ func metered(records iter.Seq2[wal.Record, error], bar *progress, whole span) it
 }
 
 // run starts a new iteration after each gap, and each damaged range that it may pass.
-func (d *dumper) run(records func(from uint64) iter.Seq2[wal.Record, error]) error {
-	w := bufio.NewWriterSize(interruptibleWriter{d.cmd.Context(), d.cmd.OutOrStdout()}, 64<<10)
+func (d *dumper) run(records iteration) error {
+	w := bufio.NewWriterSize(d.output(), 64<<10)
 	for d.next <= d.last {
 		readErr := d.print(w, records(d.next))
 		writeErr := w.Flush()
+		d.outputBroke = writeErr != nil
 		if readErr != nil {
 			if err := d.pass(readErr); err != nil {
 				return err // it says more than writeErr, and must set the exit status
@@ -187,14 +220,14 @@ func (d *dumper) pass(err error) error {
 	switch {
 	case errors.As(err, &gap):
 		warn(d.cmd, "passed a gap: "+span(*gap).indexes())
-		d.next = gap.Next
+		d.next, d.gapFrom = gap.Next, cmp.Or(d.gapFrom, gap.First)
 	case !errors.As(err, &damage) || damage.Next <= d.next:
 		return err
 	case !d.skipsDamage:
 		return fmt.Errorf("%w; --skip-damage prints the records after it", err)
 	default:
 		warn(d.cmd, "passed damage: "+place{damage.Path, damage.Offset, d.next, damage.Reason, damage.Next}.String())
-		d.next, d.metDamage = damage.Next, true
+		d.next, d.gapFrom, d.metDamage = damage.Next, 0, true
 	}
 	return nil
 }
@@ -210,8 +243,7 @@ func (d *dumper) print(w *bufio.Writer, records iter.Seq2[wal.Record, error]) er
 		}
 		switch {
 		case d.asJSON:
-			line = fmt.Appendf(line[:0], `{"index":%d,"data":"`, record.Index)
-			line = append(base64.StdEncoding.AppendEncode(line, record.Data), `"}`...)
+			line = exported{record, d.gapFrom}.appendTo(line[:0])
 			_, _ = w.Write(line)
 		case d.asHex:
 			line = hex.AppendEncode(line[:0], record.Data)
@@ -219,7 +251,8 @@ func (d *dumper) print(w *bufio.Writer, records iter.Seq2[wal.Record, error]) er
 		default:
 			write(w, record.Data)
 		}
-		if d.next = record.Index + 1; w.WriteByte('\n') != nil || record.Index == d.last {
+		d.next, d.gapFrom = record.Index+1, 0
+		if w.WriteByte('\n') != nil || record.Index == d.last {
 			break
 		}
 		// Nothing stays buffered once the log's end is reached, as a follower may then wait.

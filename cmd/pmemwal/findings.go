@@ -18,6 +18,7 @@ type findings struct {
 	Gaps     []span   `json:"gaps"`
 	Warnings []string `json:"warnings"`
 	Kept     string   `json:"kept,omitempty"`
+	provenance
 }
 
 type place struct {
@@ -28,11 +29,13 @@ type place struct {
 	Next   uint64 `json:"next"`
 }
 
-func newFindings(r wal.Report) findings {
+// newFindings adds the provenance of the log in dir, unless damage hides it.
+func newFindings(r wal.Report, dir string, opts *wal.Options) findings {
 	f := findings{
 		First: r.First, Next: r.Next, Damage: []place{}, LostFrom: r.LostFrom, LostTo: r.LostTo,
 		Lost: spans(r.Lost), Healed: spans(r.Healed), Gaps: spans(r.Gaps), Warnings: append([]string{}, r.Warnings...), Kept: r.Kept,
 	}
+	f.provenance, _ = peek(dir, opts)
 	for _, damage := range r.Damage {
 		f.Damage = append(f.Damage, place{damage.Path, damage.Offset, damage.Index, damage.Reason, damage.Next})
 	}
@@ -56,7 +59,9 @@ func (f findings) found() (lines []string) {
 	return lines
 }
 
-func (f findings) lines() []string {
+func (f findings) lines() []string { return append(f.outcome(), f.facts()...) }
+
+func (f findings) outcome() []string {
 	lines := f.found()
 	kept, lost := describeRange(f.First, f.LostFrom), describeRange(f.LostFrom, f.LostTo)
 	switch {

@@ -120,11 +120,11 @@ func (f *countFlag) Set(text string) error {
 	return nil
 }
 
-// modeFlag is a file's permissions in octal, as chmod takes them.
+// modeFlag is a file's permissions in octal, as chmod takes them, or 0 when it is not given.
 type modeFlag fs.FileMode
 
 func (f *modeFlag) Type() string   { return "octal" }
-func (f *modeFlag) String() string { return fmt.Sprintf("%04o", uint32(*f)) }
+func (f *modeFlag) String() string { return fmt.Sprintf("%#o", uint32(*f)) }
 
 func (f *modeFlag) Set(text string) error {
 	mode, err := strconv.ParseUint(text, 8, 9)

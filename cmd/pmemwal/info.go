@@ -19,14 +19,16 @@ func newInfoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "info DIR",
 		Short: "Describe a log",
-		Long: `Print the bounds, sizes, gaps, meta and streams of the log in DIR, and whether its
-last writer is live, closed it or crashed. The log is opened read-only. On persistent
-memory it also prints the DIMMs, and the bad blocks in the log's files.
+		Long: `Print the bounds, sizes, owner, gaps, meta and streams of the log in DIR, whether
+it is a backup or is rolled back, and whether its last writer is live, closed it
+or crashed. The log is opened read-only. On persistent memory it also prints the
+DIMMs, and the bad blocks in the log's files.
 
 The exit status is 1 if damage is noticed, but only 'pmemwal verify' looks for
 it. A log is read whole only if it has held a gap, in order to list the gaps.
 
-Meta and names are quoted as in a Go string; in JSON they are base64.`,
+The owner, meta and streams' names are quoted as in a Go string. In JSON, the
+last two are base64.`,
 		Example: "  pmemwal info data\n  pmemwal info data --segments --json",
 		Args:    operands("DIR"),
 	}
@@ -72,6 +74,8 @@ type description struct {
 	PowerSafe bool           `json:"power_safe"`
 	Closed    bool           `json:"closed"`
 	status
+	provenance
+	Version   int           `json:"format_version"`
 	Damaged   bool          `json:"damaged"`
 	Gaps      []span        `json:"gaps"`
 	Buffer    string        `json:"buffer,omitempty"`
@@ -96,6 +100,7 @@ func describe(log *wal.Log, state status, withSegments bool) description {
 		ID: s.ID, First: s.First, Next: s.Next, LiveBytes: s.LiveBytes, DiskBytes: s.DiskBytes, Method: s.Method,
 		Medium: s.Medium, PowerSafe: s.PowerSafe, Closed: log.Recovery().Clean, Buffer: s.Buffer.Path, Meta: metaPairs(log),
 		status: state, Damaged: log.Recovery().Damaged, Gaps: []span{},
+		provenance: provenanceOf(s), Version: s.Version,
 	}
 	if withSegments {
 		for _, segment := range log.Segments() {
@@ -118,6 +123,7 @@ func (d description) lines() []string {
 		"state:   " + d.state(),
 		fmt.Sprintf("format:  version %d", d.Version),
 	}
+	lines = append(lines, d.facts()...)
 	if d.Damaged {
 		lines = append(lines, "damage:  found")
 	}

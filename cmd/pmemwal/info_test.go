@@ -43,7 +43,8 @@ func TestInfo(t *testing.T) {
 	assert.FileExists(t, got.Segments[0].Path)
 	assert.Equal(t, got.DiskBytes, got.Segments[0].Size)
 	assert.Equal(t, span{2, 4}, span{got.Segments[0].First, got.Segments[0].Next})
-	assert.Equal(t, status{Version: 3}, got.status)
+	assert.Zero(t, got.status)
+	assert.Equal(t, 3, got.Version)
 
 	missing := filepath.Join(dir, "typo")
 	assert.Equal(t, exitFailed, pmemwal("", "info", missing).status)
@@ -62,7 +63,7 @@ func TestInfoListsGaps(t *testing.T) {
 	dir := gappedLog(t)
 	var got description
 	require.NoError(t, json.Unmarshal([]byte(succeed(t, "", "info", "--json", dir)), &got))
-	assert.EqualValues(t, 3, got.Version)
+	assert.Equal(t, 3, got.Version)
 	assert.Equal(t, []span{{1, 3}, {5, 10}, {11, 1 << 40}, {1<<40 + 1, 1<<40 + 3}}, got.Gaps)
 	t.Chdir(dir)
 	for _, path := range []string{".", dir + "/", "../" + filepath.Base(dir)} {

@@ -51,6 +51,8 @@ func TestWrongUsage(t *testing.T) {
 		"append log --segment-size 1K":      "from 64 KiB",
 		"append log --max-record-size 0":    "from 1 B",
 		"append log --max-record-size 99T":  "from 1 B",
+		"append log --allow-gaps":           "needs --input json",
+		"accept-rollback":                   "DIR is missing",
 		"append log --mode 0888":            "octal",
 		"append log --mode 0400":            "read and write",
 		"dump log --last -1":                "0 or more",

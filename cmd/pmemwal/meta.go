@@ -22,8 +22,7 @@ func newMetaCommand() *cobra.Command {
 a pipe gets the value's exact bytes, with no newline. A terminal gets them
 escaped, as by dump. In JSON, keys and values are base64.
 
---set and --delete act at once, and print the value that they replace. Stop the
-log's writer first.`,
+--set and --delete act at once, and print the value that they replace.`,
 		Example: "  pmemwal meta data\n  pmemwal meta data cursor\n  pmemwal meta data cursor --set 1000",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 1 { // the empty string is a key too
@@ -33,7 +32,7 @@ log's writer first.`,
 		},
 		ValidArgsFunction: completeMeta,
 	}
-	asJSON, options := jsonFlag(cmd), movedBufferFlag(cmd)
+	asJSON, options := jsonFlag(cmd), ownerFlag(cmd, ownerNeeded, movedBufferFlag(cmd))
 	value := cmd.Flags().String("set", "", "store this `value` under KEY")
 	deletes := cmd.Flags().Bool("delete", false, "delete KEY")
 	sets := &cmd.Flags().Lookup("set").Changed

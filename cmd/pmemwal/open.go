@@ -3,28 +3,15 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/pmemkit/pmem/internal/log/control"
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal"
 )
 
 func withReadOnly(dir string, opts *wal.Options, use func(*wal.Log) error) error {
 	opts.ReadOnly = true
-	return withLog(dir, opts, use)
-}
-
-// withWriter opens an existing log for writing, and so recovers it.
-func withWriter(dir string, opts *wal.Options, use func(*wal.Log) error) error {
-	opts.MustExist, opts.Mode = true, modeOf(dir)
-	return withLog(dir, opts, use)
-}
-
-func withLog(dir string, opts *wal.Options, use func(*wal.Log) error) error {
 	log, err := wal.Open(dir, opts)
 	if err != nil {
 		return err
@@ -32,13 +19,14 @@ func withLog(dir string, opts *wal.Options, use func(*wal.Log) error) error {
 	return errors.Join(use(log), log.Close())
 }
 
-// modeOf returns the permissions for new files that keep a log open to its readers, or 0 for the default.
-func modeOf(dir string) fs.FileMode {
-	info, err := os.Stat(dir + "/" + format.ControlName) // not cleaned, as ".." may follow a link
+// withWriter opens an existing log for writing, and so recovers it.
+func withWriter(dir string, opts *wal.Options, use func(*wal.Log) error) error {
+	opts.MustExist = true
+	log, err := openWriter(dir, opts)
 	if err != nil {
-		return 0
+		return err
 	}
-	return info.Mode().Perm() | 0o600
+	return errors.Join(use(log), log.Close())
 }
 
 // damaged is the error for a log in which a read-only Open has found damage.
@@ -50,7 +38,6 @@ func damaged(dir string) error {
 type status struct {
 	WriterLive bool   `json:"writer_live"`
 	WriterPID  uint32 `json:"writer_pid,omitempty"` // of a live or a crashed writer
-	Version    uint32 `json:"format_version"`
 	gapped     bool
 }
 
@@ -72,7 +59,7 @@ func readStatus(path string) (s status, err error) {
 	defer file.Close() //nolint:errcheck // only read
 	announced, err := file.Announced()
 	state, lock := file.State(), control.ReadLock(dir)
-	s = status{WriterLive: announced || lock.Held, Version: state.Version, gapped: state.Gapped}
+	s = status{WriterLive: announced || lock.Held, gapped: state.Gapped}
 	// Until a new writer has announced itself, the lock file names the one before.
 	if lock.Original && lock.Log == state.Log && announced == lock.Held && !state.Clean {
 		s.WriterPID = lock.Process

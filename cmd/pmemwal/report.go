@@ -3,6 +3,11 @@ package main
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 )
@@ -33,7 +38,27 @@ func show(cmd *cobra.Command, r report, asJSON bool) error {
 }
 
 func showJSON[T any](cmd *cobra.Command, result T) error {
-	return unlessClosedPipe(json.NewEncoder(cmd.OutOrStdout()).Encode(result))
+	return unlessClosedPipe(writeJSON(cmd.OutOrStdout(), result))
+}
+
+// writeJSON writes a line that a terminal obeys none of. Package json alone lets DEL, C1 controls and overrides by.
+func writeJSON[T any](w io.Writer, value T) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	var line []byte
+	for _, char := range string(text) {
+		if strconv.IsGraphic(char) {
+			line = utf8.AppendRune(line, char)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, char) {
+			line = fmt.Appendf(line, `\u%04x`, unit)
+		}
+	}
+	_, err = w.Write(append(line, '\n'))
+	return err
 }
 
 // warn prints a line to standard error, and the command goes on.

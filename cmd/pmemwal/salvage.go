@@ -22,22 +22,25 @@ keeps its index. A damaged one is healed if a backup provably has it, and is
 otherwise lost, which leaves a gap. A lost control file is rebuilt.
 
 With --apply, do it; the files that change are kept as they were in a directory
-inside DIR. Stop the log's writer first. If a salvage is interrupted, run it
-again. The exit status is 1 if damage remains.`,
+inside DIR. A log that loses anything, or may have, is marked as rolled back. If
+a salvage is interrupted, run it again. The exit status is 1 if damage remains.`,
 		Example: "  pmemwal salvage data\n  pmemwal salvage data --from backups/monday --apply",
 		Args:    operands("DIR"),
 	}
 	var how wal.SalvageOptions
-	asJSON, options := jsonFlag(cmd), scanFlags(cmd)
+	asJSON, options := jsonFlag(cmd), ownerFlag(cmd, ownerOptional, scanFlags(cmd))
 	apply := cmd.Flags().Bool("apply", false, "make the changes")
 	cmd.Flags().StringArrayVar(&how.From, "from", nil, "a `backup` to heal from; may be repeated")
 	cmd.Flags().BoolVar(&how.NoCopy, "no-copy", false, "keep no copy of the files that change, as on a full disk")
 	_ = cmd.MarkFlagDirname("from") // fails only for a flag that does not exist
 	salvage := func(ctx context.Context, dir string, opts *wal.Options) (wal.Report, error) {
-		opts.Mode, how.DryRun = modeOf(dir), !*apply
+		how.DryRun = !*apply
 		return wal.Salvage(ctx, dir, opts, &how)
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
+		if err := checkOptionalOwner(args[0], options()); err != nil {
+			return err
+		}
 		report, err := inspect(cmd, "salvaging", salvage, args[0], options())
 		if errors.Is(err, syscall.ENOSPC) && !how.NoCopy {
 			return fmt.Errorf("%w; free some space, or give --no-copy", err)
@@ -45,8 +48,11 @@ again. The exit status is 1 if damage remains.`,
 		if err != nil {
 			return err
 		}
-		if err := show(cmd, salvaged{newFindings(report), *apply}, *asJSON); err != nil || *apply || len(report.Damage) == 0 {
+		if err := show(cmd, salvaged{newFindings(report, args[0], options()), *apply}, *asJSON); err != nil {
 			return err
+		}
+		if *apply || len(report.Damage) == 0 {
+			return nil
 		}
 		advice := "nothing was changed; --apply salvages it"
 		if len(report.Lost) > 0 {
@@ -63,7 +69,9 @@ type salvaged struct {
 	Applied bool `json:"applied"`
 }
 
-func (s salvaged) lines() []string {
+func (s salvaged) lines() []string { return append(s.outcome(), s.facts()...) }
+
+func (s salvaged) outcome() []string {
 	lines := s.found()
 	if len(s.Damage) == 0 {
 		return lines

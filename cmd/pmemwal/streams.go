@@ -7,7 +7,6 @@ import (
 	"iter"
 	"slices"
 
-	streamsformat "github.com/pmemkit/pmem/internal/streams/format"
 	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
 )
@@ -16,35 +15,10 @@ import (
 type recordSource interface {
 	Bounds() (first, next uint64)
 	Read(index uint64) ([]byte, error)
-	Records(from uint64) iter.Seq2[wal.Record, error]
 	Follow(ctx context.Context, from uint64) iter.Seq2[wal.Record, error]
 }
 
-func isSet(log *wal.Log) bool {
-	_, found := log.Meta(streamsformat.AnchorKey)
-	return found
-}
-
-// refuseSet keeps a command from adding or dropping records that a set's index knows nothing of.
-func refuseSet(log *wal.Log) error {
-	if isSet(log) {
-		return errors.New("the log is a set of streams, whose records only package streams may change")
-	}
-	return nil
-}
-
-// refuseToRepairSet prevents a cut, after which a set would open with shorter streams and older meta.
-func refuseToRepairSet(dir string, opts *wal.Options) error {
-	set := false
-	_ = withReadOnly(dir, opts, func(log *wal.Log) error { // the repair reports a log that does not open
-		set = isSet(log)
-		return nil
-	})
-	if set {
-		return fmt.Errorf("%s is a set of streams, and a cut would take all of them back in time; %s", dir, salvageAdvice(dir))
-	}
-	return nil
-}
+func isSet(log *wal.Log) bool { return log.Stats().Owner == streams.Owner }
 
 func withSet(dir string, opts *wal.Options, use func(*streams.Set) error) error {
 	opts.ReadOnly = true

@@ -20,7 +20,7 @@ func newTruncateCommand() *cobra.Command {
 		Long: `Say which records of the log in DIR would be dropped: with --front N those before
 N, and with --back N those from N on, whose indexes are then given out again.
 
-With --apply, drop them for good. Stop the log's writer first.`,
+With --apply, drop them for good.`,
 		Example: "  pmemwal truncate data --front 1000\n  pmemwal truncate data --back 5000 --apply",
 		Args:    operands("DIR"),
 		PreRunE: func(*cobra.Command, []string) error {
@@ -33,7 +33,7 @@ With --apply, drop them for good. Stop the log's writer first.`,
 			return nil
 		},
 	}
-	asJSON, options := jsonFlag(cmd), movedBufferFlag(cmd)
+	asJSON, options := jsonFlag(cmd), ownerFlag(cmd, ownerNeeded, movedBufferFlag(cmd))
 	apply := cmd.Flags().Bool("apply", false, "drop the records")
 	cmd.Flags().Var(&front, "front", "first record to keep")
 	cmd.Flags().Var(&back, "back", "first record to drop, with all that follow")
@@ -46,9 +46,6 @@ With --apply, drop them for good. Stop the log's writer first.`,
 		err := open(args[0], options(), func(log *wal.Log) (err error) {
 			if log.Recovery().Damaged {
 				return damaged(args[0])
-			}
-			if err := refuseSet(log); err != nil {
-				return err
 			}
 			if t, err = planTruncation(log, uint64(front), uint64(back)); err != nil || !*apply {
 				return err

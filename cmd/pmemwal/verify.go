@@ -19,7 +19,9 @@ func newVerifyCommand() *cobra.Command {
 		Use:   "verify DIR",
 		Short: "Check every record of a log",
 		Long: `Checksum every record of the log in DIR, and list any damage. This changes
-nothing, and the log may have a live writer. The exit status is 1 for damage.`,
+nothing, and the log may have a live writer. The exit status is 1 for damage.
+
+It also says if the log has an owner, is a backup or is rolled back.`,
 		Example: "  pmemwal verify data\n  pmemwal verify data --json",
 		Args:    operands("DIR"),
 	}
@@ -39,24 +41,22 @@ first damaged record and all that follow. With --apply, do it; the files are
 kept as they were in a directory inside DIR. If a repair is interrupted, run it
 again. The exit status is 1 if damage remains.
 
-The indexes that are dropped are given out again. 'pmemwal salvage' loses less.`,
+The indexes that are dropped are given out again, and the log is marked as
+rolled back. 'pmemwal salvage' loses less.`,
 		Example: "  pmemwal repair data\n  pmemwal repair data --apply",
 		Args:    operands("DIR"),
 	}
-	asJSON, opts := jsonFlag(cmd), scanFlags(cmd)
+	asJSON, opts := jsonFlag(cmd), ownerFlag(cmd, ownerNeeded, scanFlags(cmd))
 	apply := cmd.Flags().Bool("apply", false, "make the cut")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
-		if err := refuseToRepairSet(args[0], opts()); err != nil {
-			return err
-		}
 		if !*apply {
 			return verify(cmd, args[0], opts(), *asJSON, "nothing was changed; --apply makes the cut, but "+salvageAdvice(args[0]))
 		}
 		report, err := inspect(cmd, "repairing", wal.Repair, args[0], opts())
 		if err != nil {
-			return err
+			return withOwnerHint(err, args[0], opts())
 		}
-		return show(cmd, newFindings(report), *asJSON)
+		return show(cmd, newFindings(report, args[0], opts()), *asJSON)
 	})
 	return cmd
 }
@@ -81,7 +81,7 @@ func verify(cmd *cobra.Command, dir string, opts *wal.Options, asJSON bool, advi
 	if err != nil {
 		return err
 	}
-	if err := show(cmd, newFindings(report), asJSON); err != nil || len(report.Damage) == 0 {
+	if err := show(cmd, newFindings(report, dir, opts), asJSON); err != nil || len(report.Damage) == 0 {
 		return err
 	}
 	if report.First == 0 {
