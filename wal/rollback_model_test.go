@@ -186,7 +186,13 @@ func (m *lineOfLogs) check() {
 
 func TestBackupsRestoresAndRepairs(t *testing.T) {
 	t.Parallel()
+	// In the first three a restored log starts before its backup, and has other records where that starts. In the
+	// last it comes from a backup that once held another history.
+	seeds := []uint64{121, 201, 431, 597}
 	for seed := range *rollbackSeeds {
+		seeds = append(seeds, seed)
+	}
+	for _, seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := &lineOfLogs{Rand: rand.New(rand.NewPCG(seed, 0)), t: t, root: testenv.MemDir(t)}
 			m.dir, m.wrote, m.owed = m.newDir(), map[uint64]string{}, map[uint64]string{}

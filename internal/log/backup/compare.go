@@ -86,12 +86,30 @@ func (c comparison) sharedEnd() (end format.Position, found bool, err error) {
 		if same && sequence > start.Segment {
 			from.Index = c.dst.FirstIn(c.dst.view, sequence)
 		}
+		if same && sequence == start.Segment {
+			if same, err = c.logHasPlace(start); err != nil {
+				return end, false, err
+			}
+		}
 		if same && from.Index != 0 {
 			end, err = c.sameRecords(from)
 			return end, start.Before(end), err
 		}
 	}
 	return end, false, nil
+}
+
+// logHasPlace reports whether the log has the index of at in the same place. A restored log may start before its copy,
+// and have other records there.
+func (c comparison) logHasPlace(at format.Position) (bool, error) {
+	if at == c.log.first {
+		return true, nil
+	}
+	if at.Index < c.log.first.Index {
+		return false, nil
+	}
+	found, err := c.log.find(at.Index)
+	return found.SamePlace(at), err
 }
 
 func later(p, q format.Position) format.Position {

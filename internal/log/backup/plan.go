@@ -18,6 +18,8 @@ type plan struct {
 	// end is where the copy ends while it is updated. If it is to be emptied, that is the zero value.
 	end format.Position
 	cut bool // end is before its old end
+	// unrelated says that the copy's old records are not known to precede the log's.
+	unrelated bool
 	// keep is the segments that lose records which nobody may have meant to drop.
 	keep []uint64
 
@@ -103,6 +105,7 @@ func (p *plan) place(c comparison) error {
 				segment.ErrNotFound, c.log.first.Index, c.dst.first.Index, c.dst.next-1, c.dst.Dir().Path())
 		}
 	}
+	p.unrelated = true
 	p.end, err = c.unsharedEnd()
 	return err
 }

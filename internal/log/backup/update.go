@@ -130,6 +130,9 @@ func (u *update) markUpdating(state, source *format.Control, p plan, unshared bo
 		state.EndAt(p.end, p.end.Index)
 	}
 	u.raiseEpoch(state, source.Epoch, p.cut || p.old.Updating || unshared)
+	if p.unrelated {
+		state.Lineage.Spans = nil // a log that is restored from the copy must not vouch for those records
+	}
 	state.MakeBackup(u.kind(p.old.Backup), p.old.SourceEpoch)
 	state.Updating, state.Gapped = true, state.Gapped || source.Gapped
 	if !p.cut {
@@ -194,6 +197,9 @@ func (u *update) finalState(s segment.Snapshot, p plan, end format.Position) *fo
 	fresh := state.ResetEpoch != marked.ResetEpoch || marked == p.old && marked.Updating ||
 		marked.EndsInGap(marked.Checkpoint) && s.State.Epoch != marked.SourceEpoch
 	u.raiseEpoch(&state, s.State.Epoch, fresh)
+	if p.unrelated {
+		state.Lineage.Spans = nil
+	}
 	state.MakeBackup(p.kind, s.State.Epoch)
 	state.LastEpoch = u.lastEpoch()
 	if len(u.copied) == 0 && state.Checkpoint.SamePlace(marked.Checkpoint) {
