@@ -30,6 +30,26 @@ func AcceptRollback(dir string, opts *Options) (err error) {
 	return l.control.Update(func(state *format.Control) { state.RolledBack = false })
 }
 
+// ReportLoss is for an owner that finds records missing which the log knows nothing of, as it does not if they were
+// lost under an older format. It makes the log rolled back, unless it has been so before, and reports whether it now is.
+// A read-only Log only reports that.
+func (l *Log) ReportLoss() (rolledBack bool, err error) {
+	state := l.state()
+	if state.Lineage.Since != 0 {
+		return state.RolledBack, nil
+	}
+	if l.options.ReadOnly {
+		return true, nil
+	}
+	return true, l.change("report a loss in", func() error {
+		durable, err := l.queue.Flush()
+		if err != nil {
+			return err
+		}
+		return l.final(l.manager.Update(durable, (*format.Control).RollBack))
+	})
+}
+
 // admitWriter fails if the options do not let a writer have the log.
 func (l *Log) admitWriter(state *format.Control) error {
 	if err := l.checkOwner(state); err != nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/segment"
 )
 
@@ -89,4 +90,13 @@ func (l *Log) explain(readErr error, index uint64) error {
 // front, what looks like damage may be a recycled segment.
 func overtaken(old, now *segment.View, readErr error) bool {
 	return now.State.Epoch != old.State.Epoch || readErr != nil && now.State.First != old.State.First
+}
+
+// EndsBatch reports whether a record was the last of its append. Its errors are Read's.
+func (l *Log) EndsBatch(index uint64) (bool, error) {
+	if _, err := l.Read(index); err != nil {
+		return false, err
+	}
+	_, h, err := l.catalog.Find(l.catalog.View(), index)
+	return h.Flags&format.EndOfBatch != 0, l.wrap("read", err)
 }

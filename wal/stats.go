@@ -36,7 +36,9 @@ type Stats struct {
 	LiveBytes int64
 	// DiskBytes is the size of the segments, with those prepared or waiting to be recycled.
 	DiskBytes int64
-	Buffer    BufferStats
+	// ReservedBytes is the disk space that is set aside beside those: see Reserve.
+	ReservedBytes int64
+	Buffer        BufferStats
 
 	// Appends counts the batches that have been committed, Records their records, Bytes their size
 	// as in LiveBytes, and Commits the barriers that they shared.
@@ -77,6 +79,7 @@ func (l *Log) Stats() Stats {
 	if l.queue != nil {
 		counts, s.LiveBytes = l.queue.Counts()
 		s.DiskBytes, s.Syncs = l.manager.DiskBytes(), l.dir.Syncs()-l.syncsAtOpen+counts.Ungrouped
+		s.ReservedBytes = l.manager.ReservedBytes()
 		if err := l.queue.Failure(); err != nil {
 			s.Failure = err.Error()
 		}

@@ -209,7 +209,7 @@ func (q *Queue) makeRoom(w *waiter, size int64, inBackground bool) {
 	q.unlocked(inBackground, func() {
 		err := q.drain()
 		if err == nil {
-			err = q.classify(q.makeRoomChecked(size))
+			err = q.Classify(q.makeRoomChecked(size))
 		}
 		q.seize()
 		w.retryable = err
@@ -239,7 +239,8 @@ func (q *Queue) revokeRoom() {
 	}
 }
 
-func (q *Queue) classify(err error) error {
+// Classify turns the error of a search for room into the caller's, and fails the Queue if it is final.
+func (q *Queue) Classify(err error) error {
 	switch {
 	case err == nil:
 		return nil

@@ -17,9 +17,24 @@ const (
 	// PartialName is in a directory that a backup is filling.
 	PartialName = "backup.partial"
 
+	reserveName   = "reserve"
 	segmentSuffix = ".wal"
 	freeSuffix    = ".free"
 )
+
+// ReserveName returns the name of the nth file that only holds disk space.
+func ReserveName(n uint64) string {
+	if n == 0 {
+		return reserveName
+	}
+	return fmt.Sprintf("%s-%d", reserveName, n)
+}
+
+// ReserveNumber returns the n of which name is the ReserveName, if it is one.
+func ReserveNumber(name string) (uint64, bool) {
+	n, _ := strconv.ParseUint(strings.TrimPrefix(name, reserveName+"-"), 10, 64)
+	return n, name == ReserveName(n)
+}
 
 // LogID tells one log's files from another's.
 type LogID [16]byte

@@ -79,11 +79,27 @@ func (p *pool) disposeOfFirst(at int) {
 
 func (p *pool) dispose(sequence uint64) {
 	switch path, open := p.catalog.Path(sequence), p.takeMapped(sequence); {
+	case p.reserve.isShort():
+		p.repay(path, open)
 	case !p.starved.Load() && p.catalog.Pinned(path):
 		p.unlink(path, open, false)
 	case !p.keep(path, open):
 		p.discard(path, open)
 	}
+}
+
+// repay gives a segment's space to the reserve.
+func (p *pool) repay(path string, open *handle) {
+	if open != nil {
+		_ = open.Close() // its contents no longer matter
+	}
+	if p.owned() != nil {
+		return
+	}
+	if p.catalog.Pinned(path) || !p.reserve.absorb(path) {
+		p.discard(path, nil)
+	}
+	p.reserve.refill()
 }
 
 // keep makes a segment a free file, if there is a place for one.

@@ -216,7 +216,7 @@ func (p *pool) fill(want int64) (err error) {
 				return
 			}
 			path, size := p.newFreePath(), max(format.MinSegmentSize, min(missing, p.config.Size))
-			if err = p.create(context.Background(), path, size, missing); err == nil {
+			if err = p.create(context.Background(), path, size, missing, false); err == nil {
 				err = p.readyFree(path, size)
 			}
 			if err != nil {

@@ -47,6 +47,8 @@ type Manager struct {
 	flusher sink.Flusher
 	pool    *pool
 
+	reservation reservation
+
 	rangeMu sync.Mutex // held while segments leave the range
 	spare   atomic.Pointer[preparation]
 	written atomic.Int64          // how much of the latest tail was filled, or is about to be
@@ -140,16 +142,24 @@ func (m *Manager) DiskBytes() int64 { return m.rangeBytes() + m.pool.freeBytes()
 
 func (m *Manager) rangeBytes() int64 {
 	total := m.catalog.DiskBytes()
-	if p := m.spare.Load(); p != nil {
-		select {
-		case <-p.done:
-			if p.file != nil {
-				total += p.file.header.Size
-			}
-		default:
-		}
+	if spare := m.readySpare(); spare != nil {
+		total += spare.header.Size
 	}
 	return total
+}
+
+// readySpare returns the segment after the tail, if it has been made.
+func (m *Manager) readySpare() *file {
+	p := m.spare.Load()
+	if p == nil {
+		return nil
+	}
+	select {
+	case <-p.done:
+		return p.file
+	default:
+		return nil
+	}
 }
 
 // Update durably changes the control file, and moves its checkpoint towards durable.
@@ -194,18 +204,18 @@ func (m *Manager) prepare(durable format.Position) {
 	go func() {
 		defer close(p.done)
 		defer cancel()
-		p.file, p.err = m.extend(ctx, size, durable)
+		p.file, p.err = m.extend(ctx, size, durable, false)
 	}()
 }
 
-// extend adds a segment to the end of the range.
-func (m *Manager) extend(ctx context.Context, size int64, durable format.Position) (*file, error) {
+// extend adds a segment to the end of the range. Only with draws may it take from the reserve.
+func (m *Manager) extend(ctx context.Context, size int64, durable format.Position, draws bool) (*file, error) {
 	state := m.control.State()
 	sequence := state.LastSegment + 1
 	if sequence-state.First.Segment >= format.MaxSegments {
 		return nil, fmt.Errorf("%w: a log has at most %d segments", syscall.ENOSPC, format.MaxSegments)
 	}
-	f, err := m.pool.make(ctx, sequence, size)
+	f, err := m.makeSegment(ctx, sequence, size, draws)
 	if err != nil {
 		return nil, err
 	}
@@ -242,11 +252,15 @@ func (m *Manager) stopPreparing() error {
 	return err
 }
 
-// nextSegment returns an empty segment of at least need bytes, the last of the range.
-func (m *Manager) nextSegment(need int64, durable format.Position) (*file, error) {
+// nextSegment returns an empty segment of at least need bytes, the last of the range. With exact it has just that
+// many, and may come from the reserve.
+func (m *Manager) nextSegment(need int64, durable format.Position, exact bool) (*file, error) {
 	spare, err := m.takeSpare()
-	if err != nil || spare != nil && spare.header.Size >= need {
-		return spare, err
+	if err != nil {
+		return nil, err
+	}
+	if spare != nil && (spare.header.Size == need || spare.header.Size > need && !exact) {
+		return spare, nil
 	}
 	if spare != nil {
 		m.pool.setAside(spare)
@@ -256,10 +270,15 @@ func (m *Manager) nextSegment(need int64, durable format.Position) (*file, error
 		}
 		m.pool.retire(sequence, sequence)
 	}
+	size := need
+	if !exact {
+		size = max(need, m.nextSize())
+	}
 	// On a disk that is nearly full, a smaller segment is better than none.
-	for size := max(need, m.nextSize()); ; size = max(need, size/2&^(format.DataStart-1)) {
-		f, err := m.extend(context.Background(), size, durable)
-		if !vfs.IsFull(err) || m.control.Err() != nil || size == need && m.pool.isEmpty() {
+	for ; ; size = max(need, size/2&^(format.DataStart-1)) {
+		last := size == need && m.pool.isEmpty()
+		f, err := m.extend(context.Background(), size, durable, exact)
+		if !vfs.IsFull(err) || m.control.Err() != nil || last {
 			return f, m.classify(err)
 		}
 		m.pool.sweep()

@@ -38,6 +38,7 @@ type pool struct {
 	owned   func() error
 	starved atomic.Bool   // the disk is full, and appends need room more than a backup needs its pins
 	freed   atomic.Uint64 // names free files
+	reserve reserve
 
 	mu       sync.Mutex // never held across I/O
 	changed  sync.Cond  // of closing, resizing and disposed
@@ -55,7 +56,7 @@ type pool struct {
 
 func newPool(catalog *segment.Catalog, config Config, owned func() error) *pool {
 	p := &pool{catalog: catalog, dir: catalog.Dir(), log: catalog.View().State.Log, config: config, owned: owned, mapped: map[uint64]*handle{}}
-	p.changed.L = &p.mu
+	p.changed.L, p.reserve.dir, p.reserve.mode = &p.mu, p.dir, config.Mode
 	if config.File.Method == fileio.PmemDrain {
 		vfs.AddKeeper(p)
 	}
@@ -63,16 +64,19 @@ func newPool(catalog *segment.Catalog, config Config, owned func() error) *pool 
 }
 
 // make returns a segment of the given size whose header and name are durable. It is not yet in
-// the log's range, so a crash leaves it as garbage.
-func (p *pool) make(ctx context.Context, sequence uint64, size int64) (*file, error) {
+// the log's range, so a crash leaves it as garbage. With draws, a full disk takes it from the reserve.
+func (p *pool) make(ctx context.Context, sequence uint64, size int64, draws bool) (*file, error) {
 	if err := p.owned(); err != nil {
 		return nil, err
+	}
+	if draws {
+		defer p.reserve.refill()
 	}
 	p.vacate(sequence)
 	path := p.catalog.Path(sequence)
 	open, err := p.recycle(path, size)
 	if open == nil && err == nil {
-		open, err = p.createOpen(ctx, path, size)
+		open, err = p.createOpen(ctx, path, size, draws)
 	}
 	if p.starved.Store(vfs.IsFull(err)); err != nil {
 		p.discard(path, nil) // the next attempt, or Open, tries again
@@ -94,8 +98,8 @@ func (p *pool) make(ctx context.Context, sequence uint64, size int64) (*file, er
 	return f, nil
 }
 
-func (p *pool) createOpen(ctx context.Context, path string, size int64) (*handle, error) {
-	if err := p.create(ctx, path, size, size); err != nil {
+func (p *pool) createOpen(ctx context.Context, path string, size int64, draws bool) (*handle, error) {
+	if err := p.create(ctx, path, size, size, draws); err != nil {
 		return nil, err
 	}
 	f, err := fileio.Open(path, p.config.File)
@@ -106,9 +110,13 @@ func (p *pool) createOpen(ctx context.Context, path string, size int64) (*handle
 }
 
 // create makes a file of the given size without bad blocks, if the disk has room for needed bytes.
-func (p *pool) create(ctx context.Context, path string, size, needed int64) error {
+func (p *pool) create(ctx context.Context, path string, size, needed int64, draws bool) error {
 	for range createAttempts {
 		raw, err := p.allocate(ctx, path, size, needed)
+		if draws && vfs.IsFull(err) {
+			p.discard(path, nil)
+			raw, err = p.reserve.draw(ctx, path, size, p.zeroes())
+		}
 		if err != nil {
 			return err
 		}
@@ -134,14 +142,17 @@ func (p *pool) allocate(ctx context.Context, path string, size, needed int64) (*
 		err = raw.CheckRoom(needed)
 	}
 	if err == nil {
-		// Overwriting zeros syncs faster than filling unwritten extents. On pmem populating does it.
-		err = raw.Reserve(ctx, size, p.config.File.Method != fileio.PmemDrain)
+		err = raw.Reserve(ctx, size, p.zeroes())
 	}
 	if err != nil {
 		return nil, errors.Join(err, raw.Close())
 	}
 	return raw, nil
 }
+
+// zeroes reports whether new files are filled: overwriting zeros syncs faster than filling unwritten extents. On pmem
+// populating does it.
+func (p *pool) zeroes() bool { return p.config.File.Method != fileio.PmemDrain }
 
 // recycle moves a free file of the given size to path, or returns nil if there is none.
 func (p *pool) recycle(path string, size int64) (*handle, error) {

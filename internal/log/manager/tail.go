@@ -52,22 +52,16 @@ func (t *Tail) Check() error {
 
 // MakeRoom makes a batch of size bytes fit, after a Check.
 func (t *Tail) MakeRoom(size int64) error {
-	if err := t.Check(); err != nil {
+	if err := t.prepareToWrite(); err != nil {
 		return err
 	}
-	// A history that is only trimmed stays one. It must not once it has a record of its own.
-	if file := t.manager.control; file.State().Backup != format.NoBackup {
-		if err := file.Update(func(state *format.Control) { state.Backup = format.NoBackup }); err != nil {
-			return err
-		}
-	}
-	err := t.findSegment(size)
+	err := t.findSegment(size, false)
 	if state := t.manager.control.State(); vfs.IsFull(err) && IsRetryable(err) &&
 		state.First.Index == t.Encoder.Next.Index && state.First.Segment <= state.LastSegment {
 		// The disk is full and the log is empty: its own segments are the room that there is.
 		if err = t.DropSegments(); err == nil {
 			t.manager.Sweep()
-			err = t.findSegment(size)
+			err = t.findSegment(size, false)
 		}
 	}
 	if err != nil {
@@ -84,7 +78,27 @@ func (t *Tail) MakeRoom(size int64) error {
 	return err
 }
 
-func (t *Tail) findSegment(size int64) error {
+// StartSegment ends the tail, and goes on in a segment that just holds size bytes. A full disk takes it from the reserve.
+func (t *Tail) StartSegment(size int64) error {
+	if err := t.prepareToWrite(); err != nil {
+		return err
+	}
+	return t.findSegment(size, true)
+}
+
+func (t *Tail) prepareToWrite() error {
+	if err := t.Check(); err != nil {
+		return err
+	}
+	// A history that is only trimmed stays one. It must not once it has a record of its own.
+	if file := t.manager.control; file.State().Backup != format.NoBackup {
+		return file.Update(func(state *format.Control) { state.Backup = format.NoBackup })
+	}
+	return nil
+}
+
+// findSegment gives the tail room for size bytes. With exact, that is in a new segment which has no more.
+func (t *Tail) findSegment(size int64, exact bool) error {
 	m, next := t.manager, t.Encoder.Next
 	if t.file == nil && next.Segment <= m.control.State().LastSegment {
 		f, err := m.resume(next)
@@ -98,14 +112,14 @@ func (t *Tail) findSegment(size int64) error {
 	if t.gapFrom != 0 {
 		size += format.HeaderSize
 	}
-	if t.file != nil && !t.file.badAhead && next.Offset+size <= format.Limit(t.file.header.Size) && (t.gapFrom == 0 || t.file.index.Reaches(next.Index)) {
+	if !exact && t.fits(size) {
 		return t.commitGap()
 	}
 	// A Sink holds bytes of one segment at a time.
 	if err := m.flusher.Flush(next); err != nil {
 		return err
 	}
-	f, err := m.nextSegment(format.SegmentSizeFor(size), next)
+	f, err := m.nextSegment(format.SegmentSizeFor(size), next, exact)
 	if err != nil {
 		return err
 	}
@@ -118,6 +132,14 @@ func (t *Tail) findSegment(size int64) error {
 		return err
 	}
 	return t.commitGap()
+}
+
+func (t *Tail) fits(size int64) bool {
+	if t.file == nil || t.file.badAhead {
+		return false
+	}
+	next := t.Encoder.Next
+	return next.Offset+size <= format.Limit(t.file.header.Size) && (t.gapFrom == 0 || t.file.index.Reaches(next.Index))
 }
 
 // commitGap moves a gap from the control file to the tail, if there is one. It is durable before

@@ -163,6 +163,15 @@ func (c *Catalog) DiskBytes() (total int64) {
 	return total
 }
 
+// Largest returns the size of the largest of the current View's segments, and how many there are.
+func (c *Catalog) Largest() (size int64, count int) {
+	segments := c.View().segments
+	for _, s := range segments {
+		size = max(size, c.sizeOf(s))
+	}
+	return size, len(segments)
+}
+
 // unmade reports whether the log ends at the start of s, which is not known to be in the range yet. A file of that
 // name may be a recycled one that still has its old header.
 func (c *Catalog) unmade(s *segment) bool {
