@@ -197,6 +197,10 @@ func (b *backup) finish(s segment.Snapshot) error {
 			return fmt.Errorf("a part of the copy is gone: %w", err)
 		}
 	}
+	// The control file makes the directory a log, so the segments' names are durable first.
+	if err := b.dir.SyncDir(b.dir.Path()); err != nil {
+		return err
+	}
 	if err := control.Create(b.dir, &state, b.Modes.File); err != nil {
 		return err
 	}
