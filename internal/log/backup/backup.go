@@ -161,7 +161,9 @@ func (b *backup) overtaken(old segment.Snapshot, sequence uint64) bool {
 	if err != nil {
 		return errors.Is(err, control.ErrReplaced) // which the next attempt reports
 	}
-	return now.State.Epoch != old.State.Epoch || now.State.First.Segment > sequence
+	// Purge erases what was dropped from a segment that stays.
+	trimmed := now.State.First != old.State.First && now.State.First.Segment >= sequence
+	return now.State.Epoch != old.State.Epoch || trimmed
 }
 
 // keepValid removes what an earlier attempt wrote, but for the segments that s still has unchanged.

@@ -36,6 +36,12 @@ func ReserveNumber(name string) (uint64, bool) {
 	return n, name == ReserveName(n)
 }
 
+// IsKeptName reports whether name is that of a directory in which a repair, a salvage or an update has kept files.
+func IsKeptName(name string) bool {
+	kind, numbers, _ := strings.Cut(name, "-")
+	return (kind == "cut" || kind == "salvage") && numbers != "" && strings.Trim(numbers, "0123456789-") == ""
+}
+
 // LogID tells one log's files from another's.
 type LogID [16]byte
 

@@ -96,7 +96,7 @@ func (p *pool) repay(path string, open *handle) {
 	if p.owned() != nil {
 		return
 	}
-	if p.catalog.Pinned(path) || !p.reserve.absorb(path) {
+	if p.catalog.Pinned(path) || !p.mayKeep(path) || !p.reserve.absorb(path) {
 		p.discard(path, nil)
 	}
 	p.reserve.refill()
@@ -109,7 +109,7 @@ func (p *pool) keep(path string, open *handle) bool {
 	if size < p.config.Size {
 		limit = p.config.Preallocate // which need not be a whole number of segments
 	}
-	if !ok || p.freeBytes()+size > limit || isSymlink(path) || p.owned() != nil {
+	if !ok || p.freeBytes()+size > limit || isSymlink(path) || p.owned() != nil || !p.mayKeep(path) {
 		return false
 	}
 	// TruncateBack gives out sequence numbers again, so a free file cannot keep its name.

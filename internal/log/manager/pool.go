@@ -38,6 +38,7 @@ type pool struct {
 	owned   func() error
 	starved atomic.Bool   // the disk is full, and appends need room more than a backup needs its pins
 	freed   atomic.Uint64 // names free files
+	purges  atomic.Int32  // how many are running
 	reserve reserve
 
 	mu       sync.Mutex // never held across I/O

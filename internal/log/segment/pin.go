@@ -84,11 +84,18 @@ func (p *Pin) openDirect(block []byte) *vfs.File {
 		return nil
 	}
 	_, err = direct.ReadAt(block[:pagecache.Page], 0)
-	if header, _ := format.ParseSegmentHeader(block); err != nil || header != p.Header {
+	header, _ := format.ParseSegmentHeader(block)
+	if err != nil || header != p.Header || p.lostName() {
 		_ = direct.Close() // only read
 		return nil
 	}
 	return direct
+}
+
+// lostName reports whether another file may have the segment's name, as the copy that a purge makes has its header too.
+func (p *Pin) lostName() bool {
+	info, err := p.file.Stat()
+	return err != nil || p.catalog.dir.Replaced(p.file.Name(), info)
 }
 
 // Pinned reports whether the segment at path has a Pin.

@@ -59,6 +59,15 @@ func (f *File) write(p []byte, off int64, keepRest bool) error {
 	}
 }
 
+// ForgetBlocks follows a write through another descriptor. Direct I/O then reads the block prefix afresh.
+func (f *File) ForgetBlocks() {
+	f.blocksMu.Lock()
+	defer f.blocksMu.Unlock()
+	if f.blocks != nil {
+		f.blocks.window = f.blocks.window[:0]
+	}
+}
+
 // WriteGather writes bufs back to back at off, with one system call or one barrier.
 func (f *File) WriteGather(bufs [][]byte, off int64) (int, error) {
 	f.life.RLock()
