@@ -1,9 +1,10 @@
 package streams
 
 import (
+	"bytes"
 	"fmt"
 	"io/fs"
-	"math"
+	"slices"
 
 	"github.com/pmemkit/pmem/internal/streams/format"
 	"github.com/pmemkit/pmem/wal"
@@ -27,7 +28,7 @@ func (b *Batch) Append(stream string, records ...[]byte) {
 	b.steps = append(b.steps, request{kind: format.Append, stream: stream, records: append([][]byte(nil), records...)})
 }
 
-// AppendAt is Append that fails the batch with ErrConflict unless index is the stream's next.
+// AppendAt is Append that fails the batch with a *ConflictError unless index is the stream's next.
 func (b *Batch) AppendAt(stream string, index uint64, records ...[]byte) {
 	b.Append(stream, records...)
 	last := &b.steps[len(b.steps)-1]
@@ -83,46 +84,28 @@ func (r *request) check(maxRecordSize int) error {
 	return checkName(r.stream)
 }
 
-// bounds is a stream's first index, and the one after its last.
-type bounds struct{ first, next uint64 }
-
-var unwritten = bounds{1, 1}
-
-// after returns the bounds that follow a step, and whether it changes anything.
-func (b bounds) after(step *format.Step) (_ bounds, changes bool, err error) {
-	old := b
-	switch index, count := step.Index, uint64(len(step.Sizes)); step.Kind {
-	case format.Append:
-		if index != b.next {
-			return b, false, fmt.Errorf("%w: asked for %d, and it is %d", ErrConflict, index, b.next)
-		}
-		if count > math.MaxUint64-b.next {
-			return b, false, fmt.Errorf("the next index, %d, is %w: no more can be given out until Reset", b.next, wal.ErrTooLarge)
-		}
-		b.next += count
-	case format.TruncateFront:
-		b.first = max(b.first, index)
-	case format.TruncateBack:
-		b.next = min(b.next, index)
-	case format.Reset:
-		if index == 0 {
-			return b, false, fmt.Errorf("%w: indexes start at 1, not 0", fs.ErrInvalid)
-		}
-		b = bounds{index, index}
-	case format.Delete:
-		return unwritten, true, nil
-	default:
-		return b, true, nil
+// checkBatch returns the steps of b, which may be nil, if nothing is wrong with them whatever the streams hold.
+func (s *Set) checkBatch(b *Batch) ([]request, error) {
+	if b == nil {
+		return nil, nil
 	}
-	if b.first > b.next {
-		return old, false, old.outside(step.Index)
+	for i := range b.steps {
+		if err := b.steps[i].check(s.options.MaxRecordSize); err != nil {
+			return nil, err
+		}
 	}
-	return b, b != old, nil
+	return b.steps, nil
 }
 
-func (b bounds) outside(index uint64) error {
-	if b.first == b.next {
-		return fmt.Errorf("%w: asked for %d, and the stream is empty at %d", wal.ErrNotFound, index, b.next)
+// cloneRequests returns steps that share no bytes with the caller's.
+func cloneRequests(requests []request) []request {
+	requests = slices.Clone(requests)
+	for i := range requests {
+		r := &requests[i]
+		r.records = slices.Clone(r.records)
+		for j, data := range r.records {
+			r.records[j] = bytes.Clone(data)
+		}
 	}
-	return fmt.Errorf("%w: asked for %d, and the stream holds %d to %d", wal.ErrNotFound, index, b.first, b.next-1)
+	return requests
 }

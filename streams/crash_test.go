@@ -58,6 +58,9 @@ func (h *history) work(m *pmemtest.Machine) error {
 		if err == nil && i%5 == 4 {
 			err = set.Reclaim()
 		}
+		if err == nil && i%11 == 10 {
+			err = set.ReclaimSegments()
+		}
 	}
 	if err = errors.Join(err, set.Close()); err == nil {
 		m.Ack(len(h.batches) + 1)

@@ -2,15 +2,6 @@ package streams
 
 import "sync"
 
-// call is a caller's batch, and how it has fared.
-type call struct {
-	pending
-	requests []request
-	through  uint64 // the log index to wait for
-	awaited  bool   // another has waited for it, with success
-	err      error
-}
-
 // crowd is callers that found Set.order taken. The first does the work of all, so that the others
 // sleep only once, and the index stays in one core's cache.
 type crowd struct {

@@ -3,6 +3,7 @@ package streams_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -72,7 +73,7 @@ func TestADamagedRecordFailsOnlyItsReads(t *testing.T) {
 	}
 }
 
-// Whichever record of the log is lost, the set is as it was, or a read of a stream or Open fails.
+// Whichever record of the log is lost, the set is as it was, or it names the loss.
 func TestNoLossIsSilent(t *testing.T) {
 	t.Parallel()
 	root := testenv.MemDir(t)
@@ -97,14 +98,16 @@ func TestNoLossIsSilent(t *testing.T) {
 		damage(t, dir, r.Data)
 		for _, prepare := range []func(){func() {}, func() { salvage(t, dir) }} {
 			prepare()
-			damaged, err := streams.Open(dir, &wal.Options{ReadOnly: true})
-			if err != nil {
-				require.ErrorIs(t, err, wal.ErrCorrupt)
-				outcomes["refused"]++
-				continue
-			}
+			damaged := open(t, dir, &wal.Options{ReadOnly: true})
+			losses, err := damaged.Losses(t.Context())
+			require.NoError(t, err)
 			got, err := contentsOf(damaged)
 			require.NoError(t, damaged.Close())
+			if losses.Changes || len(losses.Values) > 0 {
+				outcomes["named"]++
+				continue
+			}
+			assert.Equal(t, err != nil, len(losses.Records) > 0)
 			if errors.Is(err, wal.ErrCorrupt) || errors.Is(err, wal.ErrGap) {
 				outcomes["a read failed"]++
 				continue
@@ -113,8 +116,8 @@ func TestNoLossIsSilent(t *testing.T) {
 			outcomes["unharmed"]++
 		}
 	}
-	// Only the tail's header and the latest vote stop Open, and only a's three records fail a read.
-	assert.Equal(t, map[string]int{"refused": 2 * 2, "a read failed": 2 * 3, "unharmed": 2 * 13}, outcomes)
+	// Only the tail's header and the latest vote are missed by Open, and only a's three records fail a read.
+	assert.Equal(t, map[string]int{"named": 2 * 2, "a read failed": 2 * 3, "unharmed": 2 * 13}, outcomes)
 }
 
 func TestASetOutlivesItsControlFile(t *testing.T) {
@@ -151,10 +154,10 @@ func TestDamageAtTheEndIsNoOlderVote(t *testing.T) {
 	} {
 		dir := filepath.Join(root, name)
 		require.NoError(t, errors.Join(os.CopyFS(dir, os.DirFS(filepath.Join(root, "set"))), harm(filepath.Join(dir, last))))
-		for _, readOnly := range []bool{true, false} {
-			_, err := streams.Open(dir, &wal.Options{ReadOnly: readOnly})
-			assert.ErrorIs(t, err, wal.ErrCorrupt, name)
-		}
+		_, err := streams.Open(dir, nil)
+		assert.ErrorIs(t, err, wal.ErrCorrupt, name)
+		recovery := open(t, dir, &wal.Options{ReadOnly: true}).Recovery()
+		assert.True(t, recovery.Damaged && recovery.RolledBack, name)
 	}
 }
 
@@ -209,4 +212,128 @@ func TestARecordIsNotTakenForACheckpoint(t *testing.T) {
 	salvage(t, dir)
 	vote, _ := open(t, dir, nil).Stream("s").Meta("vote")
 	assert.Equal(t, "3", string(vote))
+}
+
+// votedSet returns a closed set of 50 streams with a record and a vote each, which has had two checkpoints.
+func votedSet(t *testing.T) (dir string) {
+	dir = testenv.MemDir(t)
+	for _, half := range []int{0, 25} {
+		set := open(t, dir, nil)
+		for i := half; i < half+25; i++ {
+			var b streams.Batch
+			b.Append(fmt.Sprint(i), record(fmt.Sprint(i), 1, 20))
+			b.SetMeta(fmt.Sprint(i), "vote", record("vote", uint64(i), 20))
+			require.NoError(t, set.Commit(&b))
+		}
+		require.NoError(t, set.Close())
+	}
+	return dir
+}
+
+func TestADamagedValueCostsOnlyItself(t *testing.T) {
+	t.Parallel()
+	dir := votedSet(t)
+	damage(t, dir, record("vote", 7, 20))
+	_, err := streams.Open(dir, nil)
+	require.ErrorIs(t, err, wal.ErrCorrupt)
+
+	for _, readOnly := range []bool{true, false} {
+		set := open(t, dir, &wal.Options{ReadOnly: readOnly})
+		assert.True(t, set.Recovery().RolledBack)
+		losses, err := set.Losses(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, streams.Losses{Values: []streams.LostValue{{Stream: "7", Key: "vote"}}}, losses)
+		assert.Empty(t, set.Stream("7").MetaKeys())
+		assert.Equal(t, string(record("vote", 8, 20)), metaOf(set, "8", "vote"))
+		requireIntact(t, set.Stream("7"), 1, 20)
+		require.NoError(t, set.Close())
+		salvage(t, dir)
+	}
+	require.NoError(t, wal.AcceptRollback(dir, nil))
+	assert.False(t, open(t, dir, &wal.Options{RefuseRollback: true}).Recovery().RolledBack)
+}
+
+func TestALostSectorOfTheLatestCheckpointCostsNothing(t *testing.T) {
+	t.Parallel()
+	dir := votedSet(t)
+	set := open(t, dir, &wal.Options{ReadOnly: true})
+	want, err := contentsOf(set)
+	require.NoError(t, err)
+	piece, err := set.Log().Read(set.Stats().Log.Next - 2)
+	require.NoError(t, err)
+	segments := set.Log().Segments()
+	path := segments[len(segments)-1].Path
+	file, err := os.ReadFile(path)
+	require.NoError(t, errors.Join(err, set.Close()))
+	at := bytes.LastIndex(file, piece)
+	clear(file[at-40 : at+8])
+	require.NoError(t, os.WriteFile(path, file, 0o600))
+	salvage(t, dir)
+	set = open(t, dir, nil)
+	got, err := contentsOf(set)
+	require.NoError(t, err)
+	assert.True(t, want.equal(got))
+	losses, err := set.Losses(t.Context())
+	require.NoError(t, err)
+	assert.Zero(t, losses)
+}
+
+func TestASetWithoutAnyCheckpointIsPutTogetherFromItsCopies(t *testing.T) {
+	t.Parallel()
+	dir := testenv.MemDir(t)
+	set := open(t, dir, small())
+	idle := set.Stream("idle")
+	fill(t, idle, 30, 1000)
+	require.NoError(t, errors.Join(idle.TruncateFront(11), idle.SetMeta("vote", []byte("3"))))
+	churn(t, set, 200, func() {})
+	set.Settle()
+	require.NoError(t, errors.Join(set.MoveAround(func() {}), set.Close()))
+
+	set = open(t, dir, &wal.Options{ReadOnly: true})
+	var pieces [][]byte
+	for r, err := range set.Log().Records(set.Stats().Log.First) {
+		require.NoError(t, err)
+		if _, ok := format.ParsePiece(r.Data); ok && bytes.Contains(r.Data, []byte("idle")) {
+			pieces = append(pieces, r.Data)
+		}
+	}
+	require.NoError(t, set.Close())
+	for _, piece := range pieces {
+		damage(t, dir, piece)
+	}
+	salvage(t, dir)
+	set = open(t, dir, small())
+	requireIntact(t, set.Stream("idle"), 20, 1000)
+	requireIntact(t, set.Stream("busy"), 5, 2000)
+	assert.Equal(t, "3", metaOf(set, "idle", "vote"))
+}
+
+func TestARecordAfterALostHeaderIsNotTakenForOne(t *testing.T) {
+	t.Parallel()
+	root := testenv.MemDir(t)
+	set, dir := open(t, filepath.Join(root, "set"), nil), filepath.Join(root, "copy")
+	fill(t, set.Stream("victim"), 1, 10)
+	at := set.Stats().Log.Next
+	lookalike := format.Header{At: at + 2, Steps: []format.Step{{Kind: format.Delete, Stream: "victim"}}}
+	_, err := set.Stream("s").Append(nil, lookalike.Encode(nil))
+	require.NoError(t, err)
+	header, err := set.Log().Read(at)
+	require.NoError(t, errors.Join(err, set.Backup(t.Context(), dir, nil)))
+	damage(t, dir, header)
+	salvage(t, dir)
+	requireIntact(t, open(t, dir, nil).Stream("victim"), 1, 10)
+}
+
+// An older format did not record that a salvage had lost something.
+func TestALossThatTheLogKnowsNothingOfRollsItBack(t *testing.T) {
+	t.Parallel()
+	dir := votedSet(t)
+	log, err := wal.Open(dir, &wal.Options{Owner: streams.Owner})
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(log.Skip(log.Stats().Next+2), log.Close()))
+	assert.True(t, open(t, dir, &wal.Options{ReadOnly: true}).Recovery().RolledBack)
+	_, err = streams.Open(dir, &wal.Options{RefuseRollback: true})
+	require.ErrorIs(t, err, wal.ErrRolledBack)
+	require.NoError(t, wal.AcceptRollback(dir, nil))
+	assert.False(t, open(t, dir, nil).Recovery().RolledBack)
 }

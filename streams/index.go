@@ -6,32 +6,45 @@ import (
 
 // index is where the streams' records lie in the log.
 type index struct {
-	streams   map[string]*state
-	next      uint64 // the log index of the first batch that it does not show
-	existing  int
-	liveBytes int64
+	streams  map[string]*state
+	next     uint64 // the log index of the first batch that it does not show
+	existing int
+	usage    usage
 }
 
 func newIndex() index { return index{streams: map[string]*state{}, next: 1} }
 
+func (x *index) names() []string {
+	names := make([]string, 0, x.existing)
+	for name, st := range x.streams {
+		if st.exists {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // state is one stream. It is also kept for one that does not exist, while a batch or an iterator needs it.
 type state struct {
-	exists  bool
-	first   uint64
-	records []format.Location
-	dropped int // how many have gone from the slice's ends since it was allocated
-	meta    map[string]value
-	oldest  uint64 // no live record or value lies before this index of the log
+	name      string
+	exists    bool
+	first     uint64
+	records   []format.Location // the zero value is a record whose place was lost
+	dropped   int               // how many have gone from the slice's ends since it was allocated
+	meta      map[string]value
+	liveBytes int64
+	oldest    uint64 // no live record or value lies before this index of the log
 
-	ordered   bounds // once the batches in flight are durable
-	inFlight  int    // their steps
-	iterators map[*iterator]struct{}
-	changed   chan struct{} // closed at the next change; nil if nobody waits
+	ordered      extent // once the batches in flight are durable
+	inFlight     int    // their steps
+	metaInFlight int    // those of them that may change the meta
+	iterators    map[*iterator]struct{}
+	changed      chan struct{} // closed at the next change; nil if nobody waits
 }
 
 type value struct {
 	format.Location
-	data []byte
+	data []byte // nil if it is lost
 }
 
 func (st *state) bounds() bounds {
@@ -49,32 +62,9 @@ func (st *state) record(index uint64) *format.Location {
 	return &st.records[index-st.first]
 }
 
-// droppedBy returns the live bytes that a step would drop if it came next.
-func (st *state) droppedBy(step *format.Step) (size int64) {
-	if st == nil {
-		return 0
-	}
-	var dropped []format.Location
-	switch before := min(max(step.Index, st.first), st.bounds().next) - st.first; step.Kind {
-	case format.TruncateFront:
-		dropped = st.records[:before]
-	case format.TruncateBack:
-		dropped = st.records[before:]
-	case format.Reset, format.Delete:
-		dropped = st.records
-	default:
-	}
-	for _, l := range dropped {
-		size += recordSize(l.Size)
-	}
-	if v, ok := st.meta[step.Key]; ok && (step.Kind == format.SetMeta || step.Kind == format.DeleteMeta) {
-		size += recordSize(v.Size)
-	} else if step.Kind == format.Delete {
-		for _, v := range st.meta {
-			size += recordSize(v.Size)
-		}
-	}
-	return size
+// position returns the place in records that is nearest to an index.
+func (st *state) position(index uint64) int {
+	return int(min(max(index, st.first), st.bounds().next) - st.first)
 }
 
 func (st *state) wake() {
@@ -94,121 +84,135 @@ func (x *index) wakeAll() {
 func (x *index) hold(name string) *state {
 	st := x.streams[name]
 	if st == nil {
-		st = &state{first: 1, ordered: unwritten, oldest: x.next}
+		st = &state{name: name, first: 1, ordered: extent{bounds: unwritten}, oldest: x.next}
 		x.streams[name] = st
 	}
 	return st
 }
 
-func (x *index) release(name string, st *state) {
+func (x *index) release(st *state) {
 	if !st.exists && st.inFlight == 0 && len(st.iterators) == 0 {
-		delete(x.streams, name)
+		delete(x.streams, st.name)
 	}
+}
+
+func changesMeta(kind format.Kind) bool {
+	return kind == format.SetMeta || kind == format.DeleteMeta || kind == format.Delete
 }
 
 // order notes a valid step that is not yet durable.
 func (x *index) order(step *format.Step) {
-	if step.Stream != "" {
-		st := x.hold(step.Stream)
-		st.ordered, _, _ = st.ordered.after(step)
-		st.inFlight++
+	if step.Stream == "" {
+		return
+	}
+	st := x.hold(step.Stream)
+	st.ordered, _ = st.ordered.after(step)
+	st.inFlight++
+	if changesMeta(step.Kind) {
+		st.metaInFlight++
 	}
 }
 
-// apply shows a batch whose steps have been ordered. values are those of its SetMeta steps, or nil if they are read later.
+// apply shows a batch whose steps have been ordered. values are those of its SetMeta steps.
 func (x *index) apply(h *format.Header, values [][]byte) {
 	at := h.At + 1
 	for i := range h.Steps {
 		step := &h.Steps[i]
+		if step.Stream == "" {
+			continue
+		}
 		var data []byte
-		if step.Kind == format.SetMeta && values != nil {
+		if step.Kind == format.SetMeta {
 			data, values = values[0], values[1:]
 		}
-		if step.Stream != "" {
-			x.applyStep(step, at, data)
-		}
+		st := x.streams[step.Stream]
+		x.applyStep(st, step, at, data)
 		at += step.Records()
+		st.inFlight--
+		if changesMeta(step.Kind) {
+			st.metaInFlight--
+		}
+		x.release(st)
 	}
 	x.next = h.At + 1 + h.Records
 }
 
 // applyStep makes one change, whose data records start at the given index of the log.
-func (x *index) applyStep(step *format.Step, at uint64, data []byte) {
-	st := x.streams[step.Stream]
+func (x *index) applyStep(st *state, step *format.Step, at uint64, data []byte) {
 	switch step.Kind {
 	case format.Append:
 		x.append(st, at, step.Sizes)
+		x.setExists(st, true)
 	case format.TruncateFront:
-		x.keep(st, int(step.Index-st.first), len(st.records))
+		x.keep(st, st.position(step.Index), len(st.records))
 	case format.TruncateBack:
-		x.keep(st, 0, int(step.Index-st.first))
+		x.keep(st, 0, st.position(step.Index))
 		st.cutIterators(step.Index, step.Index)
 	case format.Reset:
 		st.resetIterators(step.Index)
 		x.reset(st, step.Index)
+		x.setExists(st, true)
 	case format.SetMeta:
 		x.setMeta(st, step.Key, value{format.At(at, step.Sizes[0]), data})
+		x.setExists(st, true)
 	case format.DeleteMeta:
 		x.deleteMeta(st, step.Key)
 	case format.Delete:
-		st.cutIterators(0, 1) // even those at the start, as the name may next be another user's
-		x.reset(st, 1)
-		for key := range st.meta {
-			x.deleteMeta(st, key)
-		}
-		x.setExists(st, false)
+		st.cutIterators(0, 1)
+		x.delete(st)
 	case format.MoveRecord:
-		if l := st.record(step.Index); l != nil && l.Index() == step.From {
-			*l = format.At(at, l.Size)
-		}
+		x.moveRecords(st, step, at)
 	case format.MoveMeta:
-		if v, ok := st.meta[step.Key]; ok && v.Index() == step.From {
+		if v, ok := st.meta[step.Key]; ok && v.Index() <= step.From {
 			st.meta[step.Key] = value{format.At(at, v.Size), v.data}
 		}
-	case format.Checkpoint:
+	default:
 	}
-	if step.Kind == format.Append || step.Kind == format.Reset || step.Kind == format.SetMeta {
-		x.setExists(st, true)
+	if !step.IsMove() {
+		st.wake()
 	}
-	st.wake()
-	st.inFlight--
-	x.release(step.Stream, st)
-}
-
-func (x *index) setExists(st *state, exists bool) {
-	if exists && !st.exists {
-		x.existing++
-	} else if st.exists && !exists {
-		x.existing--
-	}
-	st.exists = exists
 }
 
 func (x *index) append(st *state, at uint64, sizes []uint32) {
-	if len(st.records)+len(sizes) > cap(st.records) {
+	old := len(st.records)
+	if old+len(sizes) > cap(st.records) {
 		st.reallocate(len(sizes))
 	}
 	for i, size := range sizes {
 		st.records = append(st.records, format.At(at+uint64(i), size))
-		x.liveBytes += recordSize(size)
 	}
+	x.countRecords(st, old, len(st.records), +1)
 }
 
 // reallocate leaves a long stream a sixteenth spare, where append would leave a quarter or more.
 func (st *state) reallocate(more int) {
 	n := len(st.records)
-	st.records, st.dropped = append(make([]format.Location, 0, n+max(n/16, min(n/4, 64))+more+1), st.records...), 0
+	st.records = append(make([]format.Location, 0, n+max(n/16, min(n/4, 64))+more+1), st.records...)
+	st.dropped = 0
+}
+
+// moveRecords passes over those that have been dropped or replaced since they were copied.
+func (x *index) moveRecords(st *state, step *format.Step, at uint64) {
+	from, to := st.position(step.Index), st.position(step.Index+step.Records())
+	x.countRecords(st, from, to+1, -1)
+	for i := from; i < to; i++ {
+		if l := &st.records[i]; l.Index() <= step.From {
+			nth := st.first + uint64(i) - step.Index
+			*l = format.At(at+nth, max(l.Size, step.Sizes[nth]))
+		}
+	}
+	x.countRecords(st, from, to+1, +1)
 }
 
 // keep drops the records outside a range of the slice.
 func (x *index) keep(st *state, from, to int) {
-	for _, part := range [][]format.Location{st.records[:from], st.records[to:]} {
-		for _, l := range part {
-			x.liveBytes -= recordSize(l.Size)
-		}
-		st.dropped += len(part)
-	}
-	if st.first, st.records = st.first+uint64(from), st.records[from:to]; st.dropped > len(st.records)/8+8 {
+	// What the first one that stays counts as depends on the one before it.
+	x.countRecords(st, 0, from+1, -1)
+	x.countRecords(st, max(to, from+1), len(st.records), -1)
+	st.dropped += len(st.records) - (to - from)
+	st.first, st.records = st.first+uint64(from), st.records[from:to]
+	x.countRecords(st, 0, 1, +1)
+	if st.dropped > len(st.records)/8+8 {
 		st.reallocate(0)
 	}
 }
@@ -218,17 +222,45 @@ func (x *index) reset(st *state, next uint64) {
 	st.first = next
 }
 
+// replace gives a stream other records.
+func (x *index) replace(st *state, first uint64, records []format.Location) {
+	x.countRecords(st, 0, len(st.records), -1)
+	st.first, st.records, st.oldest = first, records, 0
+	x.countRecords(st, 0, len(st.records), +1)
+}
+
+func (x *index) delete(st *state) {
+	x.reset(st, 1)
+	for key := range st.meta {
+		x.deleteMeta(st, key)
+	}
+	x.setExists(st, false)
+}
+
+func (x *index) setExists(st *state, exists bool) {
+	switch {
+	case exists && !st.exists:
+		x.countStream(st, +1)
+	case st.exists && !exists:
+		x.countStream(st, -1)
+	}
+	st.exists = exists
+}
+
 func (x *index) setMeta(st *state, key string, v value) {
-	if x.deleteMeta(st, key); st.meta == nil {
+	if old, ok := st.meta[key]; ok {
+		x.countValue(st, key, old.Size, -1)
+	}
+	if st.meta == nil {
 		st.meta = map[string]value{}
 	}
 	st.meta[key] = v
-	x.liveBytes += recordSize(v.Size)
+	x.countValue(st, key, v.Size, +1)
 }
 
 func (x *index) deleteMeta(st *state, key string) {
 	if v, ok := st.meta[key]; ok {
-		x.liveBytes -= recordSize(v.Size)
+		x.countValue(st, key, v.Size, -1)
 		delete(st.meta, key)
 	}
 }

@@ -121,7 +121,7 @@ func (it *iterator) end() {
 	it.set.mu.Lock()
 	defer it.set.mu.Unlock()
 	delete(it.state.iterators, it)
-	it.set.index.release(it.name, it.state)
+	it.set.index.release(it.state)
 }
 
 // look returns a channel to wait for, if the next record has yet to come.

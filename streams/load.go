@@ -3,250 +3,205 @@ package streams
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/pmemkit/pmem/internal/streams/format"
 	"github.com/pmemkit/pmem/wal"
 )
 
 // loadAttempts is how often a read-only Open starts again because a writer has reclaimed what it was reading.
-const loadAttempts = 32
+const loadAttempts = 1024
 
-// load builds the index from a checkpoint and the batches after it.
+// loader builds the index from a checkpoint and the batches after it. Where some of those are lost, it keeps all that
+// can still be known.
+type loader struct {
+	log    *wal.Log
+	first  uint64 // the log's, when loading began
+	anchor format.Anchor
+
+	index      index
+	checkpoint checkpointInfo
+	replayed   int64             // the bytes that were read after the checkpoint's start
+	asOf       map[string]uint64 // of each stream's snapshot
+	// idle holds the batches that are known to change nothing, with their numbers of data records.
+	idle map[uint64]uint64
+	// values are the steps of the latest batch that wait for their data.
+	values []valueStep
+	mending
+
+	lost   []bounds // the log's indexes of the batches whose headers are lost
+	damage error    // the first loss that Salvage has yet to deal with
+	torn   uint64   // the log's index of a batch that the log ends in, or 0
+}
+
+// load gives the set its index.
 func (s *Set) load() error {
 	for range loadAttempts {
-		first, _ := s.log.Bounds()
-		err := s.loadOnce()
-		if now, _ := s.log.Bounds(); now == first || !isLoss(err) {
+		l := &loader{log: s.log, index: newIndex(), asOf: map[string]uint64{}}
+		l.first, _ = s.log.Bounds()
+		err := l.load()
+		if err == nil {
+			return s.adopt(l)
+		}
+		if !l.overtaken(err) {
 			return err
 		}
 	}
 	return fmt.Errorf("%w: a writer keeps reclaiming what is being read; open a backup instead", wal.ErrNotFound)
 }
 
-func (s *Set) loadOnce() error {
-	anchor, err := s.findAnchor()
-	if err != nil {
-		return err
-	}
-	first, next := s.log.Bounds() // after the anchor, which a writer may have advanced
-	if anchor.Latest >= next {
-		return hidden(fmt.Errorf("the log has been cut at %d, before its last checkpoint", next))
-	}
-	l := loader{Set: s, end: next}
-	if err = l.load(anchor.Latest, anchor); errors.Is(err, wal.ErrCorrupt) && anchor.Latest != 0 {
-		if l.load(anchor.Previous, anchor) == nil {
-			anchor.Latest, err = anchor.Previous, nil
-		}
-	}
-	if err != nil {
-		return err
-	}
-	s.next, s.cleaner.anchor, s.cleaner.first = next, anchor, first
-	s.logBytes.Store(s.log.Stats().LiveBytes)
-	return s.loadMeta()
-}
-
-// findAnchor returns the log's anchor. It gives a new log one.
-func (s *Set) findAnchor() (anchor format.Anchor, err error) {
-	if b, found := s.log.Meta(format.AnchorKey); found {
-		anchor, ok := format.ParseAnchor(b)
-		if !ok {
-			return anchor, hidden(errors.New("its anchor is malformed"))
-		}
-		if anchor.Version > format.Version {
-			return anchor, fmt.Errorf("%w: its streams have version %d, and this release reads up to %d", wal.ErrVersion, anchor.Version, format.Version)
-		}
-		return anchor, nil
-	}
-	// A log that has records lost its meta with its control file.
-	anchor.Version = format.Version
-	first, _ := s.log.Bounds()
-	nextBatch := first
-	err = eachIntact(s.log, first, func(r wal.Record) {
-		h, ok := format.ParseHeader(r.Data, r.Index)
-		if !ok || r.Index < nextBatch { // a caller's record may look like a header
-			return
-		}
-		if nextBatch = r.Index + 1 + h.Records; len(h.Steps) == 1 && h.Steps[0].Kind == format.Checkpoint {
-			anchor.Latest, anchor.Previous = r.Index, anchor.Latest
-		}
-	})
-	if err == nil && !s.options.ReadOnly {
-		err = s.log.SetMeta(format.AnchorKey, anchor.Encode())
-	}
-	return anchor, err
-}
-
-// eachIntact lends use the records from an index on, and passes over damage and gaps.
-func eachIntact(log *wal.Log, from uint64, use func(wal.Record)) error {
-	for {
-		var failure error
-		for record, err := range log.Scan(from) {
-			if failure = err; err == nil {
-				use(record)
-			}
-		}
-		var gap *wal.GapError
-		var damage *wal.CorruptionError
-		switch {
-		case errors.As(failure, &gap):
-			from = gap.Next
-		case errors.As(failure, &damage) && damage.Next > from:
-			from = damage.Next
-		default:
-			return failure
-		}
-	}
-}
-
-// hidden returns the error of damage whose effect on the streams cannot be known.
-func hidden(cause error) error {
-	return fmt.Errorf("%w, and it cannot be told which streams have changed: %w; heal it from a backup with `pmemwal salvage --from`", wal.ErrCorrupt, cause)
+func (l *loader) overtaken(err error) bool {
+	first, _ := l.log.Bounds()
+	return errors.Is(err, wal.ErrNotFound) && first != l.first
 }
 
 func isLoss(err error) bool {
 	return errors.Is(err, wal.ErrCorrupt) || errors.Is(err, wal.ErrGap) || errors.Is(err, wal.ErrNotFound)
 }
 
-// loader reads one checkpoint and what follows it.
-type loader struct {
-	*Set
-	end  uint64
-	asOf map[string]uint64 // of each stream's snapshot
-	// idle holds the batches that are known to change nothing, with their numbers of data records.
-	idle map[uint64]uint64
-}
-
-func (l *loader) load(checkpoint uint64, anchor format.Anchor) error {
-	l.index, l.asOf, l.idle = newIndex(), map[string]uint64{}, map[uint64]uint64{anchor.Latest: 0, anchor.Previous: 0}
-	l.cleaner.checkpoint, l.cleaner.sinceCheckpoint = checkpointInfo{start: 1}, 0
-	var err error
-	if checkpoint != 0 {
-		err = l.loadCheckpoint(checkpoint)
+func (l *loader) load() error {
+	if err := l.readAnchor(); err != nil {
+		return err
 	}
-	if err == nil {
-		err = l.replay()
+	l.idle = map[uint64]uint64{l.anchor.Latest: 0, l.anchor.Previous: 0}
+	whole, err := l.restoreCheckpoint(l.anchor.Latest)
+	if err == nil && !whole {
+		err = l.search()
 	}
-	if isLoss(err) {
-		return hidden(err)
-	}
-	return err
-}
-
-func malformed(at uint64) error {
-	return fmt.Errorf("%w: record %d of the log is not what a set would have written", wal.ErrCorrupt, at)
-}
-
-func (l *loader) loadCheckpoint(at uint64) error {
-	data, err := l.log.Read(at)
 	if err != nil {
 		return err
 	}
-	h, ok := format.ParseHeader(data, at)
-	if !ok || len(h.Steps) != 1 || h.Steps[0].Kind != format.Checkpoint {
-		return malformed(at)
+	// A value that a writer reclaims before it is read has been moved or dropped by a batch that the replay then finds.
+	if err := l.readValues(); err != nil {
+		return err
 	}
-	l.index.next, l.cleaner.checkpoint = h.Steps[0].From, checkpointInfo{start: h.Steps[0].From, end: at + 1}
-	for _, piece := range h.Steps[0].Pieces {
-		if data, err = l.log.ReadInto(data, piece+1); err != nil {
-			return err
-		}
-		snapshots, ok := format.ParsePiece(data)
-		for i := 0; ok && i < len(snapshots); i++ {
-			ok = l.restore(&snapshots[i])
-		}
-		if !ok {
-			return malformed(piece + 1)
-		}
-		l.idle[piece] = 1
-		l.cleaner.checkpoint.size += recordSize(len(data))
+	return l.replay()
+}
+
+// readAnchor leaves it without checkpoints if the log is new, or has lost its meta with its control file.
+func (l *loader) readAnchor() error {
+	b, found := l.log.Meta(format.AnchorKey)
+	anchor, ok := format.ParseAnchor(b)
+	if !found || !ok {
+		anchor = format.Anchor{}
 	}
-	l.cleaner.sinceCheckpoint = -l.cleaner.checkpoint.size // the replay passes it
+	if anchor.Version > format.Version {
+		return fmt.Errorf("%w: its streams have version %d, and this release reads up to %d",
+			wal.ErrVersion, anchor.Version, format.Version)
+	}
+	l.anchor = anchor
 	return nil
 }
 
-func (l *loader) restore(snapshot *format.Snapshot) bool {
+// read returns nil for a record that is lost.
+func (l *loader) read(index uint64) ([]byte, error) {
+	data, err := l.log.Read(index)
+	if isLoss(err) && !l.overtaken(err) {
+		return nil, nil
+	}
+	return data, err
+}
+
+func isRoot(h *format.Header) bool { return len(h.Steps) == 1 && h.Steps[0].Kind == format.Checkpoint }
+
+// restoreCheckpoint starts the index afresh from the checkpoint at the given index, if all of that is there.
+func (l *loader) restoreCheckpoint(at uint64) (whole bool, err error) {
+	if at == 0 {
+		return false, nil
+	}
+	data, err := l.read(at)
+	h, ok := format.ParseHeader(data, at)
+	if err != nil || !ok || !isRoot(&h) {
+		return false, err
+	}
+	root, size := h.Steps[0], recordSize(len(data))
+	for _, piece := range root.Pieces {
+		l.idle[piece] = 1
+	}
+	for _, piece := range root.Pieces {
+		n, err := l.restorePiece(piece)
+		if err != nil || n == 0 {
+			l.index = newIndex()
+			clear(l.asOf)
+			return false, err
+		}
+		size += n
+	}
+	l.index.next, l.checkpoint = root.From, checkpointInfo{root.From, size}
+	return true, nil
+}
+
+// restorePiece returns the size of the piece at the given index, or 0 if it is lost.
+func (l *loader) restorePiece(at uint64) (size int64, err error) {
+	data, err := l.read(at + 1)
+	snapshots, ok := format.ParsePiece(data)
+	if err != nil || !ok || data == nil {
+		return 0, err
+	}
+	for i := range snapshots {
+		l.restore(&snapshots[i])
+	}
+	header := format.Header{At: at, Records: 1}
+	return recordSize(len(header.Encode(nil))) + recordSize(len(data)), nil
+}
+
+func (l *loader) restore(snapshot *format.Snapshot) {
 	x := &l.index
-	if _, twice := l.asOf[snapshot.Name]; twice {
-		return false
-	}
-	if l.asOf[snapshot.Name] = snapshot.AsOf; snapshot.First == 0 {
-		return true
-	}
 	st := x.hold(snapshot.Name)
-	x.setExists(st, true)
-	st.first, st.records, st.oldest = snapshot.First, snapshot.Records, 0
-	st.ordered = st.bounds()
-	for _, location := range st.records {
-		x.liveBytes += recordSize(location.Size)
+	x.delete(st)
+	l.asOf[snapshot.Name] = snapshot.AsOf
+	if snapshot.First == 0 {
+		return
 	}
+	x.setExists(st, true)
+	x.replace(st, snapshot.First, snapshot.Records)
 	for _, v := range snapshot.Meta {
 		x.setMeta(st, v.Key, value{Location: v.Location})
 	}
-	return true
 }
 
-// replay applies the batches after the checkpoint. Their data records may be lost, but not their headers.
-func (l *loader) replay() error {
-	x := &l.index
-	var failure error
-	err := eachIntact(l.log, x.next, func(r wal.Record) {
-		if l.passIdle(); failure == nil && r.Index == x.next && r.Index < l.end {
-			failure = l.replayBatch(r)
-		}
-		l.cleaner.sinceCheckpoint += recordSize(len(r.Data))
-	})
-	switch l.passIdle(); {
-	case err != nil || failure != nil:
-		return errors.Join(err, failure)
-	case x.next > l.end:
-		return fmt.Errorf("%w: the log has been cut inside a batch, at %d", wal.ErrCorrupt, l.end)
-	case x.next < l.end:
-		_, err = l.log.Read(x.next)
-		return errors.Join(err, fmt.Errorf("%w: the batch at %d is lost", wal.ErrCorrupt, x.next))
-	}
-	return nil
-}
-
-func (l *loader) passIdle() {
-	for records, ok := l.idle[l.index.next]; ok; records, ok = l.idle[l.index.next] {
-		l.index.next += 1 + records
-	}
-}
-
-func (l *loader) replayBatch(r wal.Record) error {
-	x := &l.index
-	h, ok := format.ParseHeader(r.Data, r.Index)
-	if !ok {
-		return malformed(r.Index)
-	}
-	at := r.Index + 1
-	for i := range h.Steps {
-		step := &h.Steps[i]
-		if step.Stream != "" && r.Index >= l.asOf[step.Stream] {
-			if _, changes, _ := x.streams[step.Stream].bounds().after(step); !changes {
-				return malformed(r.Index)
+// search reads the whole log for the latest checkpoint that is whole, and for any piece of a later one.
+func (l *loader) search() error {
+	var roots, pieces []uint64
+	w := walk{loader: l, next: l.first, batch: func(h *format.Header) {
+		switch {
+		case isRoot(h):
+			roots = append(roots, h.At)
+			for _, piece := range h.Steps[0].Pieces {
+				l.idle[piece] = 1
 			}
-			x.order(step)
-			x.applyStep(step, at, nil)
+		case len(h.Steps) == 0:
+			pieces = append(pieces, h.At)
 		}
-		at += step.Records()
+	}}
+	if err := w.run(); err != nil {
+		return err
 	}
-	x.next = r.Index + 1 + h.Records
-	return nil
-}
-
-// loadMeta reads every value now, as Meta could report no error later: a vote that is lost must not pass for none.
-func (s *Set) loadMeta() (err error) {
-	for name, st := range s.index.streams {
-		for key, v := range st.meta {
-			if v.data, err = s.log.Read(v.Index()); isLoss(err) {
-				return fmt.Errorf("%w: stream %q has lost its value of %q: %w; heal it from a backup with `pmemwal salvage --from`", wal.ErrCorrupt, name, key, err)
-			} else if err != nil {
-				return err
-			}
-			st.meta[key] = v
+	base := uint64(0)
+	for _, root := range slices.Backward(roots) {
+		whole, err := l.restoreCheckpoint(root)
+		if err != nil {
+			return err
+		}
+		if whole {
+			base = root
+			break
 		}
 	}
+	for at, records := range l.idle {
+		if records == 1 {
+			pieces = append(pieces, at)
+		}
+	}
+	slices.Sort(pieces)
+	for _, piece := range slices.Compact(pieces) {
+		if piece < base {
+			continue
+		}
+		if _, err := l.restorePiece(piece); err != nil {
+			return err
+		}
+	}
+	l.checkpoint = checkpointInfo{}
 	return nil
 }

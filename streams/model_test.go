@@ -38,8 +38,9 @@ func TestSetMatchesAMapOfSlices(t *testing.T) {
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"commit": commit, "commit more": commit, "commit yet more": commit,
-			"checkpoint": func(t *rapid.T) { require.NoError(t, set.Checkpoint()) },
-			"reclaim":    func(t *rapid.T) { require.NoError(t, set.Reclaim()) },
+			"checkpoint":                func(t *rapid.T) { require.NoError(t, set.Checkpoint()) },
+			"reclaim":                   func(t *rapid.T) { require.NoError(t, set.Reclaim()) },
+			"reclaim as on a full disk": func(t *rapid.T) { require.NoError(t, set.ReclaimSegments()) },
 			"reopen": func(t *rapid.T) {
 				rewritten += set.Stats().RewrittenBytes
 				require.NoError(t, set.Close())
@@ -59,6 +60,7 @@ func TestSetMatchesAMapOfSlices(t *testing.T) {
 				require.NoError(t, err)
 				require.True(t, want.equal(got), "want %v\ngot %v", want, got)
 				require.Len(t, want, set.Stats().Streams)
+				require.NoError(t, set.CheckUsage())
 			},
 		})
 	})

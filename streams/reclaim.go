@@ -3,148 +3,167 @@ package streams
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 
-	"github.com/pmemkit/pmem/internal/streams/format"
 	"github.com/pmemkit/pmem/wal"
 )
 
 const (
-	// minReclaim is the least that is worth a step of reclaiming in the background.
-	minReclaim = 4 << 10
 	// stepsPerPass bounds how often the index is searched while the log's front passes over all of it.
 	stepsPerPass = 64
+	// leastTightStep lets the copies of small segments share files.
+	leastTightStep = 32 * smallestSegment
+	// smallestCapacity is the size of a batch that fits the smallest segment, and largestCopy one that the log takes.
+	smallestCapacity = smallestSegment - smallestSegment/8
+	largestCopy      = 1 << 30
 )
 
-// survivor is a record or a value that is live in the part of the log that is to go.
-type survivor struct {
-	format.Location
-	stream string
-	index  uint64 // 0 for a value
-	key    string
-	data   []byte // a value's
+// step is the part of the log's front that goes next.
+type step struct {
+	cut       uint64
+	size      int64 // an estimate
+	survivors []survivor
+	// segments is set on a full disk, where each is copied as a whole and freed before the next.
+	segments []wal.Segment
 }
 
-// move is the size of the headers that one step wrote, and the log index after them.
-type move struct {
-	end  uint64
-	size int64
-}
+func (p *step) isMostlyDead() bool { return fitting(p.survivors, p.size/2) == len(p.survivors) }
 
-// reclaim drops about one step's bytes from the log's front, after copying what is live there to
-// its end. The caller holds cleaner.mu.
-func (s *Set) reclaim() error {
-	if err := s.checkFrontFits(); err != nil {
-		return err
-	}
-	c := &s.cleaner
+// plan picks about one step's bytes. The caller holds cleaner.mu.
+func (s *Set) plan(diskFull bool) step {
 	s.mu.Lock()
-	end, logBytes := s.index.next, max(s.logBytes.Load(), 1)
-	step := max(min(max(s.options.SegmentSize/2, logBytes/stepsPerPass), s.limit()/16), 1)
+	end, floor := s.index.next, s.needs(usage{}).diskFloor(growing)
 	s.mu.Unlock()
-	cut := min(end, c.first+1+uint64(float64(end-c.first)*float64(step)/float64(logBytes)))
-	survivors := s.survivors(cut)
-	// The estimate took all records to be of one size.
-	for i, size := 0, int64(0); i < len(survivors); i++ {
-		if size += recordSize(survivors[i].Size); size > step && i > 0 {
-			cut, survivors = survivors[i].Index(), survivors[:i]
-		}
+	first, logBytes := s.cleaner.first, max(s.logBytes.Load(), 1)
+	size := max(s.options.SegmentSize/2, logBytes/stepsPerPass)
+	if diskFull || s.held.Load() < floor {
+		return s.planSegments(max(size, leastTightStep), end)
 	}
-	for {
-		if err := s.rewrite(survivors); err != nil {
-			return err
-		}
-		if c.checkpoint.start < cut {
-			if err := s.checkpoint(); err != nil {
-				return err
-			}
-		}
-		err := s.log.TruncateFront(cut)
-		if err == nil {
+	size = max(1, min(size, logBytes, s.maxSize()/16))
+	p := step{size: size, cut: min(end, first+1+uint64(float64(end-first)*float64(size)/float64(logBytes)))}
+	p.survivors = s.survivors(p.cut)
+	// The estimate took all records to be of one size.
+	if n := fitting(p.survivors, size-size/8); n < len(p.survivors) {
+		p.cut, p.survivors, p.size = p.survivors[n].Index(), p.survivors[:n], 0
+	}
+	return p
+}
+
+func (s *Set) planSegments(size int64, end uint64) step {
+	p := step{cut: end, segments: s.log.Segments()}
+	for _, segment := range p.segments {
+		p.size += segment.Size
+		if p.size >= size && segment.Next > s.cleaner.first {
+			p.cut = min(end, segment.Next)
 			break
 		}
-		// The log cannot begin inside damage, but it can after it.
-		var damage *wal.CorruptionError
-		if !errors.As(err, &damage) || damage.Next <= cut || damage.Next > end {
-			return s.noteFailure(err)
+	}
+	p.size, p.survivors = min(p.size, s.logBytes.Load()), s.survivors(p.cut)
+	return p
+}
+
+// reclaim drops a step from the log's front, after copying what is live there to its end. The caller holds cleaner.mu.
+func (s *Set) reclaim(p step) error {
+	if p.segments != nil {
+		return s.reclaimSegments(p)
+	}
+	err := s.rewrite(p.survivors, s.pieceSize(), false)
+	if err == nil {
+		err = s.dropFront(p.cut, false)
+	}
+	if errors.Is(err, wal.ErrFull) {
+		return s.reclaimSegments(s.plan(true))
+	}
+	return err
+}
+
+// reclaimSegments gives each segment's survivors one batch, so that they take one file, which is no larger than theirs.
+func (s *Set) reclaimSegments(p step) error {
+	for rest, segments := p.survivors, p.segments; len(rest) > 0; {
+		// What lies before the first survivor goes at no cost.
+		if err := s.dropFront(rest[0].Index(), true); err != nil {
+			return err
 		}
-		cut, survivors = damage.Next, s.survivors(damage.Next)
+		for len(segments) > 1 && segments[0].Next <= rest[0].Index() {
+			segments = segments[1:]
+		}
+		n, _ := slices.BinarySearchFunc(rest, segments[0].Next, func(v survivor, next uint64) int {
+			return cmp.Compare(v.Index(), next)
+		})
+		n = max(n, fitting(rest, smallestCapacity))
+		if err := s.rewrite(rest[:n], largestCopy, true); err != nil {
+			return err
+		}
+		rest = rest[n:]
+	}
+	return s.dropFront(p.cut, true)
+}
+
+// dropFront truncates the log, before whose new front nothing is live. With draws, its checkpoint may use the reserve.
+func (s *Set) dropFront(cut uint64, draws bool) error {
+	c := &s.cleaner
+	if cut <= c.first {
+		return nil
+	}
+	if c.checkpoint.start < cut {
+		if err := s.checkpoint(draws); err != nil {
+			return err
+		}
+	}
+	err := s.log.TruncateFront(cut)
+	// The log cannot begin inside damage, but it can after it.
+	var damage *wal.CorruptionError
+	if errors.As(err, &damage) && damage.Next > cut {
+		if err := s.rewrite(s.survivors(damage.Next), s.pieceSize(), draws); err != nil {
+			return err
+		}
+		return s.dropFront(damage.Next, draws)
+	}
+	if err != nil {
+		return s.noteFailure(err)
 	}
 	s.order.Lock()
 	s.logBytes.Store(s.log.Stats().LiveBytes)
 	s.order.Unlock()
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	for c.first = cut; len(c.moves) > 0 && c.moves[0].end <= cut; c.moves = c.moves[1:] {
-		c.moveBytes -= c.moves[0].size
-	}
-	return nil
+	c.first = cut
+	s.mu.Unlock()
+	return s.holdEnough(usage{})
 }
 
-// survivors returns what is live before an index of the log, in the log's order.
-func (s *Set) survivors(cut uint64) (found []survivor) {
-	for _, name := range s.names() {
-		s.mu.Lock()
-		if st := s.index.streams[name]; st != nil && st.oldest < cut {
-			st.oldest = s.index.next
-			// What lies before the log's front was lost there, and reads as a gap.
-			survives := func(l format.Location) bool {
-				if l.Index() >= s.cleaner.first {
-					st.oldest = min(st.oldest, l.Index())
-				}
-				return l.Index() >= s.cleaner.first && l.Index() < cut
-			}
-			for i, l := range st.records {
-				if survives(l) {
-					found = append(found, survivor{Location: l, stream: name, index: st.first + uint64(i)})
-				}
-			}
-			for key, v := range st.meta {
-				if survives(v.Location) {
-					found = append(found, survivor{Location: v.Location, stream: name, key: key, data: v.data})
-				}
-			}
-		}
-		s.mu.Unlock()
+const (
+	// A set is sparse if it needs no more than sparseNeeds, and its segments take over sparseFiles.
+	sparseNeeds = 128 << 10
+	sparseFiles = 512 << 10
+)
+
+// isSparse reports whether the set is nearly empty, and its files are worth giving up.
+func (s *Set) isSparse() bool {
+	if s.options.Preallocate > 0 || s.needsNow(usage{}).needed() > sparseNeeds {
+		return false
 	}
-	slices.SortFunc(found, func(a, b survivor) int { return cmp.Compare(a.Index(), b.Index()) })
-	return found
+	var size int64
+	for _, segment := range s.log.Segments() {
+		size += segment.Size
+	}
+	return size > sparseFiles
 }
 
-// rewrite copies survivors to the log's end, durably. A copy counts only if its original is still
-// live by then, so nothing has to wait for it.
-func (s *Set) rewrite(survivors []survivor) error {
-	c := &s.cleaner
-	slices.SortStableFunc(survivors, func(a, b survivor) int { return cmp.Compare(a.stream, b.stream) })
-	p, size := &pending{records: [][]byte{nil}}, int64(0)
-	for i, v := range survivors {
-		step := format.Step{Kind: format.MoveMeta, Stream: v.stream, Key: v.key, Index: v.index, From: v.Index()}
-		var err error
-		if v.index != 0 {
-			step.Kind = format.MoveRecord
-			v.data, err = s.log.Read(v.Index())
-		}
-		switch {
-		case err == nil:
-			p.Steps, p.records, size = append(p.Steps, step), append(p.records, v.data), size+recordSize(v.Size)
-		case !errors.Is(err, wal.ErrGap): // a damaged record stays, as a backup may yet heal it
-			return fmt.Errorf("record %d of stream %q cannot be moved: %w", v.index, v.stream, err)
-		}
-		if size == 0 || size < s.pieceSize() && i < len(survivors)-1 {
-			continue
-		}
-		if err := s.queueOwn(p); err != nil {
-			return err
-		}
-		if err := s.await(p.At); err != nil {
-			return err
-		}
-		c.rewritten.Add(size)
-		s.mu.Lock()
-		c.moves, c.moveBytes = append(c.moves, move{p.At + 1, p.size - size}), c.moveBytes+p.size-size
-		s.mu.Unlock()
-		p, size = &pending{records: [][]byte{nil}}, 0
+// shrink moves a sparse set to a small segment. The caller holds cleaner.mu.
+func (s *Set) shrink() error {
+	s.order.Lock()
+	end := s.next
+	err := s.draw(s.needsNow(usage{}).needed())
+	s.order.Unlock()
+	if err := cmp.Or(err, s.await(end-1)); err != nil {
+		return err
 	}
-	return nil
+	if err := s.rewrite(s.survivors(end), largestCopy, true); err != nil {
+		return err
+	}
+	// Only a record in the new segment lets the log begin there.
+	if err := s.checkpoint(true); err != nil {
+		return err
+	}
+	return s.dropFront(end, true)
 }

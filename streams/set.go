@@ -28,9 +28,6 @@ const (
 	largestRecord        = 1 << 30
 )
 
-// ErrConflict means that AppendAt named an index which is not its stream's next. Nothing was changed.
-var ErrConflict = errors.New("index is not the stream's next")
-
 // Set is an open set of streams.
 type Set struct {
 	dir     string
@@ -38,31 +35,41 @@ type Set struct {
 	log     *wal.Log
 	closed  atomic.Bool
 
+	recovery      wal.Recovery
+	missedChanges bool // Open found batches to be lost
+
+	waiters waiters
+	held    atomic.Int64 // the disk space that the log holds for the set, beyond that for copying a segment
+
 	// The locks are taken in this order.
 	cleaner cleaner
 
-	order    sync.Mutex // held while a batch is checked and given its place in the log
-	next     uint64     // the log index of the next batch
-	header   []byte     // for encoding
+	order    sync.Mutex         // held while a batch is checked and given its place in the log
+	next     uint64             // the log index of the next batch
+	header   []byte             // for encoding
+	outlooks map[string]outlook // for resolving
+	deferred deferred
 	logBytes atomic.Int64
 	lobby    lobby
 
 	mu       sync.Mutex // never held across I/O
 	index    index      // as of the batches that are durable
 	inFlight []*pending // the batches after those, in order
+	promised usage      // the most that they add
 	failure  error
 }
 
 // Open creates the set in dir, or recovers the one that is there. A log that is not a set's is wal.ErrOwner.
 // DropOldest is refused, as is an Owner other than this package's.
 //
-// The options are the log's. Of MaxSize, an eighth is kept for reclaiming space. With ReadOnly the set stays as it
+// The options are the log's. Some of MaxSize is kept for reclaiming space. With ReadOnly the set stays as it
 // was at Open, so that suits a closed set or a backup. A set that is rolled back opens, unless RefuseRollback is set.
 //
-// Damage to a record fails only the reads of that record. Damage that hides a change, or a value of
-// the meta, fails Open with wal.ErrCorrupt.
+// Damage to a record fails only the reads of that record. Damage that hides a change, or a value of the meta, is
+// wal.ErrCorrupt to a writer until wal.Salvage has dealt with it. A reader gets all that can still be known, and
+// Recovery says that the set is damaged and rolled back. Losses names what it lacks.
 func Open(dir string, opts *wal.Options) (*Set, error) {
-	s := &Set{dir: dir, index: newIndex()}
+	s := &Set{dir: dir, waiters: waiters{ordering: make(chan struct{}, 1), head: make(chan struct{}, 1)}}
 	if opts != nil {
 		s.options = *opts
 	}
@@ -93,7 +100,7 @@ func Open(dir string, opts *wal.Options) (*Set, error) {
 }
 
 // Recovery describes what Open found in the log. If it is RolledBack, any stream may be as it was at an earlier time.
-func (s *Set) Recovery() wal.Recovery { return s.log.Recovery() }
+func (s *Set) Recovery() wal.Recovery { return s.recovery }
 
 // Stream returns the stream with the given name, which is 1 to 255 bytes. One that was never written is
 // empty, at index 1. The result is only a name, and costs the set nothing.
@@ -109,13 +116,7 @@ func (s *Set) Names() []string {
 func (s *Set) names() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	names := make([]string, 0, s.index.existing)
-	for name, st := range s.index.streams {
-		if st.exists {
-			names = append(names, name)
-		}
-	}
-	return names
+	return s.index.names()
 }
 
 // Stats describes a set, and the work of this Set since Open. It marshals to JSON.
@@ -135,37 +136,53 @@ type Stats struct {
 // Stats returns the current figures. It never waits for I/O, and also works after Close.
 func (s *Set) Stats() Stats {
 	c := &s.cleaner
-	stats := Stats{Log: s.log.Stats(), RewrittenBytes: c.rewritten.Load(), CheckpointBytes: c.checkpointed.Load(), ReserveBytes: c.reserve.size.Load()}
+	stats := Stats{Log: s.log.Stats(), RewrittenBytes: c.rewritten.Load(), CheckpointBytes: c.checkpointed.Load()}
+	stats.ReserveBytes = stats.Log.ReservedBytes
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if stats.Streams, stats.LiveBytes = s.index.existing, s.index.liveBytes; c.failure != nil {
+	stats.Streams, stats.LiveBytes = s.index.existing, s.index.usage.live
+	if c.failure != nil {
 		stats.ReclaimFailure = c.failure.Error()
 	}
 	return stats
 }
 
 // Backup copies the set as wal.Log's does. The copy holds whole batches, and opens as a set.
-// It refuses Next, which could cut a batch in two.
+// It refuses Next and History.
 func (s *Set) Backup(ctx context.Context, dst string, opts *wal.BackupOptions) error {
-	if opts != nil && opts.Next != 0 {
+	switch {
+	case opts == nil:
+	case opts.Next != 0:
 		return s.wrap("back up", fmt.Errorf("%w: Next is an index of the log, and could cut a batch in two", fs.ErrInvalid))
+	case opts.History:
+		return s.wrap("back up", fmt.Errorf("%w: a set can keep no History, as reclaiming drops records before a backup sees them",
+			fs.ErrInvalid))
 	}
 	return s.log.Backup(ctx, dst, opts)
 }
 
-// Close commits what is queued, writes a checkpoint and releases the set.
+// Close commits what is queued or deferred, writes a checkpoint and releases the set.
 func (s *Set) Close() error {
 	s.order.Lock()
+	var err error
+	for len(s.deferred.steps) > 0 && err == nil {
+		s.order.Unlock()
+		err = s.Commit(nil)
+		s.order.Lock()
+	}
 	wasClosed := s.closed.Swap(true)
 	s.order.Unlock()
 	if wasClosed {
 		return s.wrap("close", wal.ErrClosed)
 	}
-	s.stopCleaner()
+	if !s.options.ReadOnly {
+		s.stopCleaner()
+	}
 	s.mu.Lock()
 	s.index.wakeAll()
+	s.waiters.wake()
 	s.mu.Unlock()
-	return s.log.Close()
+	return errors.Join(err, s.log.Close())
 }
 
 // wrap puts an error in the form that callers get.

@@ -3,6 +3,7 @@ package streams_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"iter"
 	"math"
@@ -35,14 +36,14 @@ func TestABadBatchChangesNothing(t *testing.T) {
 		step func(*streams.Batch)
 		err  error
 	}{
-		"not 0":                  {func(b *streams.Batch) { b.Append("", nil) }, fs.ErrInvalid},
-		"not 256":                {func(b *streams.Batch) { b.Delete(strings.Repeat("n", 256)) }, fs.ErrInvalid},
-		"MaxRecordSize":          {func(b *streams.Batch) { b.SetMeta("s", "k", large) }, wal.ErrTooLarge},
-		"a key of":               {func(b *streams.Batch) { b.SetMeta("s", string(large), nil) }, wal.ErrTooLarge},
-		"asked for 4, and it is": {func(b *streams.Batch) { b.AppendAt("s", 4, nil) }, streams.ErrConflict},
-		"holds 1 to 4":           {func(b *streams.Batch) { b.TruncateFront("s", 6) }, wal.ErrNotFound},
-		"start at 1":             {func(b *streams.Batch) { b.Reset("s", 0) }, fs.ErrInvalid},
-		"no more can be":         {func(b *streams.Batch) { b.Append("end", nil) }, wal.ErrTooLarge},
+		"not 0":            {func(b *streams.Batch) { b.Append("", nil) }, fs.ErrInvalid},
+		"not 256":          {func(b *streams.Batch) { b.Delete(strings.Repeat("n", 256)) }, fs.ErrInvalid},
+		"MaxRecordSize":    {func(b *streams.Batch) { b.SetMeta("s", "k", large) }, wal.ErrTooLarge},
+		"a key of":         {func(b *streams.Batch) { b.SetMeta("s", string(large), nil) }, wal.ErrTooLarge},
+		"next, which is 5": {func(b *streams.Batch) { b.AppendAt("s", 4, nil) }, streams.ErrConflict},
+		"holds 1 to 4":     {func(b *streams.Batch) { b.TruncateFront("s", 6) }, wal.ErrNotFound},
+		"start at 1":       {func(b *streams.Batch) { b.Reset("s", 0) }, fs.ErrInvalid},
+		"no more can be":   {func(b *streams.Batch) { b.Append("end", nil) }, wal.ErrTooLarge},
 		"too large": {func(b *streams.Batch) {
 			for range 1600 {
 				b.Append("s", large[1:])
@@ -189,25 +190,28 @@ func TestARetryAfterAFailureIsNoConflict(t *testing.T) {
 	assert.ErrorIs(t, set.Commit(&b), wal.ErrFailed)
 }
 
-func TestReadOnlyOpenBesideAWriterFindsNoDamage(t *testing.T) {
+func TestReadOnlyOpenBesideABusyWriterAlwaysSucceeds(t *testing.T) {
 	t.Parallel()
 	dir := testenv.MemDir(t)
 	set := open(t, dir, small())
 	require.NoError(t, set.Stream("idle").SetMeta("vote", []byte("3")))
+	for i := range 199 {
+		require.NoError(t, set.Stream(fmt.Sprint(i)).SetMeta("vote", make([]byte, 8)))
+	}
+	churn(t, set, 1, func() {})
 	done := make(chan struct{})
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		defer close(done)
 		for range 100 {
 			seen, err := streams.Open(dir, &wal.Options{ReadOnly: true})
-			if errors.Is(err, wal.ErrNotFound) && !errors.Is(err, wal.ErrCorrupt) { // overtaken every time
-				continue
-			}
 			if !assert.NoError(t, err) {
 				return
 			}
 			vote, _ := seen.Stream("idle").Meta("vote")
 			assert.Equal(t, "3", string(vote))
+			assert.Len(t, seen.Names(), 201)
+			assert.False(t, seen.Recovery().RolledBack)
 			assert.NoError(t, seen.Close())
 		}
 	})
@@ -222,33 +226,35 @@ func TestReadOnlyOpenBesideAWriterFindsNoDamage(t *testing.T) {
 	}
 }
 
-func TestOptionsThatWouldCutBatchesAreRefused(t *testing.T) {
+func TestOptionsThatASetCannotHonourAreRefused(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "set")
 	_, err := streams.Open(dir, &wal.Options{MaxSize: 1 << 20, DropOldest: true})
 	require.ErrorIs(t, err, fs.ErrInvalid)
 	require.NoDirExists(t, dir)
 
-	err = open(t, dir, small()).Backup(t.Context(), dir+".copy", &wal.BackupOptions{Next: 1})
-	require.ErrorIs(t, err, fs.ErrInvalid)
-	require.NoDirExists(t, dir+".copy")
+	set := open(t, dir, small())
+	for name, opts := range map[string]wal.BackupOptions{"Next": {Next: 1}, "History": {Update: true, History: true}} {
+		err := set.Backup(t.Context(), dir+".copy", &opts)
+		require.ErrorIs(t, err, fs.ErrInvalid)
+		require.ErrorContains(t, err, name)
+		require.NoDirExists(t, dir+".copy")
+	}
 }
 
 func TestAnUpdatedBackupOpensAsASet(t *testing.T) {
-	for _, history := range []bool{false, true} {
-		dir := t.TempDir()
-		set := open(t, filepath.Join(dir, "set"), small())
-		fill(t, set.Stream("idle"), 3, 100)
-		for range 12 {
-			fill(t, set.Stream("busy"), 40, 1000)
-			require.NoError(t, set.Backup(t.Context(), filepath.Join(dir, "copy"), &wal.BackupOptions{Update: true, History: history}))
-			want, err := contentsOf(set)
-			require.NoError(t, err)
-			copied := open(t, filepath.Join(dir, "copy"), &wal.Options{ReadOnly: true})
-			got, err := contentsOf(copied)
-			require.NoError(t, errors.Join(err, copied.Close()))
-			require.Equal(t, want, got)
-			_, next := set.Stream("busy").Bounds()
-			require.NoError(t, set.Stream("busy").TruncateFront(next-2))
-		}
+	dir := t.TempDir()
+	set := open(t, filepath.Join(dir, "set"), small())
+	fill(t, set.Stream("idle"), 3, 100)
+	for range 12 {
+		fill(t, set.Stream("busy"), 40, 1000)
+		require.NoError(t, set.Backup(t.Context(), filepath.Join(dir, "copy"), &wal.BackupOptions{Update: true}))
+		want, err := contentsOf(set)
+		require.NoError(t, err)
+		copied := open(t, filepath.Join(dir, "copy"), &wal.Options{ReadOnly: true})
+		got, err := contentsOf(copied)
+		require.NoError(t, errors.Join(err, copied.Close()))
+		require.Equal(t, want, got)
+		_, next := set.Stream("busy").Bounds()
+		require.NoError(t, set.Stream("busy").TruncateFront(next-2))
 	}
 }

@@ -1,8 +1,13 @@
 package streams_test
 
 import (
+	"os"
+	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
@@ -40,5 +45,35 @@ func TestRoomComesBackOnADiskThatOthersFill(t *testing.T) {
 		require.NoError(t, set.Commit(&b))
 		churn(t, set, 1000, func() {})
 		requireIntact(t, set.Stream("idle"), 100, 1000)
+	})
+}
+
+func TestAnIdleSetRestsAndGetsItsReserveBack(t *testing.T) {
+	testenv.OnSmallDisk(t, "tmpfs", "", func(disk testenv.SmallDisk) {
+		synctest.Test(t, func(t *testing.T) {
+			set := open(t, disk.Path("set"), small())
+			s := set.Stream(strings.Repeat("long", 60))
+			fill(t, s, 2000, 100)
+			synctest.Wait()
+			whole := set.Stats().ReserveBytes
+			disk.Fill(t)
+			for next := uint64(2000); set.Stats().ReserveBytes > whole-2*smallSegment; next-- {
+				require.NoError(t, s.TruncateBack(next))
+			}
+			time.Sleep(time.Minute)
+			syncs := set.Stats().Log.Syncs
+			time.Sleep(time.Minute)
+			require.NoError(t, os.Truncate(disk.Path("filler"), 0))
+			time.Sleep(time.Minute)
+			assert.Less(t, set.Stats().Log.Syncs, syncs+20)
+			assert.Greater(t, set.Stats().ReserveBytes, whole-smallSegment)
+		})
+	})
+}
+
+func TestRoomComesBackOnAFullDiskForACursor(t *testing.T) {
+	testenv.OnSmallDisk(t, "tmpfs", "", func(disk testenv.SmallDisk) {
+		set := open(t, disk.Path("set"), small())
+		checkCursorIsSavedWhenFull(t, set, func() { set.Settle(); disk.Fill(t) })
 	})
 }

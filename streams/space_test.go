@@ -2,6 +2,8 @@ package streams_test
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
@@ -33,7 +36,7 @@ func requireIntact(t *testing.T, s *streams.Stream, count, size int) {
 	require.EqualValues(t, count, next-first)
 	for r, err := range s.Records(first) {
 		require.NoError(t, err)
-		require.Equal(t, record(s.Name(), r.Index, size), r.Data)
+		require.Equal(t, string(record(s.Name(), r.Index, size)), string(r.Data))
 	}
 }
 
@@ -132,4 +135,104 @@ func TestRoomComesBackAtMaxSize(t *testing.T) {
 	assert.ErrorIs(t, set.Commit(&b), wal.ErrFull, "it adds more than it drops")
 	_, err := set.Stream("s").Append(make([]byte, 1<<20))
 	assert.ErrorIs(t, err, wal.ErrTooLarge)
+}
+
+func checkCursorIsSavedWhenFull(t *testing.T, set *streams.Set, whenFull func()) {
+	queue := set.Stream("queue")
+	require.NoError(t, queue.SetMeta("cursor", record("cursor", 0, 200)))
+	count := fillUp(t, queue)
+	whenFull()
+	for round := range uint64(5000) {
+		require.NoError(t, queue.SetMeta("cursor", record("cursor", 1+round, 200)), "round %d", round)
+	}
+	assert.ErrorIs(t, queue.SetMeta("cursor", make([]byte, 100<<10)), wal.ErrFull)
+	requireIntact(t, queue, count, 1000)
+}
+
+func TestACursorIsSavedAtMaxSize(t *testing.T) {
+	t.Parallel()
+	checkCursorIsSavedWhenFull(t, open(t, testenv.MemDir(t), &wal.Options{MaxSize: 256 << 10}), func() {})
+}
+
+func TestNewStreamsCountTowardsMaxSize(t *testing.T) {
+	t.Parallel()
+	const maxSize = 256 << 10
+	set := open(t, testenv.MemDir(t), &wal.Options{SegmentSize: smallSegment, MaxSize: maxSize})
+	var err error
+	for i := 0; i < 4000 && err == nil; i++ {
+		err = set.Stream(fmt.Sprintf("%0200d", i)).Reset(100)
+		require.LessOrEqual(t, set.Stats().Log.LiveBytes, int64(maxSize))
+	}
+	assert.ErrorIs(t, err, wal.ErrFull)
+}
+
+func TestAChangeThatChangesNothingWritesNothing(t *testing.T) {
+	t.Parallel()
+	set := open(t, testenv.MemDir(t), nil)
+	fill(t, set.Stream("s"), 2, 10)
+	require.NoError(t, set.Stream("s").SetMeta("key", []byte("value")))
+	var b streams.Batch
+	b.Append("s")
+	b.TruncateFront("s", 1)
+	b.TruncateBack("s", 3)
+	b.SetMeta("s", "key", []byte("value"))
+	b.SetMeta("unwritten", "key", nil)
+	b.Reset("unwritten", 1)
+	b.Delete("unwritten")
+	before := set.Stats().Log.Next
+	require.NoError(t, errors.Join(set.Commit(&b), set.Stream("s").SetMeta("other", nil)))
+	assert.Equal(t, before, set.Stats().Log.Next)
+}
+
+func sizeOfFiles(t *testing.T, dir string) (size int64) {
+	entries, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	for _, entry := range entries {
+		info, err := entry.Info()
+		require.NoError(t, err)
+		size += info.Size()
+	}
+	return size
+}
+
+func TestAnEmptiedSetGivesItsSpaceBack(t *testing.T) {
+	t.Parallel()
+	for _, closes := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			dir := testenv.MemDir(t)
+			set := open(t, dir, nil)
+			fill(t, set.Stream("queue"), 100, 100<<10)
+			fill(t, set.Stream("small"), 3, 100)
+			require.NoError(t, set.Stream("queue").TruncateFront(101))
+			if closes {
+				require.NoError(t, set.Close())
+			}
+			time.Sleep(2 * time.Minute)
+			assert.Less(t, sizeOfFiles(t, dir), int64(1<<20))
+			if closes {
+				set = open(t, dir, nil)
+			}
+			requireIntact(t, set.Stream("small"), 3, 100)
+			assert.Equal(t, streams.StreamStats{First: 101, Next: 101}, set.Stream("queue").Stats())
+			assert.Equal(t, streams.StreamStats{First: 1, Next: 4, LiveBytes: 3 * 136}, set.Stream("small").Stats())
+		})
+	}
+}
+
+func TestReclaimingReadsInSequence(t *testing.T) {
+	t.Parallel()
+	const count = 20_000
+	dir := testenv.MemDir(t)
+	spy := spyfs.Mount(t, dir)
+	set := open(t, dir, &wal.Options{CacheSize: -1})
+	var b streams.Batch
+	for range count {
+		b.Append("a", nil)
+		b.Append("b", nil)
+	}
+	require.NoError(t, errors.Join(set.Commit(&b), set.Stream("b").TruncateFront(count)))
+	spy.Take("read")
+	require.NoError(t, set.MoveAround(func() {}))
+	assert.Less(t, len(spy.Take("read")), count/100)
+	requireIntact(t, set.Stream("a"), count, 0)
 }

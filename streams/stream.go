@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/pmemkit/pmem/internal/streams/format"
@@ -23,7 +22,7 @@ func (s *Stream) Name() string { return s.name }
 
 // Append adds records, all or none, and returns the last one's index. They are durable on return.
 func (s *Stream) Append(records ...[]byte) (last uint64, err error) {
-	return s.set.commit([]request{{kind: format.Append, stream: s.name, records: records}})
+	return s.set.commit(&Batch{[]request{{kind: format.Append, stream: s.name, records: records}}})
 }
 
 // TruncateFront drops the records below first. A first above Bounds' next is wal.ErrNotFound.
@@ -36,8 +35,7 @@ func (s *Stream) TruncateBack(next uint64) error { return s.change(format.Trunca
 func (s *Stream) Reset(next uint64) error { return s.change(format.Reset, next) }
 
 func (s *Stream) change(kind format.Kind, index uint64) error {
-	_, err := s.set.commit([]request{{kind: kind, stream: s.name, index: index}})
-	return err
+	return s.set.Commit(&Batch{[]request{{kind: kind, stream: s.name, index: index}}})
 }
 
 // SetMeta durably stores a value, which may be as large as a record and stays in memory. A nil value deletes the key.
@@ -49,24 +47,23 @@ func (s *Stream) SetMeta(key string, value []byte) error {
 
 // Meta returns a copy of the value stored under key, and whether there is one.
 func (s *Stream) Meta(key string) ([]byte, bool) {
-	var v value
-	var ok bool
-	s.set.mu.Lock()
-	if st := s.set.index.streams[s.name]; st != nil {
-		v, ok = st.meta[key]
-	}
-	s.set.mu.Unlock()
-	return bytes.Clone(v.data), ok
+	v, _ := s.set.value(s.name, key)
+	return bytes.Clone(v.data), v.data != nil
 }
 
 // MetaKeys returns the keys that have a value, sorted.
-func (s *Stream) MetaKeys() []string {
+func (s *Stream) MetaKeys() (keys []string) {
 	s.set.mu.Lock()
 	defer s.set.mu.Unlock()
 	if st := s.set.index.streams[s.name]; st != nil {
-		return slices.Sorted(maps.Keys(st.meta))
+		for key, v := range st.meta {
+			if v.data != nil {
+				keys = append(keys, key)
+			}
+		}
 	}
-	return nil
+	slices.Sort(keys)
+	return keys
 }
 
 // Bounds returns the index of the first durable record, and the one after the last.
@@ -75,6 +72,26 @@ func (s *Stream) Bounds() (first, next uint64) {
 	defer s.set.mu.Unlock()
 	b := s.set.index.streams[s.name].bounds()
 	return b.first, b.next
+}
+
+// StreamStats describes a stream. It marshals to JSON.
+type StreamStats struct {
+	// First and Next are Bounds.
+	First, Next uint64
+	// LiveBytes is the stream's part of the set's.
+	LiveBytes int64
+}
+
+// Stats returns the current figures. It never waits for I/O, and also works after Close.
+func (s *Stream) Stats() StreamStats {
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
+	st := s.set.index.streams[s.name]
+	stats := StreamStats{First: st.bounds().first, Next: st.bounds().next}
+	if st != nil {
+		stats.LiveBytes = st.liveBytes
+	}
+	return stats
 }
 
 // Read returns a durable record, or wal.ErrNotFound. The caller owns the bytes. One that is damaged is a

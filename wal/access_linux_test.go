@@ -74,7 +74,7 @@ func makeEveryKindOfFile(t *testing.T, dir string) {
 	require.NoError(t, err)
 	require.DirExists(t, report.Kept)
 	require.NoError(t, os.Remove(filepath.Join(dir, "control")))
-	report, err = wal.Salvage(t.Context(), dir, nil, nil)
+	_, err = wal.Salvage(t.Context(), dir, nil, nil)
 	require.NoError(t, err)
 
 	require.Equal(t, want, accessOf(t, filepath.Join(dir, "control")))

@@ -39,8 +39,10 @@ func TestScanAllocatesNothingForARecord(t *testing.T) {
 	appendAll(t, log, kilos(2000))
 	var total int
 	allocations := allocationsOf(func() {
-		for record := range log.Scan(1) {
-			total += len(record.Data)
+		for record, err := range log.Scan(1) {
+			if err == nil {
+				total += len(record.Data)
+			}
 		}
 	})
 	assert.Equal(t, 2000*kiloSize, total)

@@ -92,11 +92,20 @@ func overtaken(old, now *segment.View, readErr error) bool {
 	return now.State.Epoch != old.State.Epoch || readErr != nil && now.State.First != old.State.First
 }
 
-// EndsBatch reports whether a record was the last of its append. Its errors are Read's.
+// EndsBatch reports whether a record is the last that the log has of its append. Its errors are Read's.
 func (l *Log) EndsBatch(index uint64) (bool, error) {
 	if _, err := l.Read(index); err != nil {
 		return false, err
 	}
-	_, h, err := l.catalog.Find(l.catalog.View(), index)
-	return h.Flags&format.EndOfBatch != 0, l.wrap("read", err)
+	v := l.catalog.View()
+	_, h, err := l.catalog.Find(v, index)
+	if err != nil || h.Flags&format.EndOfBatch != 0 || index+1 >= v.End().Index {
+		return err == nil, l.wrap("read", err)
+	}
+	// A cut may have taken the rest, and then began another epoch.
+	_, next, err := l.catalog.Find(v, index+1)
+	if segment.IsGap(err) {
+		return true, nil
+	}
+	return err == nil && next.Epoch != h.Epoch, l.wrap("read", err)
 }

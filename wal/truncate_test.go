@@ -362,3 +362,19 @@ func TestTornTailOnAReadOnlyMount(t *testing.T) {
 
 	require.ErrorIs(t, openError(t, dir, wal.Options{Method: walfile.Fdatasync}), syscall.EROFS)
 }
+
+func TestACutEndsABatch(t *testing.T) {
+	t.Parallel()
+	log := openLog(t, testenv.MemDir(t), wal.Options{})
+	_, err := log.Append(nil, nil, nil)
+	require.NoError(t, errors.Join(err, log.TruncateBack(3)))
+	_, err = log.Append(nil, nil)
+	require.NoError(t, err)
+	for index, want := range map[uint64]bool{1: false, 2: true, 3: false, 4: true} {
+		got, err := log.EndsBatch(index)
+		require.NoError(t, err)
+		assert.Equal(t, want, got, index)
+	}
+	_, err = log.EndsBatch(5)
+	assert.ErrorIs(t, err, wal.ErrNotFound)
+}

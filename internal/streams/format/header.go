@@ -4,6 +4,7 @@ package format
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 )
 
@@ -30,9 +31,13 @@ const (
 	SetMeta                       // Key gets a value of Sizes[0] bytes
 	DeleteMeta                    // Key
 	Delete
-	MoveRecord // a copy of record Index, if that is still at the log index From
-	MoveMeta   // a copy of Key's value, if that is still at From
+	MoveRecord // copies of the records from Index on, of which each counts if its original lies at or before From
+	MoveMeta   // likewise a copy of Key's value
 	Checkpoint // the batches at Pieces hold every stream, and replay starts at From
+
+	// copies makes moves of the appends and values that follow it, so that a move takes no more bytes than its
+	// original did. No Step has this kind. Older sets have a move's own kind for each record, and no size.
+	copies
 )
 
 type fields struct{ stream, index, from, key, sizes, pieces bool }
@@ -48,7 +53,14 @@ var fieldsOf = [...]fields{
 	MoveRecord:    {stream: true, index: true, from: true},
 	MoveMeta:      {stream: true, from: true, key: true},
 	Checkpoint:    {from: true, pieces: true},
+	copies:        {from: true},
 }
+
+// storedAs and movedAs translate between a move's kind and its original's.
+var (
+	storedAs = [len(fieldsOf)]Kind{MoveRecord: Append, MoveMeta: SetMeta}
+	movedAs  = [len(fieldsOf)]Kind{Append: MoveRecord, SetMeta: MoveMeta}
+)
 
 // Step is one change.
 type Step struct {
@@ -60,11 +72,14 @@ type Step struct {
 }
 
 // Records returns how many data records the step takes.
-func (s *Step) Records() uint64 {
-	if s.Kind == MoveRecord || s.Kind == MoveMeta {
-		return 1
-	}
-	return uint64(len(s.Sizes))
+func (s *Step) Records() uint64 { return uint64(len(s.Sizes)) }
+
+// IsMove reports whether the step only says where copies lie.
+func (s *Step) IsMove() bool { return s.Kind == MoveRecord || s.Kind == MoveMeta }
+
+// MaxSize bounds the bytes that the step adds to a header.
+func (s *Step) MaxSize() int64 {
+	return int64(len(s.Stream)+len(s.Key)+binary.MaxVarintLen32*len(s.Sizes)) + 2*binary.MaxVarintLen64
 }
 
 // Header describes a batch.
@@ -74,14 +89,19 @@ type Header struct {
 	Steps   []Step
 }
 
-// Encode appends the header's bytes to b.
+// Encode appends the header's bytes to b. No append or value may follow a move.
 func (h *Header) Encode(b []byte) []byte {
 	b = appendNumbers(append(b, magic...), h.At, h.Records)
-	previous := ""
+	previous, from := "", uint64(0)
 	for i := range h.Steps {
 		s := &h.Steps[i]
-		has := fieldsOf[s.Kind]
-		if b = append(b, byte(s.Kind)); has.stream && s.Stream == previous {
+		if s.IsMove() && s.From != from {
+			b, from = appendNumbers(append(b, byte(copies)), s.From), s.From
+		}
+		kind := cmp.Or(storedAs[s.Kind], s.Kind)
+		has := fieldsOf[kind]
+		b = append(b, byte(kind))
+		if has.stream && s.Stream == previous {
 			b = appendString(b, "")
 		} else if has.stream {
 			b, previous = appendString(b, s.Stream), s.Stream
@@ -112,7 +132,7 @@ func ParseHeader(b []byte, at uint64) (h Header, ok bool) {
 	if h.At, h.Records = d.number(), d.number(); h.At != at || h.Records >= ^at {
 		return Header{}, false
 	}
-	taken, previous := uint64(0), ""
+	taken, previous, from := uint64(0), "", uint64(0)
 	for d.more() {
 		s := Step{Kind: Kind(d.take(1)[0])}
 		if s.Kind == 0 || int(s.Kind) >= len(fieldsOf) {
@@ -144,6 +164,16 @@ func ParseHeader(b []byte, at uint64) (h Header, ok bool) {
 		if has.pieces {
 			s.Pieces = list[uint64](&d)
 		}
+		switch {
+		case s.Kind == copies:
+			from = s.From
+			continue
+		case s.IsMove():
+			from, s.Sizes = s.From, []uint32{0}
+		case from != 0 && movedAs[s.Kind] != 0:
+			s.Kind, s.From = movedAs[s.Kind], from
+		}
+		d.require(s.Records() <= ^s.Index)
 		h.Steps, taken = append(h.Steps, s), taken+s.Records()
 	}
 	return h, !d.failed && (taken == h.Records || len(h.Steps) == 0 && h.Records == 1)

@@ -1,6 +1,9 @@
 package format
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"math/bits"
+)
 
 func appendNumbers(b []byte, numbers ...uint64) []byte {
 	for _, n := range numbers {
@@ -73,3 +76,6 @@ func list[N uint32 | uint64](d *decoder) []N {
 	}
 	return list
 }
+
+// NumberSize returns how many bytes a number takes.
+func NumberSize(n uint64) int64 { return int64(bits.Len64(n|1)+6) / 7 }

@@ -1,6 +1,9 @@
 package format
 
-import "math"
+import (
+	"encoding/binary"
+	"math"
+)
 
 // Location is where a record or a value lies in the log. Its halves keep it to 12 bytes, as memory holds one for each record.
 type Location struct{ low, high, Size uint32 }
@@ -30,6 +33,17 @@ type Snapshot struct {
 	First   uint64 // 0 if the stream does not exist
 	Records []Location
 	Meta    []Value
+}
+
+// StreamBound and the two below add up to the most that a Snapshot takes, in a log of up to 2^41 records.
+func StreamBound(name string) int64 { return int64(len(name)) + 2 + 4*binary.MaxVarintLen64 }
+
+// RecordBound is for a record of the given size: see StreamBound.
+func RecordBound(size uint32) int64 { return 6 + NumberSize(uint64(size)) }
+
+// ValueBound is for a key of the meta: see StreamBound.
+func ValueBound(key string) int64 {
+	return int64(len(key)) + 2 + binary.MaxVarintLen64 + binary.MaxVarintLen32
 }
 
 // Encode appends the snapshot to a piece.
