@@ -107,8 +107,8 @@ func (s *Set) hasRoomForCheckpoint() bool {
 
 // reclaimingIsDue reports whether so much is dead that a pass is sure to be worth it. The caller holds s.mu.
 func (s *Set) reclaimingIsDue() bool {
-	c, u, logBytes := &s.cleaner, s.index.usage, s.logBytes.Load()
-	if c.failure != nil && logBytes < c.pausedUntil && u.live >= c.pausedAbove {
+	c, u, logBytes := &s.cleaner, s.needs(usage{}), s.logBytes.Load()
+	if c.failure != nil && logBytes < c.pausedUntil && s.index.usage.live >= c.pausedAbove {
 		return false
 	}
 	// Copying less often copies less, as more has died meanwhile. This keeps the log under twice what it needs.

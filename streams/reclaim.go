@@ -114,6 +114,9 @@ func (s *Set) dropFront(cut uint64, draws bool) error {
 	// The log cannot begin inside damage, but it can after it.
 	var damage *wal.CorruptionError
 	if errors.As(err, &damage) && damage.Next > cut {
+		if err := s.awaitAll(); err != nil {
+			return err
+		}
 		if err := s.rewrite(s.survivors(damage.Next), s.pieceSize(), draws); err != nil {
 			return err
 		}

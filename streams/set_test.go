@@ -212,6 +212,9 @@ func TestReadOnlyOpenBesideABusyWriterAlwaysSucceeds(t *testing.T) {
 			assert.Equal(t, "3", string(vote))
 			assert.Len(t, seen.Names(), 201)
 			assert.False(t, seen.Recovery().RolledBack)
+			losses, err := seen.Losses(t.Context())
+			assert.NoError(t, err)
+			assert.Zero(t, losses)
 			assert.NoError(t, seen.Close())
 		}
 	})
