@@ -28,6 +28,9 @@ type SalvageOptions struct {
 // Lost: at the front the first index moves past it, and elsewhere it becomes a gap. No index
 // that is known to have been given out is given out again. A log that loses anything, or may have, is rolled back.
 //
+// Backups also heal what an earlier Salvage gave up, but never a gap from Skip. The log stays rolled back until that
+// is accepted. To move the first index back, Salvage needs the directory that the earlier one kept.
+//
 // A control file that is lost or out of date is rebuilt from the segments and the buffer at
 // BufferPath. The meta is then gone, and the Report's Warnings say what else is in doubt.
 //
@@ -81,8 +84,9 @@ func (l *Log) salvage(ctx context.Context, backups []*segment.Catalog, how *Salv
 		return report, err
 	}
 	report = reportOf(plan.Report)
+	report.First, report.Next = plan.Bounds.First, plan.Bounds.Next
 	report.LostFrom, report.LostTo = report.Next, report.Next
-	report.First, report.Lost, report.Healed = plan.Next.First.Index, ranges(plan.Lost), ranges(plan.Healed)
+	report.Lost, report.Healed = ranges(plan.Lost), ranges(plan.Healed)
 	if how.DryRun || l.lock == nil && !plan.Needed() {
 		return report, nil
 	}
@@ -92,10 +96,12 @@ func (l *Log) salvage(ctx context.Context, backups []*segment.Catalog, how *Salv
 		}
 		return l.salvage(ctx, backups, how)
 	}
-	if report.Kept, err = plan.Apply(ctx, recovery.Modes{File: l.options.Mode, Dir: l.options.dirMode()}, !how.NoCopy); err != nil {
+	report.Kept, err = plan.Apply(ctx, recovery.Modes{File: l.options.Mode, Dir: l.options.dirMode()}, !how.NoCopy)
+	report.Warnings = plan.Warnings
+	if err != nil {
 		return report, err
 	}
-	if len(plan.Damage) == 0 || plan.State.Buffer.Home == "" {
+	if !plan.Closes() || plan.State.Buffer.Home == "" {
 		return report, nil
 	}
 	return report, l.releaseBuffer(plan.State)

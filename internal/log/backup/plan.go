@@ -68,7 +68,10 @@ func (u *update) plan(s segment.Snapshot) (p plan, err error) {
 		return p, err
 	}
 	p.cut = p.end.Before(c.dst.last)
-	return p, p.protect(c)
+	if err := p.protect(c); err != nil {
+		return p, err
+	}
+	return p, p.checkGaps(c)
 }
 
 // place works out the copy's first position, how much of it stays, and where copying starts.
@@ -136,6 +139,40 @@ func (p *plan) protect(c comparison) error {
 	if hasRecords && c.dst.first.Index < p.first.Index && (p.kind == format.EitherBackup || log.FrontLost) {
 		p.keepSegments(c.dst.first.Segment, min(max(p.first.Segment, c.dst.first.Segment), p.old.LastSegment))
 		p.kind = format.Mirror
+	}
+	return nil
+}
+
+// checkGaps refuses to leave the copy with a gap where the log has a record. That takes a walk of the copy, but only
+// a log that has been rolled back can have filled a gap, and it has then begun an epoch.
+func (p *plan) checkGaps(c comparison) error {
+	log := c.log.view.State
+	if !p.old.Gapped || p.unrelated || log.Lineage.Since == 0 || log.Epoch == p.old.SourceEpoch {
+		return nil
+	}
+	cursor := c.dst.cursor(c.dst.first)
+	defer cursor.Close()
+	for cursor.Position().Before(p.end) {
+		first := max(cursor.Position().Index, c.log.first.Index)
+		h, err := cursor.Header()
+		if err != nil {
+			if !errors.Is(err, format.ErrCorrupt) {
+				return err
+			}
+			if _, err := cursor.Resume(); err != nil {
+				return err
+			}
+			continue
+		}
+		cursor.Pass(h)
+		next := min(h.Index, c.log.next)
+		if h.Flags&format.Gap == 0 || first >= next {
+			continue
+		}
+		if index := c.log.pastGap(first); index < next {
+			return refusal("%s has a gap where the log has record %d; salvage it from the log, or start another backup",
+				c.dst.Dir().Path(), index)
+		}
 	}
 	return nil
 }

@@ -15,8 +15,14 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
+// keptPrefix starts the name of a directory that keeps the files as they were.
+const keptPrefix = "salvage-"
+
 // Needed reports whether Apply would change a byte.
-func (p *Plan) Needed() bool { return len(p.Damage) > 0 || len(p.Unsound) > 0 || p.badSlot }
+func (p *Plan) Needed() bool { return p.Closes() || len(p.Unsound) > 0 || p.badSlot }
+
+// Closes reports whether Apply changes what the log holds, and so leaves it closed and without a buffer.
+func (p *Plan) Closes() bool { return len(p.Damage) > 0 || len(p.Healed) > 0 }
 
 // Apply carries the Plan out, and returns the directory that keeps the files as they were, if keeps
 // is set and a record could be affected. The caller holds the writer's lock.
@@ -24,13 +30,13 @@ func (p *Plan) Needed() bool { return len(p.Damage) > 0 || len(p.Unsound) > 0 ||
 // The control file goes first. It fixes the log's end, and from then on
 // each hole is plain damage until it is mended. So after a crash the log is salvaged again.
 func (p *Plan) Apply(ctx context.Context, modes recovery.Modes, keeps bool) (kept string, err error) {
-	if len(p.Damage) == 0 {
-		p.Next = *p.State
+	if !p.Closes() {
+		p.next = *p.State
 	}
 	if err := p.confirm(); err != nil {
 		return "", err
 	}
-	if len(p.Damage) == 0 {
+	if !p.Closes() {
 		return "", p.tidy(ctx, modes.File)
 	}
 	var dropped []uint64
@@ -42,7 +48,7 @@ func (p *Plan) Apply(ctx context.Context, modes recovery.Modes, keeps bool) (kep
 	touched, dir := p.touched(), p.log.Dir
 	if keeps {
 		// The epoch in the name makes a second attempt add to what the first one kept.
-		kept = dir.Join(fmt.Sprintf("salvage-%d", p.State.Epoch))
+		kept = dir.Join(fmt.Sprint(keptPrefix, p.State.Epoch))
 		if err := p.log.Keep(ctx, kept, p.State.Log, slices.Concat(touched, dropped), modes); vfs.IsFull(err) {
 			return "", fmt.Errorf("%w; free some, or keep no copy (NoCopy, or --no-copy)", err)
 		} else if err != nil {
@@ -55,16 +61,19 @@ func (p *Plan) Apply(ctx context.Context, modes recovery.Modes, keeps bool) (kep
 	if err := p.syncTail(ctx, modes.File); err != nil {
 		return kept, err
 	}
-	if err := control.Overwrite(dir, &p.Next, modes.File); err != nil {
+	if err := control.Overwrite(dir, &p.next, modes.File); err != nil {
 		return kept, err
 	}
 	for _, sequence := range dropped {
 		_ = dir.Remove(p.path(sequence)) // what stays is garbage for the next Open
 	}
-	if err := p.mend(ctx, touched, modes.File); err != nil {
+	if err := p.mend(ctx, touched, p.runs, p.bridges, modes.File); err != nil {
 		return kept, err
 	}
-	return kept, p.reindex(&p.Next, p.Next.Checkpoint)
+	if err := p.reindex(&p.next, p.next.Checkpoint); err != nil {
+		return kept, err
+	}
+	return kept, p.grow(ctx, modes.File)
 }
 
 // confirm makes durable the segments that look sound. An earlier attempt may have mended them, and
@@ -90,12 +99,15 @@ func (p *Plan) tidy(ctx context.Context, mode fs.FileMode) (err error) {
 		err = p.syncControl()
 	}
 	if err == nil {
-		err = p.mend(ctx, p.touched(), mode)
+		err = p.mend(ctx, p.touched(), nil, nil, mode)
 	}
 	if err != nil {
 		return err
 	}
-	return p.reindex(p.State, p.End)
+	if err := p.reindex(p.State, p.End); err != nil || !p.recounts || !p.State.Clean || p.State.Updating {
+		return err
+	}
+	return p.settle(ctx, *p.State, false, mode) // an earlier attempt may have got no further
 }
 
 // syncControl is confirm for the control file.
@@ -110,7 +122,7 @@ func (p *Plan) syncControl() error {
 func (p *Plan) path(sequence uint64) string { return p.log.Dir.Join(p.State.Log.SegmentName(sequence)) }
 
 func (p *Plan) stays(sequence uint64) bool {
-	return sequence >= p.Next.First.Segment && sequence <= p.Next.LastSegment
+	return sequence >= p.next.First.Segment && sequence <= p.next.LastSegment
 }
 
 // touched returns the segments that stay and are written, in order.

@@ -15,29 +15,46 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
-// run is records that lie side by side in a backup, and belong at the same place in the log.
+// run is records of one epoch that lie side by side in a backup, and belong at the same place in the log.
 type run struct {
 	backup   *segment.Catalog
 	from, to format.Position
-	epoch    uint64 // of the first
+	epoch    uint64
 }
 
-// heal finds what the backups provably hold of each hole, and returns the holes that are left.
-func (p *Plan) heal(ctx context.Context, backups []*segment.Catalog) (holes []recovery.Hole, err error) {
-	ours := p.log.Catalog(p.State, p.End)
-	defer ours.Close()
-	holes = p.Holes
-	for _, backup := range backups {
+func (r run) indexes() format.Range { return format.Range{First: r.from.Index, Next: r.to.Index} }
+
+func byIndex(a, b run) int { return cmp.Compare(a.from.Index, b.from.Index) }
+
+// healer compares holes with backups. A restored copy of a log goes on with the same salts as the original did,
+// so equal places prove nothing. A record that is known to be the log's proves that the backup's earlier ones are too.
+type healer struct {
+	*Plan
+	ours    *segment.Catalog
+	backups []*segment.Catalog
+
+	backup *segment.Catalog // the one that is being compared
+	hole   recovery.Hole
+	// vacant says that the hole is not damage. What is left in it may have been cut, and its place may be too small.
+	vacant bool
+
+	file    *vfs.File // the damaged segment that is being compared, if it exists
+	remains []byte
+}
+
+// heal returns what the backups provably hold of the holes, in order, and the holes that are left.
+func (h *healer) heal(ctx context.Context, holes ...recovery.Hole) (healed []run, _ []recovery.Hole, err error) {
+	for _, h.backup = range h.backups {
 		var left []recovery.Hole
 		for _, hole := range holes {
-			h := healer{Plan: p, ours: ours, backup: backup, hole: hole}
+			h.hole = hole
 			runs, err := h.prove(ctx)
 			if err != nil {
-				return nil, err
+				return nil, nil, err
 			}
 			for _, r := range runs {
-				if p.log.Headers[r.from.Segment], err = backup.Header(backup.View(), r.from.Segment); err != nil {
-					return nil, err
+				if h.log.Headers[r.from.Segment], err = h.backup.Header(h.backup.View(), r.from.Segment); err != nil {
+					return nil, nil, err
 				}
 				if hole.From.Before(r.from) {
 					to := r.from
@@ -46,26 +63,15 @@ func (p *Plan) heal(ctx context.Context, backups []*segment.Catalog) (holes []re
 				}
 				hole.From, hole.Before = r.to, r.to
 			}
-			if p.runs = append(p.runs, runs...); hole.From.Before(hole.To) || hole.From.Index < hole.To.Index {
+			healed = append(healed, runs...)
+			if hole.From.Before(hole.To) || hole.From.Index < hole.To.Index {
 				left = append(left, hole)
 			}
 		}
 		holes = left
 	}
-	slices.SortFunc(p.runs, func(a, b run) int { return cmp.Compare(a.from.Index, b.from.Index) })
-	return holes, nil
-}
-
-// healer compares one hole with one backup. A restored copy of a log goes on with the same epochs and
-// salts as the original did, so only checksums and data tell two histories apart. A record that
-// both have proves that all the earlier ones are the same too.
-type healer struct {
-	*Plan
-	ours, backup *segment.Catalog
-	hole         recovery.Hole
-
-	file    *vfs.File // the damaged segment that is being compared, if it exists
-	remains []byte
+	slices.SortFunc(healed, byIndex)
+	return healed, holes, nil
 }
 
 // evidence is what the damaged bytes say of a backup's record.
@@ -95,21 +101,23 @@ func (h *healer) prove(ctx context.Context) (runs []run, err error) {
 			continue
 		}
 		end := cursor.Position()
-		salted, err := h.sameSalt(at.Segment)
+		fits, err := h.fits(at, end)
 		if err != nil {
 			return nil, err
 		}
-		if index++; at.Before(h.hole.From) || h.hole.To.Before(end) || !salted {
-			refuted = true
+		if !fits {
+			// A backup that disagrees with a damaged log on a place is of another history. A gap may only lack room.
+			refuted = !h.vacant
 			break
 		}
-		found, err := h.compare(at, header, record, proven)
+		index++
+		found, err := h.weigh(at, header, record, proven)
 		if refuted = found == different; err != nil {
 			return nil, err
 		} else if found == same {
 			proven = end
 		}
-		if last := len(runs) - 1; last >= 0 && runs[last].to.SamePlace(at) {
+		if last := len(runs) - 1; last >= 0 && runs[last].to.SamePlace(at) && runs[last].epoch == header.Epoch {
 			runs[last].to = end
 		} else {
 			runs = append(runs, run{h.backup, at, end, header.Epoch})
@@ -155,6 +163,62 @@ func skip(index uint64, err error) (uint64, error) {
 		return gap.Next, nil
 	}
 	return 0, err
+}
+
+// fits reports whether the backup's record from at to end can lie at that place of the log.
+func (h *healer) fits(at, end format.Position) (bool, error) {
+	from, to := h.hole.From, h.hole.To
+	if at.Before(from) || to.Before(end) {
+		return false, nil
+	}
+	if !h.vacant {
+		return h.sameSalt(at.Segment)
+	}
+	if !canLead(from, at) || !canLead(end, to) {
+		return false, nil
+	}
+	// A segment without records can take any salt. It may only stand in for one that was lost.
+	start := format.Position{Segment: at.Segment, Offset: format.DataStart}
+	if from.Before(start) && at.Segment < to.Segment {
+		return true, nil
+	}
+	if from.SamePlace(start) && at.Segment < to.Segment && h.hole.To.Offset != format.UnknownEnd {
+		return true, nil
+	}
+	return h.sameSalt(at.Segment)
+}
+
+// canLead reports whether one position is the other, or has room for a bridge to it.
+func canLead(from, to format.Position) bool {
+	if from.SamePlace(to) {
+		return from.Index == to.Index
+	}
+	return from.Segment < to.Segment || to.Offset-from.Offset >= format.HeaderSize
+}
+
+// weigh says whether a backup's record is the one that the log lost. The log is known to have a record at proven.
+func (h *healer) weigh(at format.Position, header format.Header, record []byte, proven format.Position) (evidence, error) {
+	switch {
+	case h.inLineage(header):
+		return same, nil
+	case h.vacant:
+		return silent, nil
+	}
+	return h.compare(at, header, record, proven)
+}
+
+// inLineage reports whether the log has given out a record's index in the record's epoch, or in the one in which
+// the backup was copied, and has not gone back since.
+func (h *healer) inLineage(header format.Header) bool {
+	if h.State.Updating { // it already has the epoch of records that it lacks
+		return header.Epoch < h.State.Epoch && h.State.Holds(header.Epoch, header.Index)
+	}
+	theirs := h.backup.View().State
+	copiedIn := theirs.SourceEpoch
+	if theirs.Backup == format.NoBackup {
+		copiedIn = theirs.Epoch
+	}
+	return h.State.Holds(header.Epoch, header.Index) || h.State.Holds(copiedIn, header.Index)
 }
 
 // sameSalt reports whether the backup's segment can be the log's, whose header may be lost.
@@ -219,6 +283,12 @@ func (h *healer) open(sequence uint64) (err error) {
 // provenByNeighbours reports whether the first later record that both have intact is identical, and
 // the one before the hole is not known to differ.
 func (h *healer) provenByNeighbours() (bool, error) {
+	// Where epochs were only counted, one history can have an empty record just where another has skipped its index.
+	from, to := h.hole.From, h.hole.To
+	onlyHeader := from.Segment == to.Segment && to.Offset-from.Offset == format.HeaderSize
+	if h.vacant && onlyHeader && !format.Drawn(h.hole.Epoch) {
+		return false, nil
+	}
 	if before, err := h.firstShared(h.hole.From.Index-1, h.hole.From.Index); before == different || err != nil {
 		return false, err
 	}

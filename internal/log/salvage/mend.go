@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
+	"slices"
 
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/recovery"
@@ -12,8 +14,7 @@ import (
 )
 
 // mend gives each of the segments a sound file, the records that are healed, and the gaps and seals that bridge its holes.
-func (p *Plan) mend(ctx context.Context, sequences []uint64, mode fs.FileMode) error {
-	runs := p.runs
+func (p *Plan) mend(ctx context.Context, sequences []uint64, runs []run, bridges bridges, mode fs.FileMode) error {
 	for _, sequence := range sequences {
 		header, err := p.headerFor(sequence)
 		if err == nil {
@@ -29,7 +30,7 @@ func (p *Plan) mend(ctx context.Context, sequences []uint64, mode fs.FileMode) e
 					return err
 				}
 			}
-			for _, b := range p.bridges[sequence] {
+			for _, b := range bridges[sequence] {
 				if _, err := file.WriteAt(header.Salt.AppendEmpty(nil, b.offset, b.header), b.offset); err != nil {
 					return err
 				}
@@ -64,48 +65,22 @@ type bridge struct {
 	header format.Header
 }
 
-// bridgesOver returns them by segment. They have the epoch of what follows the hole, so that nothing
+// bridges lists them by segment.
+type bridges map[uint64][]bridge
+
+func (b bridges) haveGap() bool {
+	isGap := func(one bridge) bool { return one.header.Flags&format.Gap != 0 }
+	return slices.ContainsFunc(slices.Concat(slices.Collect(maps.Values(b))...), isGap)
+}
+
+// bridgesOver returns those over holes. They have the epoch of what follows the hole, so that nothing
 // which was cut can come after them.
-func bridgesOver(holes []recovery.Hole) map[uint64][]bridge {
-	bridges := map[uint64][]bridge{}
+func bridgesOver(holes []recovery.Hole) bridges {
+	bridges := bridges{}
 	for _, hole := range holes {
 		for at, h := range format.Bridge(hole.From, hole.To, hole.Epoch) {
 			bridges[at.Segment] = append(bridges[at.Segment], bridge{at.Offset, h})
 		}
 	}
 	return bridges
-}
-
-// reindex gives the unsound sealed segments an index of what they now hold. Until then an entry can lead into a gap.
-func (p *Plan) reindex(state *format.Control, end format.Position) error {
-	snapshot := segment.Snapshot{Dir: p.log.Dir, State: state, End: end, Source: segment.Files}
-	var previous format.Position
-	for _, sequence := range p.touched() {
-		logical, unsound := p.Unsound[sequence]
-		if !unsound || sequence >= end.Segment {
-			continue
-		}
-		pin, err := snapshot.Pin(sequence)
-		if err != nil {
-			return err
-		}
-		result, err := pin.Walk(nil, func([]byte, int64) error { return nil })
-		if pin.Close(); err != nil {
-			return err
-		}
-		if previous.Segment == sequence {
-			logical = previous.Logical
-		}
-		result.Rebase(logical)
-		trailer := result.Trailer()
-		previous = result.End
-		err = p.log.Patch(p.path(sequence), func(file *vfs.File) error {
-			_, err := file.WriteAt(trailer, pin.Header.Size-int64(len(trailer)))
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -3,11 +3,9 @@
 package salvage
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
-	"slices"
 
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
@@ -18,22 +16,26 @@ import (
 // Plan is what a log needs. Making one changes nothing.
 type Plan struct {
 	*recovery.Report
-	// Next is the log's state afterwards.
-	Next         format.Control
+	// Bounds are the log's afterwards.
+	Bounds       format.Range
 	Lost, Healed []format.Range
 
 	log       recovery.Log
-	sequences []uint64            // of the segments in the directory
-	runs      []run               // what backups heal
-	bridges   map[uint64][]bridge // by segment, over what they do not
-	rebuilt   bool                // the control file is lost
-	minEpoch  uint64              // and the highest epoch of which there is any sign
+	sequences []uint64 // of the segments in the directory
+	runs      []run    // what backups heal
+	bridges   bridges  // over what they do not
+	rebuilt   bool     // the control file is lost
+	minEpoch  uint64   // and the highest epoch of which there is any sign
 	badSlot   bool
+	recounts  bool // the logical offsets are made exact
+
+	next   format.Control // the log's state while it is mended
+	growth growth         // what it gains at its ends after that
 }
 
 // Prepare checks a log that has no writer. Its Control is not used. The backups stay open until the Plan is done with.
 func Prepare(ctx context.Context, log recovery.Log, backups []*segment.Catalog, progress func(done, total int64)) (*Plan, error) {
-	p := &Plan{log: log}
+	p := &Plan{log: log, recounts: len(backups) > 0}
 	names, err := log.Dir.ReadDir(log.Dir.Path())
 	if err != nil {
 		return nil, err
@@ -69,11 +71,9 @@ func Prepare(ctx context.Context, log recovery.Log, backups []*segment.Catalog, 
 		p.Damage = append([]*format.Damage{lost}, p.Damage...)
 	}
 	p.noteMended(mended)
-	holes, err := p.heal(ctx, backups)
-	if err != nil {
+	if err := p.decide(ctx, backups); err != nil {
 		return nil, err
 	}
-	p.decide(holes)
 	return p, nil
 }
 
@@ -90,64 +90,4 @@ func (p *Plan) loadControl() (state *format.Control, lost *format.Damage, err er
 	}
 	p.badSlot = file.SlotDamage() != nil
 	return file.State(), nil, file.Close()
-}
-
-// decide works out the new state. A hole at the front is dropped. One that runs from an earlier segment to the end
-// is a gap that only the control file holds. Any other keeps its place, which is where a backup has its records.
-func (p *Plan) decide(holes []recovery.Hole) {
-	p.Lost, p.Next = recovery.Lost(holes), *p.State
-	next, end := &p.Next, p.End
-	for _, r := range p.runs {
-		p.Healed = format.AddRange(p.Healed, format.Range{First: r.from.Index, Next: r.to.Index})
-		if !p.End.SamePlace(p.State.Checkpoint) || p.rebuilt { // the walk could not count them
-			end.Logical += r.to.Logical - r.from.Logical
-		}
-	}
-	next.Checkpoint, next.LastSegment = end, min(next.LastSegment, end.Segment)
-	next.BeginEpoch(format.NextEpoch(max(next.Epoch, p.minEpoch), p.log.Dir.Random()), end.Index, end.Index)
-	if len(holes) > 0 && holes[0].From.SamePlace(next.First) {
-		next.First, next.PriorEpoch, holes = holes[0].To, 0, holes[1:]
-		next.First.Logical, next.FrontLost = min(next.First.Logical, end.Logical), true
-	}
-	last := len(holes) - 1
-	atEnd := last >= 0 && holes[last].To.SamePlace(end)
-	if atEnd && p.canBridge(holes[last]) {
-		holes[last].Epoch = next.Epoch
-	} else if atEnd {
-		// Were the log to end in an empty segment, nothing would show a second attempt which records of the one before are live.
-		from := cmp.Or(holes[last].Before, holes[last].From)
-		from.Logical = end.Logical
-		next.EndAt(from, end.Index)
-		next.LastSegment, holes = from.Segment, holes[:last]
-	}
-	if _, unsound := p.Unsound[end.Segment]; unsound && next.First.SamePlace(next.Checkpoint) {
-		// No record is left, so no segment needs mending.
-		next.LastSegment = p.State.LastSegment
-		next.First.Segment, next.First.Offset, next.First.Logical = next.LastSegment+1, format.DataStart, end.Logical
-		next.EndAt(next.First, end.Index)
-	}
-	p.bridges = bridgesOver(holes)
-	for _, bridges := range p.bridges {
-		next.Gapped = next.Gapped || slices.ContainsFunc(bridges, func(b bridge) bool { return b.header.Flags&format.Gap != 0 })
-	}
-	if p.rebuilt {
-		next.Lineage = format.Lineage{Start: end.Index}
-	}
-	if len(p.Lost) > 0 || p.OpenEnded || p.rebuilt {
-		next.RollBack()
-	}
-	next.Clean, next.Buffer = true, format.Binding{}
-	if len(p.Damage) > 0 && p.OpenEnded && !p.rebuilt {
-		p.Warnings = append(p.Warnings, "the damage may hide records after the log's end, whose indexes will be given out again")
-	}
-}
-
-// canBridge reports whether one gap's record can pass over a hole at the log's end, and leave room for a seal.
-func (p *Plan) canBridge(hole recovery.Hole) bool {
-	from, to := hole.From, hole.To
-	if from.Segment != to.Segment || from.Offset == format.DataStart || to.Offset-from.Offset < format.HeaderSize {
-		return false
-	}
-	header, err := p.headerFor(to.Segment)
-	return err == nil && from.Index < to.Index && to.Index == p.End.Index && to.Offset <= format.Limit(header.Size)
 }
