@@ -161,12 +161,25 @@ func TestBackupKeepsWhatItsLogHasLost(t *testing.T) {
 	}
 }
 
-func TestUpdateThatWouldDropALostSegmentIsRefused(t *testing.T) {
+func TestBackupKeepsALastSegmentThatItsLogHasLost(t *testing.T) {
 	b := newBackedUp(t)
 	segments := b.Segments()
 	require.NoError(t, errors.Join(b.Close(), os.Remove(segments[len(segments)-1].Path)))
 	salvaged(t, b.dir, nil, wal.SalvageOptions{})
 	b.Log = openLog(t, b.dir, wal.Options{})
+	appendAll(t, b.Log, sampleRecords(1))
+	require.NoError(t, b.update(t, wal.BackupOptions{}))
+	require.Len(t, heldIn(t, b.dst).records, 201)
+}
+
+func TestUpdateThatWouldPutAGapOverRecordsIsRefused(t *testing.T) {
+	b := newBackedUp(t)
+	require.NoError(t, b.Close())
+	spoil(t, b.dir, 190)
+	_, err := wal.Repair(t.Context(), b.dir, nil)
+	require.NoError(t, err)
+	b.Log = openLog(t, b.dir, wal.Options{})
+	require.NoError(t, b.Skip(201))
 	appendAll(t, b.Log, sampleRecords(1))
 	require.ErrorContains(t, b.update(t, wal.BackupOptions{}), "which the log has lost")
 	require.Len(t, heldIn(t, b.dst).records, 200)

@@ -31,6 +31,10 @@ type lineOfLogs struct {
 	// owed is what it must hold unless it says that it is rolled back.
 	owed   map[uint64]string
 	copies []*copyOfLine
+	// truncatedTo is where TruncateFront last moved the first index.
+	truncatedTo uint64
+	// crashedAt is the log's next index if it is a copy of files that nothing has written since, or else 0.
+	crashedAt uint64
 }
 
 type copyOfLine struct {
@@ -52,6 +56,7 @@ func dropFrom(records map[uint64]string, next uint64) {
 // write opens the log for a few changes, and may copy its files meanwhile, as a snapshot does.
 func (m *lineOfLogs) write() {
 	log := openLog(m.t, m.dir, wal.Options{SegmentSize: smallSegment})
+	m.crashedAt = 0
 	for range m.IntN(6) {
 		first, next := log.Bounds()
 		index := first + m.Uint64N(next-first+1)
@@ -65,6 +70,9 @@ func (m *lineOfLogs) write() {
 		case n < 12:
 			index = min(index, first+2)
 			require.NoError(m.t, log.TruncateFront(index))
+			if index > first {
+				m.truncatedTo = index
+			}
 			maps.DeleteFunc(m.owed, func(i uint64, _ string) bool { return i < index })
 		case n < 13:
 			require.NoError(m.t, log.TruncateBack(index))
@@ -117,7 +125,7 @@ func (m *lineOfLogs) update() {
 	}
 	for index, label := range heldBy(m.t, source).records {
 		_, had := before.records[index]
-		require.True(m.t, got.records[index] == label || !had && index < before.next, "the backup lacks record %d", index)
+		require.True(m.t, got.records[index] == label || !had && index < before.first, "the backup lacks record %d", index)
 	}
 	for index, label := range before.records {
 		if wasHistory && m.wrote[index] == label {
@@ -140,8 +148,9 @@ func (m *lineOfLogs) restore() {
 	} else {
 		require.NoError(m.t, os.CopyFS(m.dir, os.DirFS(c.dir)))
 	}
+	m.truncatedTo, m.crashedAt = 0, 0
 	if !c.backup { // nothing can tell a copy of a log's files from the log
-		m.owed = maps.Clone(c.owed)
+		m.owed, m.crashedAt = maps.Clone(c.owed), heldIn(m.t, m.dir).next
 	}
 }
 
@@ -159,7 +168,8 @@ func (m *lineOfLogs) damage() {
 	}
 	var report wal.Report
 	var err error
-	if c := m.pickCopy(); m.IntN(3) == 0 {
+	c := m.pickCopy()
+	if m.IntN(3) == 0 {
 		report, err = wal.Repair(m.t.Context(), m.dir, nil)
 	} else if c.dir != "" && m.IntN(2) == 0 {
 		report, err = wal.Salvage(m.t.Context(), m.dir, nil, &wal.SalvageOptions{From: []string{c.dir}})
@@ -169,6 +179,46 @@ func (m *lineOfLogs) damage() {
 	require.NoError(m.t, err)
 	m.t.Logf("damage %d: lost %v, healed %v, kept in %s", index, report.Lost, report.Healed, report.Kept)
 	dropFrom(m.wrote, report.Next)
+	m.adopt(c, report)
+}
+
+// heal salvages the undamaged log from a copy.
+func (m *lineOfLogs) heal() {
+	c := m.pickCopy()
+	if c.dir == "" {
+		return
+	}
+	before, marked := heldIn(m.t, m.dir), rolledBack(m.t, m.dir)
+	report, err := wal.Salvage(m.t.Context(), m.dir, nil, &wal.SalvageOptions{From: []string{c.dir}})
+	require.NoError(m.t, err)
+	m.t.Logf("heal from %s: %v", c.dir, report.Healed)
+	m.adopt(c, report)
+	got := heldIn(m.t, m.dir)
+	for index := range before.records {
+		require.Contains(m.t, got.records, index)
+	}
+	for index := range got.records {
+		_, had := before.records[index]
+		require.Equal(m.t, !had, inRanges(report.Healed, index))
+	}
+	require.Equal(m.t, marked || got.next > before.next, rolledBack(m.t, m.dir))
+	if len(report.Healed) > 0 {
+		requireExactSizes(m.t, m.dir)
+	}
+}
+
+// adopt notes what a salvage has taken from c. A copy of an open log's files is a crashed log, which cannot tell
+// the records that its original went on to write from ones that it has lost.
+func (m *lineOfLogs) adopt(c *copyOfLine, report wal.Report) {
+	for index, label := range c.wrote {
+		if _, known := m.wrote[index]; !known && m.crashedAt != 0 && index >= m.crashedAt && index < report.Next {
+			m.wrote[index] = label
+		}
+		if inRanges(report.Healed, index) {
+			require.GreaterOrEqual(m.t, index, m.truncatedTo, "a truncated record is back")
+			m.owed[index] = label
+		}
+	}
 }
 
 func (m *lineOfLogs) check() {
@@ -198,7 +248,11 @@ func TestBackupsRestoresAndRepairs(t *testing.T) {
 			m.dir, m.wrote, m.owed = m.newDir(), map[uint64]string{}, map[uint64]string{}
 			m.write()
 			steps := []func(){m.write, m.write, m.write, m.write, m.update, m.update, m.update, m.update, m.copyFiles, m.restore, m.damage}
-			for range 60 {
+			// Healing joins in later, so that the seeds above keep their histories.
+			for step := range 90 {
+				if step == 60 {
+					steps = append(steps, m.damage, m.damage, m.heal, m.heal, m.heal, m.heal)
+				}
 				steps[m.IntN(len(steps))]()
 				m.check()
 			}

@@ -25,6 +25,8 @@ type history struct {
 	serial    int
 	backups   []keptBackup
 	givenUp   map[uint64][]byte // by an earlier Salvage, and not cut since
+	// forgot says that the control file has been rebuilt or restored, and so knows less of the log's lineage.
+	forgot bool
 }
 
 // keptBackup is a backup of this history or of one that was abandoned.
@@ -100,10 +102,11 @@ func (h *history) near(bound, other uint64) uint64 {
 
 func (h *history) keep(first, next uint64) {
 	h.t.Logf("bounds from %d, %d to %d, %d", h.first, h.next, first, next)
+	truncated := first != h.first
 	h.first, h.next = first, next
 	outside := func(index uint64, _ []byte) bool { return index < first || index >= next }
 	maps.DeleteFunc(h.records, outside)
-	maps.DeleteFunc(h.givenUp, outside)
+	maps.DeleteFunc(h.givenUp, func(index uint64, _ []byte) bool { return index >= next || truncated && index < first })
 }
 
 // appendSome favours a few sizes, so that records of different histories take the same places.
@@ -139,6 +142,7 @@ func (h *history) restore() {
 	h.backUp()
 	h.stop()
 	h.t.Log("restore", b.dir)
+	h.forgot = true
 	require.NoError(h.t, os.RemoveAll(h.dir))
 	copyInto(h.t, b.dir, h.dir)
 	h.first, h.next, h.records, h.givenUp = b.first, b.next, maps.Clone(b.records), maps.Clone(b.givenUp)

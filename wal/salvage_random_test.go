@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -38,6 +39,8 @@ func TestSalvageOfRandomDamage(t *testing.T) {
 				w.harm()
 				w.salvage()
 			}
+			h.live(3)
+			h.healEarlierLosses()
 		})
 	}
 }
@@ -102,6 +105,7 @@ func (w *wreck) harm() {
 	}
 	if w.lostControl = w.oneIn(5) && len(segmentPaths(w.t, w.dir)) > 0; w.lostControl {
 		w.t.Log("lose the control file")
+		w.forgot = true
 		if path := filepath.Join(w.dir, "control"); w.oneIn(2) {
 			require.NoError(w.t, os.Remove(path))
 		} else {
@@ -238,11 +242,14 @@ func (w *wreck) salvage() {
 		}
 	}
 	if !w.lostControl {
-		require.Equal(t, between(w.first, w.next, got.indexes()), joined(t, report.Lost, report.Gaps))
+		require.Equal(t, between(min(w.first, got.first), w.next, got.indexes()), joined(t, report.Lost, report.Gaps))
 	}
 
 	again, err := wal.Salvage(t.Context(), w.dir, nil, &how)
 	require.NoError(t, err)
+	again.Warnings = slices.DeleteFunc(again.Warnings, func(w string) bool { return strings.Contains(w, "moved the first index") })
+	require.Empty(t, again.Warnings)
+	again.Warnings = nil
 	require.Equal(t, wal.Report{First: got.first, Next: got.next, LostFrom: got.next, LostTo: got.next, Gaps: got.gaps}, again)
 	w.bad.unmount()
 	for index, data := range w.records {
@@ -250,6 +257,30 @@ func (w *wreck) salvage() {
 	}
 	w.contents = requireWhole(t, w.dir, got)
 	w.keep(w.first, w.next)
+}
+
+// healEarlierLosses salvages an undamaged log from all its backups.
+func (h *history) healEarlierLosses() {
+	var how wal.SalvageOptions
+	for _, b := range h.backups {
+		how.From = append(how.From, b.dir)
+	}
+	report := salvaged(h.t, h.dir, nil, how)
+	h.t.Logf("%+v", report)
+	require.Empty(h.t, report.Lost)
+	for index, data := range h.givenUp {
+		inBackup := slices.ContainsFunc(h.backups, func(b keptBackup) bool { return bytes.Equal(b.records[index], data) })
+		owed := inBackup && !h.forgot && index >= h.first && h.records[index] == nil
+		if inRanges(report.Healed, index) {
+			h.records[index], h.first = data, min(h.first, index)
+		} else if owed {
+			h.t.Fatalf("record %d was not healed", index)
+		}
+	}
+	if len(report.Healed) > 0 {
+		requireExactSizes(h.t, h.dir)
+	}
+	requireWhole(h.t, h.dir, h.contents)
 }
 
 // requireRight checks that the records which are owed are there, and that none is wrong or has come back.

@@ -35,6 +35,7 @@ func (m *Manager) TruncateFront(first format.Position, priorEpoch uint64, durabl
 // bytes after it stay, and the new epoch voids them.
 func (t *Tail) TruncateBack(cut format.Position, next uint64) error {
 	return t.newEpoch(func(state *format.Control) {
+		cut.Logical = max(cut.Logical, state.First.Logical) // after a salvage they are estimates
 		state.EndAt(cut, next)
 		state.Lineage.Start = min(state.Lineage.Start, next)
 		state.LastSegment = min(state.LastSegment, cut.Segment)

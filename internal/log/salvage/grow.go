@@ -13,6 +13,7 @@ import (
 	"github.com/pmemkit/pmem/internal/log/control"
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/recovery"
+	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -53,7 +54,8 @@ func (h *healer) healEnd(ctx context.Context, holes []recovery.Hole) error {
 
 // healFront finds the records that an earlier salvage lost before the log's first.
 func (h *healer) healFront(ctx context.Context) error {
-	if !h.State.FrontLost || len(h.backups) == 0 {
+	startsEarlier := func(backup *segment.Catalog) bool { return backup.View().State.First.Index < h.State.First.Index }
+	if !h.State.FrontLost || !slices.ContainsFunc(h.backups, startsEarlier) {
 		return nil
 	}
 	origin, err := h.beforeFrontLoss()

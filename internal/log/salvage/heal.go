@@ -177,12 +177,9 @@ func (h *healer) fits(at, end format.Position) (bool, error) {
 	if !canLead(from, at) || !canLead(end, to) {
 		return false, nil
 	}
-	// A segment without records can take any salt. It may only stand in for one that was lost.
+	// A segment without records can take any salt, as it may only stand in for one that was lost.
 	start := format.Position{Segment: at.Segment, Offset: format.DataStart}
-	if from.Before(start) && at.Segment < to.Segment {
-		return true, nil
-	}
-	if from.SamePlace(start) && at.Segment < to.Segment && h.hole.To.Offset != format.UnknownEnd {
+	if !start.Before(from) && at.Segment < to.Segment {
 		return true, nil
 	}
 	return h.sameSalt(at.Segment)

@@ -38,9 +38,12 @@ func playBufferedGaps(r *run) {
 
 func retryWithGaps(h *logRun) {
 	defer h.abandon()
-	if h.oneIn(5) {
+	switch n := h.IntN(5); n {
+	case 0:
 		retrySkip(h)
-	} else {
+	case 1:
+		retryHealing(h)
+	default:
 		retrySalvage(h)
 	}
 }

@@ -18,6 +18,7 @@ import (
 type salvaging struct {
 	How        wal.SalvageOptions
 	BufferPath string
+	FillsGaps  bool // until it is done, the log may lack records and show no damage
 }
 
 func (s salvaging) run(dir string) (wal.Report, error) {
@@ -27,7 +28,7 @@ func (s salvaging) run(dir string) (wal.Report, error) {
 // checkSalvaged salvages a log. One that shows no damage beforehand must already be right.
 func (e logExpectation) checkSalvaged(dir string) error {
 	report, err := wal.Verify(context.Background(), dir, nil)
-	if err == nil && len(report.Damage) == 0 {
+	if err == nil && len(report.Damage) == 0 && !e.Salvage.FillsGaps {
 		err = e.checkEachIndex(dir)
 	}
 	if err == nil {

@@ -1,0 +1,70 @@
+package crashtest
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/testkit/crashsim"
+	"github.com/pmemkit/pmem/wal"
+)
+
+// retryHealing loses records to a Salvage without a backup, may go on writing, and then heals them from one.
+func retryHealing(h *logRun) {
+	h.sample = 1 // other histories examine what leads up to the damage
+	h.open()
+	for range 1 + h.IntN(3) {
+		h.appendMany()
+		[]func(){h.appendOversized, h.appendOversized, h.skip, h.appendOne}[h.IntN(4)]()
+	}
+	c := h.emptyRing(h.appendUnwatched(h.model().Log, h.bytes(40)))
+	healing := salvaging{How: wal.SalvageOptions{From: []string{h.machine.Path(crashsim.Disk, "to-heal")}, NoCopy: h.oneIn(2)}}
+	h.must(h.log.Backup(context.Background(), healing.How.From[0], nil))
+	places := h.locate()
+	h.stop()
+	h.writeBackEnds()
+	victim := places[[]int{0, h.IntN(len(places)), len(places) - 1}[h.IntN(3)]]
+	h.inflict([]harm{flipBit, cutShort, removeFile, removeFile}[h.IntN(4)], victim)
+
+	if h.oneIn(4) { // the damage is healed at once
+		healing.FillsGaps = true
+		h.expectSalvage(healing, c)
+		h.salvageAgain()
+		return
+	}
+	h.expectSalvage(salvaging{}, c)
+	h.salvage()
+	lossy := h.model().Log
+	if h.oneIn(2) {
+		h.open()
+		h.appendMany()
+		lossy = h.emptyRing(h.model().Log)
+		h.stop()
+		h.writeBackEnds()
+	}
+	c.Records = slices.Concat(c.Records, lossy.Records[c.next()-lossy.First:])
+	healing.FillsGaps = true
+	report := h.expectSalvage(healing, c)
+	h.require(len(report.Lost) == 0, "Salvage would lose %v", report.Lost)
+	h.salvageAgain()
+}
+
+func TestPowerCutsWhileHealing(t *testing.T) {
+	seeds := uint64(*minHistories) / 3
+	if testing.Short() {
+		seeds = 2
+	}
+	for seed := range seeds {
+		_, v := playScript(*firstSeed+seed, nil, func(r *run) {
+			h := newLogRun(r)
+			defer h.abandon()
+			retryHealing(h)
+		})
+		if v != nil {
+			require.Fail(t, v.Message, "seed %d\n%s", *firstSeed+seed, strings.Join(v.Trace, "\n"))
+		}
+	}
+}
