@@ -239,6 +239,8 @@ func TestBackupsRestoresAndRepairs(t *testing.T) {
 	// In the first three a restored log starts before its backup, and has other records where that starts. In the
 	// last it comes from a backup that once held another history.
 	seeds := []uint64{121, 201, 431, 597}
+	// In one a backup ends inside a segment that the log has lost. In the other it has a gap that a restored log lacks.
+	seeds = append(seeds, 74, 86)
 	for seed := range *rollbackSeeds {
 		seeds = append(seeds, seed)
 	}

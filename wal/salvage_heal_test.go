@@ -16,7 +16,7 @@ import (
 	"github.com/pmemkit/pmem/wal"
 )
 
-// requireExactSizes checks LiveBytes of the stored log, and of a copy as its front is truncated, which goes by the indexes.
+// requireExactSizes checks LiveBytes of a copy of the log, also as its front is truncated, which goes by the indexes.
 func requireExactSizes(t *testing.T, dir string) {
 	t.Helper()
 	copied := testenv.MemDir(t)

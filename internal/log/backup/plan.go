@@ -143,11 +143,12 @@ func (p *plan) protect(c comparison) error {
 	return nil
 }
 
-// checkGaps refuses to leave the copy with a gap where the log has a record. That takes a walk of the copy, but only
-// a log that has been rolled back can have filled a gap, and it has then begun an epoch.
+// checkGaps refuses to leave the copy with a gap where the log has a record. That takes a walk of the copy, which is
+// spared if the log is still in the epoch that was copied, or has gone on from that and has never lost anything.
 func (p *plan) checkGaps(c comparison) error {
 	log := c.log.view.State
-	if !p.old.Gapped || p.unrelated || log.Lineage.Since == 0 || log.Epoch == p.old.SourceEpoch {
+	neverLost := log.Lineage.Since == 0 && log.Holds(p.old.SourceEpoch, 0)
+	if !p.old.Gapped || p.unrelated || neverLost || log.Epoch == p.old.SourceEpoch {
 		return nil
 	}
 	cursor := c.dst.cursor(c.dst.first)

@@ -133,7 +133,8 @@ func (p *Plan) account() {
 		p.next.Lineage.Since = p.next.Epoch
 	}
 	if p.Closes() && mayHideMore && !p.rebuilt {
-		p.Warnings = append(p.Warnings, "the damage may hide records after the log's end, whose indexes will be given out again")
+		p.Warnings = append(p.Warnings,
+			"the damage may hide records after the log's end, whose indexes will be given out again")
 	}
 }
 

@@ -34,7 +34,8 @@ func (h *healer) healEnd(ctx context.Context, holes []recovery.Hole) error {
 	if hole, found := h.holeAtEnd(holes); found {
 		from = placeBefore(hole)
 	}
-	to := format.Position{Segment: h.State.LastSegment + format.MaxSegments/2, Offset: format.UnknownEnd, Index: h.End.Index}
+	farthest := h.State.First.Segment + format.MaxSegments/2
+	to := format.Position{Segment: max(farthest, from.Segment), Offset: format.UnknownEnd, Index: h.End.Index}
 	if !h.State.Clean && !h.rebuilt {
 		to.Index = math.MaxUint64
 	}
@@ -193,7 +194,8 @@ func (p *Plan) grow(ctx context.Context, mode fs.FileMode) error {
 		_ = p.removeOutside(written) // what stays is garbage for the next Open
 	}
 	if vfs.IsFull(err) && len(runs) == 0 {
-		p.Warnings = append(p.Warnings, "the disk is full, so the records lost at the end can be healed only until the next append")
+		p.Warnings = append(p.Warnings,
+			"the disk is full, so the records lost at the end can be healed only until the next append")
 		return nil
 	}
 	return err

@@ -194,7 +194,9 @@ func canLead(from, to format.Position) bool {
 }
 
 // weigh says whether a backup's record is the one that the log lost. The log is known to have a record at proven.
-func (h *healer) weigh(at format.Position, header format.Header, record []byte, proven format.Position) (evidence, error) {
+func (h *healer) weigh(
+	at format.Position, header format.Header, record []byte, proven format.Position,
+) (evidence, error) {
 	switch {
 	case h.inLineage(header):
 		return same, nil

@@ -21,8 +21,9 @@ func retryHealing(h *logRun) {
 		[]func(){h.appendOversized, h.appendOversized, h.skip, h.appendOne}[h.IntN(4)]()
 	}
 	c := h.emptyRing(h.appendUnwatched(h.model().Log, h.bytes(40)))
-	healing := salvaging{How: wal.SalvageOptions{From: []string{h.machine.Path(crashsim.Disk, "to-heal")}, NoCopy: h.oneIn(2)}}
-	h.must(h.log.Backup(context.Background(), healing.How.From[0], nil))
+	backup := h.machine.Path(crashsim.Disk, "to-heal")
+	healing := salvaging{How: wal.SalvageOptions{From: []string{backup}, NoCopy: h.oneIn(2)}, FillsGaps: true}
+	h.must(h.log.Backup(context.Background(), backup, nil))
 	places := h.locate()
 	h.stop()
 	h.writeBackEnds()
@@ -30,7 +31,6 @@ func retryHealing(h *logRun) {
 	h.inflict([]harm{flipBit, cutShort, removeFile, removeFile}[h.IntN(4)], victim)
 
 	if h.oneIn(4) { // the damage is healed at once
-		healing.FillsGaps = true
 		h.expectSalvage(healing, c)
 		h.salvageAgain()
 		return
@@ -46,7 +46,6 @@ func retryHealing(h *logRun) {
 		h.writeBackEnds()
 	}
 	c.Records = slices.Concat(c.Records, lossy.Records[c.next()-lossy.First:])
-	healing.FillsGaps = true
 	report := h.expectSalvage(healing, c)
 	h.require(len(report.Lost) == 0, "Salvage would lose %v", report.Lost)
 	h.salvageAgain()
