@@ -239,13 +239,15 @@ func TestBackupsRestoresAndRepairs(t *testing.T) {
 	// In the first three a restored log starts before its backup, and has other records where that starts. In the
 	// last it comes from a backup that once held another history.
 	seeds := []uint64{121, 201, 431, 597}
-	// In one a backup ends inside a segment that the log has lost. In the other it has a gap that a restored log lacks.
-	seeds = append(seeds, 74, 86)
+	// In these a backup ends inside a segment that the log has lost, has a gap that a restored log lacks, and has one
+	// at the start of a segment that the log has healed.
+	seeds = append(seeds, 74, 86, 111)
 	for seed := range *rollbackSeeds {
 		seeds = append(seeds, seed)
 	}
 	for _, seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
 			m := &lineOfLogs{Rand: rand.New(rand.NewPCG(seed, 0)), t: t, root: testenv.MemDir(t)}
 			m.dir, m.wrote, m.owed = m.newDir(), map[uint64]string{}, map[uint64]string{}
 			m.write()

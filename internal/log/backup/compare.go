@@ -48,6 +48,33 @@ func (s side) pastGap(index uint64) uint64 {
 	return index
 }
 
+// lacks returns the first index that other has a record for, in a gap that starts before end, or 0.
+func (s side) lacks(other side, end format.Position) (uint64, error) {
+	cursor := s.cursor(s.first)
+	defer cursor.Close()
+	for at := s.first; at.Before(end) && at.Before(s.last); at = cursor.Position() {
+		h, err := cursor.Header()
+		if errors.Is(err, format.ErrCorrupt) {
+			_, err = cursor.Resume()
+			if err == nil {
+				continue
+			}
+		}
+		if err != nil {
+			return 0, err
+		}
+		cursor.Pass(h)
+		first, next := max(at.Index, other.first.Index), min(h.Index, other.next)
+		if h.Flags&format.Gap == 0 || first >= next {
+			continue
+		}
+		if index := other.pastGap(first); index < next {
+			return index, nil
+		}
+	}
+	return 0, nil
+}
+
 // lastRecord returns the header of the last record, if there is one and its header is intact.
 func (s side) lastRecord() (h format.Header, ok bool) {
 	for next := s.last.Index; next > s.first.Index; {
@@ -85,6 +112,7 @@ func (c comparison) sharedEnd() (end format.Position, found bool, err error) {
 		from := later(start, format.Position{Segment: sequence, Offset: format.DataStart})
 		if same && sequence > start.Segment {
 			from.Index = c.dst.FirstIn(c.dst.view, sequence)
+			same = c.log.FirstIn(c.log.view, sequence) <= from.Index // or the copy has a gap that the log has healed
 		}
 		if same && sequence == start.Segment {
 			if same, err = c.logHasPlace(start); err != nil {

@@ -96,8 +96,7 @@ func (p *plan) place(c comparison) error {
 		}
 		return p.joinShared(c, end)
 	case shared:
-		p.end = end
-		return nil
+		return p.copyOver(c, end)
 	case keepsPast && hasPast:
 		joined, err := p.joinPast(c)
 		if joined || err != nil {
@@ -130,7 +129,7 @@ func (p *plan) protect(c comparison) error {
 			return refusal("%s has records from %d on that the log lacks and did not cut itself, as after a restore or a repair; "+
 				"keep it, and start another history", path, removed)
 		case removed >= c.log.first.Index && c.log.pastGap(removed) > removed:
-			return refusal("%s has record %d, which the log has lost; salvage the log from it, or start another backup", path, removed)
+			return c.lostRecord(removed)
 		}
 		if max(removed, c.log.first.Index) < c.dst.last.Index {
 			p.keepSegments(max(p.end.Segment, c.dst.first.Segment), p.old.LastSegment)
@@ -151,28 +150,38 @@ func (p *plan) checkGaps(c comparison) error {
 	if !p.old.Gapped || p.unrelated || neverLost || log.Epoch == p.old.SourceEpoch {
 		return nil
 	}
-	cursor := c.dst.cursor(c.dst.first)
-	defer cursor.Close()
-	for cursor.Position().Before(p.end) {
-		first := max(cursor.Position().Index, c.log.first.Index)
-		h, err := cursor.Header()
-		if err != nil {
-			if !errors.Is(err, format.ErrCorrupt) {
-				return err
-			}
-			if _, err := cursor.Resume(); err != nil {
-				return err
-			}
-			continue
-		}
-		cursor.Pass(h)
-		next := min(h.Index, c.log.next)
-		if h.Flags&format.Gap == 0 || first >= next {
-			continue
-		}
-		if index := c.log.pastGap(first); index < next {
-			return refusal("%s has a gap where the log has record %d; salvage it from the log, or start another backup",
-				c.dst.Dir().Path(), index)
+	index, err := c.dst.lacks(c.log, p.end)
+	if index != 0 {
+		return refusal("%s has a gap where the log has record %d; salvage it from the log, or start another backup",
+			c.dst.Dir().Path(), index)
+	}
+	return err
+}
+
+// lostRecord is the refusal to remove a record that only the copy still has.
+func (c comparison) lostRecord(index uint64) error {
+	return refusal("%s has record %d, which the log has lost; salvage the log from it, or start another backup",
+		c.dst.Dir().Path(), index)
+}
+
+// copyOver plans for the log to be copied from its start, over what the copy shares with it up to end.
+func (p *plan) copyOver(c comparison, end format.Position) error {
+	p.end = end
+	if !c.log.view.State.Gapped {
+		return nil
+	}
+	index, err := c.log.lacks(c.dst, c.log.last)
+	if err != nil {
+		return err
+	}
+	if index != 0 && index < end.Index {
+		return c.lostRecord(index)
+	}
+	// The segments that stand in for a lost one differ from copy to copy, and cannot be written over each other.
+	for sequence := max(c.dst.first.Segment, c.log.first.Segment); sequence <= end.Segment; sequence++ {
+		if same, err := c.sameSalt(sequence); !same {
+			p.end = format.Position{}
+			return segment.ExceptDamage(err)
 		}
 	}
 	return nil
