@@ -86,6 +86,20 @@ func TestMountedAndFullAfterReflink(t *testing.T) {
 	})
 }
 
+func TestMountedFullXFSTakesAppendsThatItsSegmentHasRoomFor(t *testing.T) {
+	testenv.OnFileSystem(t, testenv.XFS, func(disk testenv.SmallDisk) {
+		dir, records := disk.Path("log"), sampleRecords(10)
+		log := openLog(t, dir, wal.Options{})
+		appendAll(t, log, records[:5])
+		require.NoError(t, log.Close())
+		fillByAllocating(t, disk)
+
+		log = openLog(t, dir, wal.Options{})
+		appendAll(t, log, records[5:])
+		requireRecords(t, log, records)
+	})
+}
+
 // fillByAllocating is Fill that leaves the disk's image sparse.
 func fillByAllocating(t *testing.T, disk testenv.SmallDisk) {
 	filler, err := os.Create(disk.Path("filler"))

@@ -54,7 +54,23 @@ func (h *osHandle) Pread(p []byte, off int64) (int, error)  { return unix.Pread(
 func (h *osHandle) Pwrite(p []byte, off int64) (int, error) { return unix.Pwrite(h.fd, p, off) }
 func (h *osHandle) Fsync() error                            { return unix.Fsync(h.fd) }
 func (h *osHandle) Fdatasync() error                        { return unix.Fdatasync(h.fd) }
-func (h *osHandle) Fallocate(off, n int64) error            { return unix.Fallocate(h.fd, 0, off, n) }
+
+// Fallocate asks again for less on a full disk, as xfs wants free blocks even for those that the file has.
+func (h *osHandle) Fallocate(off, n int64) error {
+	err := unix.Fallocate(h.fd, 0, off, n)
+	var stat unix.Stat_t
+	if !errors.Is(err, unix.ENOSPC) || unix.Fstat(h.fd, &stat) != nil {
+		return err
+	}
+	hasHoles := stat.Blocks*512 < stat.Size
+	switch {
+	case hasHoles || off >= stat.Size:
+		return err
+	case off+n <= stat.Size:
+		return nil
+	}
+	return unix.Fallocate(h.fd, 0, stat.Size, off+n-stat.Size)
+}
 
 // Pwritev keeps its vectors on the stack, where unix.Pwritev would allocate them.
 func (h *osHandle) Pwritev(bufs [][]byte, off int64) (int, error) {
