@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pmemkit/pmem/internal/log/format"
+	streamformat "github.com/pmemkit/pmem/internal/streams/format"
+	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -40,47 +42,55 @@ With --input json, each line is a record as dump --json prints it, and keeps its
 index. An empty log goes on from the first index. After that, an index must be
 the next, unless dump has marked a gap before it or --allow-gaps is given.
 
+With --stream, DIR is a set of streams, and is created if there is none. The
+lines that arrive together are one batch. A stream cannot have a gap.
+
 ` + sizeHelp,
 		Example: `  printf 'one\ntwo\n' | pmemwal append data
   pmemwal append data --segment-size 16MB --json < events.txt
   pmemwal append events --max-size 1GB --drop-oldest
+  pmemwal append set --stream tenant-7 < events.txt
   gunzip < data.jsonl.gz | pmemwal append data --input json`,
 		Args: operands("DIR"),
-		PreRunE: func(*cobra.Command, []string) error {
-			if bufferSize.bytes != 0 && opts.BufferPath == "" {
-				return errors.New("--buffer-size needs --buffer")
-			}
-			if opts.DropOldest && maxSize.bytes == 0 {
-				return errors.New("--drop-oldest needs --max-size")
-			}
-			if input.allowsGaps && input.kind != inputJSON {
-				return errors.New("--allow-gaps needs --input json")
-			}
-			return nil
-		},
-		RunE: work(func(cmd *cobra.Command, args []string) error {
-			opts.SegmentSize = segmentSize.bytes
-			opts.MaxRecordSize = int(maxRecordSize.bytes)
-			opts.MaxSize = maxSize.bytes
-			opts.BufferSize = bufferSize.bytes
-			opts.Logger = newLogger(cmd)
-			log, err := openWriter(args[0], &opts)
-			if err != nil {
-				return err
-			}
-			input.maxRecordSize = opts.MaxRecordSize
-			result, err := appendInput(cmd, log, input)
-			if err != nil {
-				err = fmt.Errorf("append to %s %w", args[0], err)
-			}
-			err = errors.Join(err, log.Close())
-			if asJSON { // also after a failure, when it tells a script where to go on
-				result.Dropped = log.Stats().Dropped
-				err = errors.Join(err, showJSON(cmd, result))
-			}
-			return err
-		}),
 	}
+	selected := streamFlag(cmd, func() *wal.Options {
+		opts.SegmentSize = segmentSize.bytes
+		opts.MaxRecordSize = int(maxRecordSize.bytes)
+		opts.MaxSize = maxSize.bytes
+		opts.BufferSize = bufferSize.bytes
+		opts.Logger = newLogger(cmd)
+		return &opts
+	})
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		toStream := selected.isStream()
+		switch {
+		case toStream && opts.DropOldest:
+			return errors.New("--drop-oldest and --stream exclude each other: it would drop what other streams need")
+		case toStream && input.allowsGaps:
+			return errors.New("--allow-gaps and --stream exclude each other: a stream cannot have a gap")
+		case toStream && (*selected.stream == "" || len(*selected.stream) > streamformat.MaxName):
+			return fmt.Errorf("--stream wants a name of 1 to %d bytes", streamformat.MaxName)
+		case bufferSize.bytes != 0 && opts.BufferPath == "":
+			return errors.New("--buffer-size needs --buffer")
+		case opts.DropOldest && maxSize.bytes == 0:
+			return errors.New("--drop-oldest needs --max-size")
+		case input.allowsGaps && input.kind != inputJSON:
+			return errors.New("--allow-gaps needs --input json")
+		}
+		return selected.checkFlags()
+	}
+	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
+		input.maxRecordSize = int(maxRecordSize.bytes)
+		appendTo := appendToLog
+		if selected.isStream() {
+			appendTo = appendToStream
+		}
+		result, err := appendTo(selected, args[0], input)
+		if asJSON && result != nil { // also after a failure, when it tells a script where to go on
+			err = errors.Join(err, showJSON(cmd, result))
+		}
+		return err
+	})
 	flags := cmd.Flags()
 	flags.BoolVar(&asJSON, "json", false, "print the range appended as JSON")
 	flags.Var(&input.kind, "input", "what a line is: lines (the record itself) or json (as dump --json prints)")
@@ -126,8 +136,33 @@ func (f *inputFlag) Set(text string) error {
 	return nil
 }
 
-// appendInput appends standard input, and returns what is durable.
-func appendInput(cmd *cobra.Command, log *wal.Log, form inputForm) (appended, error) {
+// appendToLog has no result if the log does not open.
+func appendToLog(selected selector, dir string, form inputForm) (*appended, error) {
+	log, err := openWriter(dir, selected.options())
+	if err != nil {
+		return nil, err
+	}
+	a := newAppender(log)
+	a.allowsGaps = form.allowsGaps
+	a.warn = func(message string) { warn(selected.cmd, message) }
+	err = errors.Join(appendInput(selected.cmd, dir, a, form), log.Close())
+	a.Dropped = log.Stats().Dropped
+	return &a.appended, err
+}
+
+// appendToStream has no result if the set does not open, or the stream is refused.
+func appendToStream(selected selector, dir string, form inputForm) (result *appended, err error) {
+	check := func(set *streams.Set) error { return checkNotRaft(set.Stream(*selected.stream)) }
+	err = withCheckedSet(dir, selected.options(), check, func(set *streams.Set) error {
+		a := newStreamAppender(set.Stream(*selected.stream))
+		result = &a.appended
+		return appendInput(selected.cmd, dir, a, form)
+	})
+	return result, err
+}
+
+// appendInput appends standard input, and leaves what is durable in the sink's tally.
+func appendInput(cmd *cobra.Command, dir string, a sink, form inputForm) error {
 	input := cmd.InOrStdin()
 	if file, ok := input.(*os.File); ok {
 		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
@@ -136,16 +171,15 @@ func appendInput(cmd *cobra.Command, log *wal.Log, form inputForm) (appended, er
 			input = &meteredReader{input: file, bar: bar, total: info.Size()}
 		}
 	}
-	a := newAppender(log)
 	add, maxLine := a.append, form.maxRecordSize
 	if form.kind == inputJSON {
-		add, maxLine = importer{a, cmd, form}.add, maxJSONLine(form.maxRecordSize)
+		add, maxLine = importer{a, form.maxRecordSize}.add, maxJSONLine(form.maxRecordSize)
 	}
 	line, err := a.run(cmd.Context(), input, maxLine, add)
 	if err != nil {
-		err = fmt.Errorf("stopped at line %d (lines appended: %d): %w", line, a.Records, err)
+		return fmt.Errorf("append to %s stopped at line %d (lines appended: %d): %w", dir, line, a.tally().Records, err)
 	}
-	return a.appended, err
+	return nil
 }
 
 // A meteredReader moves a bar as it is read.

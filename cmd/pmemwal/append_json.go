@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"math"
-
-	"github.com/spf13/cobra"
 )
 
 // maxJSONLine allows for escapes in a record's base64, and for keys that are not ours.
@@ -15,9 +13,8 @@ func maxJSONLine(maxRecordSize int) int {
 
 // An importer appends records at the indexes that they name.
 type importer struct {
-	*appender
-	cmd *cobra.Command
-	inputForm
+	sink
+	maxRecordSize int
 }
 
 func (im importer) add(line []byte) error {
@@ -27,54 +24,59 @@ func (im importer) add(line []byte) error {
 		return nil
 	}
 	record, err := parseExported(line)
+	next := im.tally().Next
 	switch {
 	case err != nil:
 		return err
 	case len(record.Data) > im.maxRecordSize:
 		return tooLong("record", im.maxRecordSize)
-	case record.Index < im.Next:
-		return fmt.Errorf("index %d does not follow: the log's next is %d", record.Index, im.Next)
-	case record.Index > im.Next:
-		if err := im.checkJump(record); err != nil {
-			return err
-		}
-		if err := im.moveTo(record.Index); err != nil {
+	case record.Index < next:
+		return fmt.Errorf("index %d does not follow: the log's next is %d", record.Index, next)
+	case record.Index > next:
+		if err := im.jumpTo(record); err != nil {
 			return err
 		}
 	}
 	return im.append(record.Data)
 }
 
+func (a *appender) jumpTo(record exported) error {
+	if err := a.checkJump(record); err != nil {
+		return err
+	}
+	return a.moveTo(record.Index)
+}
+
 // checkJump fails if records may be missing from the input before this one.
-func (im importer) checkJump(record exported) error {
-	first, next := im.log.Bounds()
-	empty := first == next && im.Records == 0
-	missing := span{im.Next, record.Index}
+func (a *appender) checkJump(record exported) error {
+	first, next := a.log.Bounds()
+	empty := first == next && a.Records == 0
+	missing := span{a.Next, record.Index}
 	if record.gapFrom != 0 {
 		missing.Next = min(missing.Next, record.gapFrom)
 	}
-	if empty || im.allowsGaps || missing.Next <= missing.First {
+	if empty || a.allowsGaps || missing.Next <= missing.First {
 		return nil
 	}
 	return fmt.Errorf("the input lacks %s; append what is missing first, or give --allow-gaps", missing.records())
 }
 
 // moveTo makes index the next. A new log just starts there.
-func (im importer) moveTo(index uint64) error {
-	isNew := im.Next == 1
-	move := im.log.Skip
+func (a *appender) moveTo(index uint64) error {
+	isNew := a.Next == 1
+	move := a.log.Skip
 	if isNew {
-		move = im.log.Reset
+		move = a.log.Reset
 	}
 	if err := move(index); err != nil {
 		return err
 	}
 	if !isNew {
-		warn(im.cmd, "left a gap: "+span{im.Next, index}.indexes())
+		a.warn("left a gap: " + span{a.Next, index}.indexes())
 	}
-	if im.Records == 0 {
-		im.First = index
+	if a.Records == 0 {
+		a.First = index
 	}
-	im.Next = index
+	a.Next = index
 	return nil
 }

@@ -16,11 +16,27 @@ type appended struct {
 	Dropped uint64 `json:"dropped,omitempty"`
 }
 
+func (a appended) tally() appended { return a }
+
+// A sink takes records for a log or a stream.
+type sink interface {
+	append(record []byte) error
+	// jumpTo makes the record's index the next, which it is above.
+	jumpTo(record exported) error
+	// run gives each line of input to add, which calls append, and waits until all is durable.
+	// With an error it returns the number of the line to go on from.
+	run(ctx context.Context, input io.Reader, maxLine int, add func([]byte) error) (int64, error)
+	tally() appended
+}
+
 // An appender makes each record a batch of its own, so that a backup can end at any of them.
 // It does not wait for one before it takes the next, so they share commits.
 type appender struct {
 	log      *wal.Log
 	appended // counts queued records too, until run returns
+
+	allowsGaps bool
+	warn       func(message string)
 }
 
 func newAppender(log *wal.Log) *appender {
@@ -37,8 +53,6 @@ func (a *appender) append(record []byte) error {
 	return nil
 }
 
-// run gives each line of input to add, which calls append, and waits until all is durable.
-// With an error it returns the number of the line to go on from.
 func (a *appender) run(ctx context.Context, input io.Reader, maxLine int, add func([]byte) error) (int64, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()

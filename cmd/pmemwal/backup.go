@@ -77,6 +77,10 @@ Told to stop, --follow makes a last update.
 			if to != 0 && isSet(log) {
 				return fmt.Errorf("%s is a set of streams, whose meta fits only its end, so it takes no --to", dir)
 			}
+			if backup.History && isSet(log) {
+				return fmt.Errorf("%s is a set of streams, whose reclaiming drops records before a backup sees them, "+
+					"so it takes no --history", dir)
+			}
 			if *follow {
 				return c.follow(log)
 			}

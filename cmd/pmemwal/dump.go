@@ -14,7 +14,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -27,7 +26,7 @@ func newDumpCommand() *cobra.Command {
 		Use:   "dump DIR",
 		Short: "Print a log's records, a line each",
 		Long: `Print the records of the log in DIR, each followed by a newline. The log is
-opened read-only, and may have a live writer.
+opened read-only, and may have a live writer. A set of streams needs --stream.
 
 A file or a pipe gets the exact bytes. On a terminal, a backslash, a character
 that does not print and a byte that is not UTF-8 are escaped as in a Go string:
@@ -52,15 +51,14 @@ fails ends in {"error":"..."}, which append refuses.`,
 	cmd.Flags().Var(&from, "from", "first record to print (default: the log's first)")
 	cmd.Flags().Var(&to, "to", "last record to print (default: the log's last)")
 	cmd.Flags().Var(&count, "last", "print only this many records, up to the end or --to")
-	stream := cmd.Flags().String("stream", "", "print the stream with this `name`, of a set of streams")
-	options := scanFlags(cmd)
+	selected := streamFlag(cmd, scanFlags(cmd))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		switch {
 		case to != 0 && from > to:
 			return fmt.Errorf("--from %d is after --to %d", from, to)
 		case from != 0 && cmd.Flags().Changed("last"):
 			return errors.New("--from and --last exclude each other")
-		case *follow && cmd.Flags().Changed("stream"):
+		case *follow && selected.isStream():
 			return errors.New("--follow and --stream exclude each other: only the process that writes a set can follow its streams")
 		case d.asHex && d.asJSON:
 			return errors.New("--hex and --json exclude each other")
@@ -68,7 +66,7 @@ fails ends in {"error":"..."}, which append refuses.`,
 		return nil
 	}
 	dumpDir := func(dir string) error {
-		dump := func(source recordSource, records iteration, mayHaveGaps bool) (err error) {
+		dump := func(source logOrStream, records iteration, mayHaveGaps bool) (err error) {
 			first, next := source.Bounds()
 			d.log, d.next, d.last = source, cmp.Or(uint64(from), first), cmp.Or(uint64(to), math.MaxUint64)
 			end := min(d.last, next-1) + 1
@@ -88,10 +86,11 @@ fails ends in {"error":"..."}, which append refuses.`,
 			}
 			return err
 		}
-		if cmd.Flags().Changed("stream") {
-			return withStream(dir, *stream, options(), func(s *streams.Stream) error { return dump(s, s.Records, true) })
-		}
-		return withReadOnly(dir, options(), func(log *wal.Log) (err error) {
+		return selected.read(dir, func(t target) (err error) {
+			log, isLog := t.logOrStream.(*wal.Log)
+			if !isLog {
+				return dump(t, t.Records, true)
+			}
 			var state status
 			if cmd.Flags().Changed("last") {
 				if state, err = readStatus(dir); err != nil {
@@ -113,7 +112,7 @@ fails ends in {"error":"..."}, which append refuses.`,
 
 // startOfLast returns the index from which within has count records, or its first. Damaged records
 // count, and gaps do not. Whatever else goes wrong is left for the dump to meet.
-func startOfLast(log recordSource, within span, count uint64, mayHaveGaps bool) uint64 {
+func startOfLast(log logOrStream, within span, count uint64, mayHaveGaps bool) uint64 {
 	start := within.Next
 	for count > 0 && start > within.First {
 		end := start
@@ -131,7 +130,7 @@ func startOfLast(log recordSource, within span, count uint64, mayHaveGaps bool) 
 
 // startOfGapBefore returns the first index of the gap that reaches up to index, or 0. With it, an export
 // that is split at a gap still marks that gap.
-func startOfGapBefore(log recordSource, index uint64) (start uint64) {
+func startOfGapBefore(log logOrStream, index uint64) (start uint64) {
 	for {
 		var gap *wal.GapError
 		if _, err := log.Read(index - 1); !errors.As(err, &gap) {
@@ -147,7 +146,7 @@ type iteration func(from uint64) iter.Seq2[wal.Record, error]
 // A dumper prints the records from next through last.
 type dumper struct {
 	cmd                        *cobra.Command
-	log                        recordSource
+	log                        logOrStream
 	asJSON, asHex, skipsDamage bool
 
 	next, last  uint64

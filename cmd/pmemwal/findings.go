@@ -1,8 +1,11 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"slices"
 
+	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -19,6 +22,7 @@ type findings struct {
 	Warnings []string `json:"warnings"`
 	Kept     string   `json:"kept,omitempty"`
 	provenance
+	Set *setFindings `json:"set,omitempty"`
 }
 
 type place struct {
@@ -29,9 +33,9 @@ type place struct {
 	Next   uint64 `json:"next"`
 }
 
-// newFindings adds the provenance of the log in dir, unless damage hides it.
-func newFindings(r wal.Report, dir string, opts *wal.Options) findings {
-	f := findings{
+// newFindings adds the provenance of the log in dir, unless damage hides it, and what a set lacks.
+func newFindings(ctx context.Context, r wal.Report, dir string, opts *wal.Options) (f findings, err error) {
+	f = findings{
 		First: r.First, Next: r.Next, Damage: []place{}, LostFrom: r.LostFrom, LostTo: r.LostTo,
 		Lost: spans(r.Lost), Healed: spans(r.Healed), Gaps: spans(r.Gaps), Warnings: append([]string{}, r.Warnings...), Kept: r.Kept,
 	}
@@ -39,7 +43,11 @@ func newFindings(r wal.Report, dir string, opts *wal.Options) findings {
 	for _, damage := range r.Damage {
 		f.Damage = append(f.Damage, place{damage.Path, damage.Offset, damage.Index, damage.Reason, damage.Next})
 	}
-	return f
+	if f.Owner == streams.Owner {
+		f.Set, err = inspectSet(ctx, dir, opts)
+		f.RolledBack = f.RolledBack || f.Set.rolledBack
+	}
+	return f, err
 }
 
 // found returns the lines that every command which checks a log begins with.
@@ -53,13 +61,13 @@ func (f findings) found() (lines []string) {
 	for _, p := range f.Damage {
 		lines = append(lines, "damage: "+p.String())
 	}
-	if len(f.Damage) == 0 {
+	if len(f.Damage) == 0 && f.Set.isSound() {
 		lines = append(lines, "no damage: "+describeRange(f.First, f.Next))
 	}
 	return lines
 }
 
-func (f findings) lines() []string { return append(f.outcome(), f.facts()...) }
+func (f findings) lines() []string { return slices.Concat(f.outcome(), f.facts(), f.Set.lines()) }
 
 func (f findings) outcome() []string {
 	lines := f.found()

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pmemkit/pmem"
+	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
 )
@@ -51,7 +52,11 @@ last two are base64.`,
 			}
 			var failure error
 			if isSet(log) {
-				d.Streams, failure = listStreams(args[0], options())
+				failure = withReadOnlySet(args[0], options(), func(set *streams.Set) error {
+					d.Streams = listStreams(set)
+					d.Damaged = d.Damaged || set.Recovery().Damaged
+					return nil
+				})
 				d.Damaged = d.Damaged || errors.Is(failure, wal.ErrCorrupt)
 			}
 			if failure == nil && d.Damaged {

@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
-
-	"github.com/pmemkit/pmem/wal"
 )
 
 func init() { subcommands = append(subcommands, newMetaCommand) }
@@ -22,17 +21,22 @@ func newMetaCommand() *cobra.Command {
 a pipe gets the value's exact bytes, with no newline. A terminal gets them
 escaped, as by dump. In JSON, keys and values are base64.
 
---set and --delete act at once, and print the value that they replace.`,
-		Example: "  pmemwal meta data\n  pmemwal meta data cursor\n  pmemwal meta data cursor --set 1000",
+--set and --delete act at once, and print the value that they replace. A set of
+streams needs --stream.`,
+		Example: `  pmemwal meta data
+  pmemwal meta data cursor
+  pmemwal meta data cursor --set 1000
+  pmemwal meta set cursor --stream tenant-7`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 1 { // the empty string is a key too
 				args = slices.Concat(args[:1], args[2:])
 			}
 			return operands("DIR")(cmd, args)
 		},
-		ValidArgsFunction: completeMeta,
 	}
-	asJSON, options := jsonFlag(cmd), ownerFlag(cmd, ownerNeeded, movedBufferFlag(cmd))
+	asJSON := jsonFlag(cmd)
+	selected := streamFlag(cmd, ownerFlag(cmd, ownerNeeded, movedBufferFlag(cmd)))
+	cmd.ValidArgsFunction = selected.completeMeta
 	value := cmd.Flags().String("set", "", "store this `value` under KEY")
 	deletes := cmd.Flags().Bool("delete", false, "delete KEY")
 	sets := &cmd.Flags().Lookup("set").Changed
@@ -42,17 +46,19 @@ escaped, as by dump. In JSON, keys and values are base64.
 			return errors.New("--set and --delete exclude each other")
 		case (*sets || *deletes) && len(args) < 2:
 			return errors.New("KEY is missing")
+		case *sets && selected.isStream() && strings.HasPrefix(args[1], raftKeys):
+			return fmt.Errorf("only package etcdraft can set a stream's keys under %q", raftKeys)
 		}
-		return nil
+		return selected.checkFlags()
 	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		switch {
 		case *sets:
-			return changeMeta(cmd, args[0], options(), metaPair{[]byte(args[1]), []byte(*value)}, *asJSON)
+			return changeMeta(selected, args[0], metaPair{[]byte(args[1]), []byte(*value)}, *asJSON)
 		case *deletes:
-			return changeMeta(cmd, args[0], options(), metaPair{Key: []byte(args[1])}, *asJSON)
+			return changeMeta(selected, args[0], metaPair{Key: []byte(args[1])}, *asJSON)
 		}
-		return withReadOnly(args[0], options(), func(log *wal.Log) error {
+		return selected.read(args[0], func(log target) error {
 			if len(args) == 1 {
 				return listMeta(cmd, metaPairs(log), *asJSON)
 			}
@@ -67,7 +73,7 @@ type metaPair struct {
 	Value []byte `json:"value"`
 }
 
-func metaPairs(log *wal.Log) []metaPair {
+func metaPairs(log logOrStream) []metaPair {
 	pairs := []metaPair{}
 	for _, key := range log.MetaKeys() {
 		if value, ok := log.Meta(key); ok {
@@ -89,8 +95,11 @@ func listMeta(cmd *cobra.Command, pairs []metaPair, asJSON bool) error {
 	return unlessClosedPipe(w.Flush())
 }
 
-func printMeta(cmd *cobra.Command, log *wal.Log, key string, asJSON bool) error {
+func printMeta(cmd *cobra.Command, log target, key string, asJSON bool) error {
 	value, ok := log.Meta(key)
+	if !ok && log.damaged {
+		return fmt.Errorf("%w, but %w; `pmemwal verify` names what is lost", noKey(key), errDamaged)
+	}
 	if !ok {
 		return noKey(key)
 	}
@@ -112,9 +121,9 @@ type metaChange struct {
 	Previous []byte `json:"previous"`
 }
 
-func changeMeta(cmd *cobra.Command, dir string, opts *wal.Options, pair metaPair, asJSON bool) error {
+func changeMeta(selected selector, dir string, pair metaPair, asJSON bool) error {
 	change, key := metaChange{metaPair: pair}, string(pair.Key)
-	err := withWriter(dir, opts, func(log *wal.Log) error {
+	err := selected.edit(dir, func(log target) error {
 		var ok bool
 		if change.Previous, ok = log.Meta(key); !ok && pair.Value == nil {
 			return noKey(key)
@@ -124,7 +133,7 @@ func changeMeta(cmd *cobra.Command, dir string, opts *wal.Options, pair metaPair
 	if err != nil {
 		return err
 	}
-	return show(cmd, change, asJSON)
+	return show(selected.cmd, change, asJSON)
 }
 
 func (c metaChange) lines() []string {
@@ -139,12 +148,12 @@ func (c metaChange) lines() []string {
 }
 
 // completeMeta offers directories, and then those of the log's keys that a shell can show.
-func completeMeta(_ *cobra.Command, args []string, _ string) (keys []string, _ cobra.ShellCompDirective) {
+func (s selector) completeMeta(_ *cobra.Command, args []string, _ string) (keys []string, _ cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		return nil, cobra.ShellCompDirectiveFilterDirs
 	}
 	if len(args) == 1 {
-		_ = withReadOnly(args[0], new(wal.Options), func(log *wal.Log) error { // or there is no offer
+		_ = s.read(args[0], func(log target) error { // or there is no offer
 			keys = slices.DeleteFunc(log.MetaKeys(), func(key string) bool { return !plainKey.MatchString(key) })
 			return nil
 		})

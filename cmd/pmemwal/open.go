@@ -12,6 +12,10 @@ import (
 
 func withReadOnly(dir string, opts *wal.Options, use func(*wal.Log) error) error {
 	opts.ReadOnly = true
+	return withLog(dir, opts, use)
+}
+
+func withLog(dir string, opts *wal.Options, use func(*wal.Log) error) error {
 	log, err := wal.Open(dir, opts)
 	if err != nil {
 		return err

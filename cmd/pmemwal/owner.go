@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -30,6 +31,10 @@ func ownerFlag(cmd *cobra.Command, usage string, options func() *wal.Options) fu
 
 // openWriter opens a log to edit it, which it cannot do in the name of a package that has its own rules for the bytes.
 func openWriter(dir string, opts *wal.Options) (*wal.Log, error) {
+	if opts.Owner == streams.Owner {
+		return nil, fmt.Errorf("--owner %q is refused: only that package can change its logs; give --stream NAME",
+			opts.Owner)
+	}
 	if strings.HasPrefix(opts.Owner, packageOwners) {
 		return nil, fmt.Errorf("--owner %.80q is refused: only that package can change its logs", opts.Owner)
 	}
@@ -38,6 +43,9 @@ func openWriter(dir string, opts *wal.Options) (*wal.Log, error) {
 		return log, err
 	}
 	found, _ := peek(dir, opts)
+	if found.Owner == streams.Owner {
+		return nil, needsStream(dir)
+	}
 	if strings.HasPrefix(found.Owner, packageOwners) {
 		return nil, fmt.Errorf("%w; only that package can change it", err)
 	}

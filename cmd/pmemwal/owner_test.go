@@ -31,7 +31,8 @@ func contents(t *testing.T, dir string) map[string]string {
 }
 
 func TestAPackagesLogIsNotForEditing(t *testing.T) {
-	for _, owner := range []string{streams.Owner, "pmemkit/raftstore"} {
+	advices := map[string]string{streams.Owner: "give --stream", "pmemkit/raftstore": "only that package"}
+	for owner, advice := range advices {
 		dir := t.TempDir()
 		log, err := wal.Open(dir, &wal.Options{Owner: owner})
 		require.NoError(t, err)
@@ -46,7 +47,7 @@ func TestAPackagesLogIsNotForEditing(t *testing.T) {
 			for _, got := range []result{pmemwal("x\n", args...), pmemwal("x\n", append(args, "--owner", owner)...)} {
 				assert.Equal(t, exitFailed, got.status, edit)
 				assert.Contains(t, got.stderr, owner, edit)
-				assert.Contains(t, got.stderr, "only that package", edit)
+				assert.Contains(t, got.stderr, advice, edit)
 			}
 		}
 		assert.Equal(t, before, contents(t, dir))

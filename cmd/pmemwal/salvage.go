@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -23,7 +24,9 @@ otherwise lost, which leaves a gap. A lost control file is rebuilt.
 
 With --apply, do it; the files that change are kept as they were in a directory
 inside DIR. A log that loses anything, or may have, is marked as rolled back. If
-a salvage is interrupted, run it again. The exit status is 1 if damage remains.`,
+a salvage is interrupted, run it again. The exit status is 1 if damage remains.
+
+For a set of streams it ends by naming what each stream then lacks.`,
 		Example: "  pmemwal salvage data\n  pmemwal salvage data --from backups/monday --apply",
 		Args:    operands("DIR"),
 	}
@@ -48,11 +51,15 @@ a salvage is interrupted, run it again. The exit status is 1 if damage remains.`
 		if err != nil {
 			return err
 		}
-		if err := show(cmd, salvaged{newFindings(report, args[0], options()), *apply}, *asJSON); err != nil {
+		found, err := newFindings(cmd.Context(), report, args[0], options())
+		if err != nil {
+			return err
+		}
+		if err := show(cmd, salvaged{found, *apply}, *asJSON); err != nil {
 			return err
 		}
 		if *apply || len(report.Damage) == 0 {
-			return nil
+			return found.Set.check(args[0])
 		}
 		advice := "nothing was changed; --apply salvages it"
 		if len(report.Lost) > 0 {
@@ -69,11 +76,11 @@ type salvaged struct {
 	Applied bool `json:"applied"`
 }
 
-func (s salvaged) lines() []string { return append(s.outcome(), s.facts()...) }
+func (s salvaged) lines() []string { return slices.Concat(s.outcome(), s.facts(), s.Set.lines()) }
 
 func (s salvaged) outcome() []string {
 	lines := s.found()
-	if len(s.Damage) == 0 {
+	if len(s.Damage) == 0 && len(s.Healed) == 0 {
 		return lines
 	}
 	heal, lose, outcome := "would heal: ", "would lose: ", "a salvage would heal %s and lose %s; the first index would be %d and the next %d"

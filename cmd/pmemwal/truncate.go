@@ -6,8 +6,6 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-
-	"github.com/pmemkit/pmem/wal"
 )
 
 func init() { subcommands = append(subcommands, newTruncateCommand) }
@@ -20,31 +18,34 @@ func newTruncateCommand() *cobra.Command {
 		Long: `Say which records of the log in DIR would be dropped: with --front N those before
 N, and with --back N those from N on, whose indexes are then given out again.
 
-With --apply, drop them for good.`,
-		Example: "  pmemwal truncate data --front 1000\n  pmemwal truncate data --back 5000 --apply",
-		Args:    operands("DIR"),
-		PreRunE: func(*cobra.Command, []string) error {
-			switch {
-			case front == 0 && back == 0:
-				return errors.New("give --front or --back")
-			case back != 0 && front > back:
-				return fmt.Errorf("--front %d is after --back %d", front, back)
-			}
-			return nil
-		},
+With --apply, drop them for good. A set of streams needs --stream.`,
+		Example: `  pmemwal truncate data --front 1000
+  pmemwal truncate data --back 5000 --apply
+  pmemwal truncate set --stream tenant-7 --front 1000 --apply`,
+		Args: operands("DIR"),
 	}
-	asJSON, options := jsonFlag(cmd), ownerFlag(cmd, ownerNeeded, movedBufferFlag(cmd))
+	asJSON := jsonFlag(cmd)
+	selected := streamFlag(cmd, ownerFlag(cmd, ownerNeeded, movedBufferFlag(cmd)))
 	apply := cmd.Flags().Bool("apply", false, "drop the records")
 	cmd.Flags().Var(&front, "front", "first record to keep")
 	cmd.Flags().Var(&back, "back", "first record to drop, with all that follow")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		switch {
+		case front == 0 && back == 0:
+			return errors.New("give --front or --back")
+		case back != 0 && front > back:
+			return fmt.Errorf("--front %d is after --back %d", front, back)
+		}
+		return selected.checkFlags()
+	}
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
-		open := withReadOnly
+		open := selected.read
 		if *apply {
-			open = withWriter
+			open = selected.edit
 		}
 		var t truncation
-		err := open(args[0], options(), func(log *wal.Log) (err error) {
-			if log.Recovery().Damaged {
+		err := open(args[0], func(log target) (err error) {
+			if log.damaged {
 				return damaged(args[0])
 			}
 			if t, err = planTruncation(log, uint64(front), uint64(back)); err != nil || !*apply {
@@ -70,13 +71,14 @@ type truncation struct {
 	span
 	Dropped []span `json:"dropped"`
 	Applied bool   `json:"applied"`
+	noun    string
 }
 
 // planTruncation takes 0 for an end that stays.
-func planTruncation(log *wal.Log, front, back uint64) (truncation, error) {
+func planTruncation(log target, front, back uint64) (truncation, error) {
 	first, next := log.Bounds()
-	t := truncation{span: span{max(front, first), min(cmp.Or(back, next), next)}, Dropped: []span{}}
-	holds := fmt.Sprintf("the log holds %s, and its next index is %d", describeRange(first, next), next)
+	t := truncation{span: span{max(front, first), min(cmp.Or(back, next), next)}, Dropped: []span{}, noun: log.noun}
+	holds := fmt.Sprintf("the %s holds %s, and its next index is %d", t.noun, describeRange(first, next), next)
 	switch {
 	case t.First > next:
 		return t, fmt.Errorf("--front %d is past the end: %s", front, holds)
@@ -97,7 +99,7 @@ func (t truncation) lines() (lines []string) {
 		drop, outcome = "dropped ", "kept %s; the next index is %d"
 	}
 	if len(t.Dropped) == 0 {
-		outcome = "nothing to drop: the log holds %s; the next index is %d"
+		outcome = "nothing to drop: the " + t.noun + " holds %s; the next index is %d"
 	}
 	for _, dropped := range t.Dropped {
 		lines = append(lines, drop+dropped.records())

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,9 @@ func newVerifyCommand() *cobra.Command {
 		Long: `Checksum every record of the log in DIR, and list any damage. This changes
 nothing, and the log may have a live writer. The exit status is 1 for damage.
 
-It also says if the log has an owner, is a backup or is rolled back.`,
+It also says if the log has an owner, is a backup or is rolled back. For a set of
+streams it checks that the set opens, and names the records and values that each
+stream lacks.`,
 		Example: "  pmemwal verify data\n  pmemwal verify data --json",
 		Args:    operands("DIR"),
 	}
@@ -56,7 +59,11 @@ rolled back. 'pmemwal salvage' loses less.`,
 		if err != nil {
 			return withOwnerHint(err, args[0], opts())
 		}
-		return show(cmd, newFindings(report, args[0], opts()), *asJSON)
+		found, err := newFindings(cmd.Context(), report, args[0], opts())
+		if err != nil {
+			return err
+		}
+		return cmp.Or(show(cmd, found, *asJSON), found.Set.check(args[0]))
 	})
 	return cmd
 }
@@ -81,8 +88,15 @@ func verify(cmd *cobra.Command, dir string, opts *wal.Options, asJSON bool, advi
 	if err != nil {
 		return err
 	}
-	if err := show(cmd, newFindings(report, dir, opts), asJSON); err != nil || len(report.Damage) == 0 {
+	found, err := newFindings(cmd.Context(), report, dir, opts)
+	if err != nil {
 		return err
+	}
+	if err := show(cmd, found, asJSON); err != nil {
+		return err
+	}
+	if len(report.Damage) == 0 {
+		return found.Set.check(dir)
 	}
 	if report.First == 0 {
 		advice = fmt.Sprintf("put its current control file back, or `pmemwal salvage %s` rebuilds one without the meta", dir)
