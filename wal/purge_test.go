@@ -133,6 +133,11 @@ var purgeScenes = map[string]func(*purgeScene){
 		s.dropBothEnds(5)
 		s.reopen()
 	},
+	"a buffer that the log no longer has": func(s *purgeScene) {
+		s.dropBothEnds(5)
+		s.options.BufferPath, s.options.BufferSize = "", 0
+		s.reopen()
+	},
 	"after a seal": func(s *purgeScene) {
 		next := s.add("live", 2)
 		s.add(secret, 100)

@@ -9,6 +9,7 @@ import (
 	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/log/health"
 	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
 // Reader is the segment.Source of a log that may have a buffer, and answers recovery's questions
@@ -51,13 +52,17 @@ func (r *Reader) Attached() bool { return r.ring.Load() != nil }
 // Close closes the buffer. The Reader goes on without one.
 func (r *Reader) Close() error { return r.Use(nil, format.Binding{}) }
 
-// Release is Close that lets any log take the buffer. The control file must be durably unbound first.
+// Release is Close that zeroes the ring, and lets any log take the buffer. The control file must be durably
+// unbound first.
 func (r *Reader) Release() error {
 	ring := r.ring.Swap(nil)
 	if r.binding = (format.Binding{}); ring == nil {
 		return nil
 	}
-	return errors.Join(ring.Release(), ring.Close())
+	err := ring.Release()
+	// No later purge of the log would reach its records here. A ring that cannot be erased harms no record.
+	_ = ring.erase(vfs.Span{End: ring.capacity})
+	return errors.Join(err, ring.Close())
 }
 
 // ReadAt implements segment.Source.

@@ -49,7 +49,7 @@ func (p *pool) erase(ctx context.Context, path string, dead []vfs.Span) (replace
 		}
 	}
 	err = control.Erase(ctx, file, dead)
-	if errors.Is(err, ctx.Err()) || vfs.IsFull(err) {
+	if errors.Is(err, ctx.Err()) {
 		return false, harmless(err)
 	}
 	return false, err

@@ -63,5 +63,8 @@ func (c *Catalog) trailerStart(v *View, sequence uint64) (int64, error) {
 		return 0, err
 	}
 	trailer, err := c.Trailer(v, sequence)
+	if trailer == nil && err == nil { // one failed read must not cost the index
+		trailer, err = c.Trailer(v, sequence)
+	}
 	return header.Size - int64(len(trailer)), err
 }

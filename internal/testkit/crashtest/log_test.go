@@ -55,7 +55,7 @@ func (h *logRun) wander(steps int, more ...func()) {
 		h.appendOne, h.appendOne, h.appendOne, h.appendMany, h.appendMany, h.appendMany, h.appendOversized,
 		h.appendAsync, h.appendAsync, h.appendContext, h.appendConcurrently, h.appendConcurrently,
 		h.truncateFront, h.truncateFront, h.truncateBack, h.truncateBack, h.reset, h.setMeta, h.setMeta,
-		h.skip, h.skip, h.close, h.readOnly, h.damage, h.damageForSalvage, h.backup,
+		h.skip, h.skip, h.close, h.readOnly, h.damage, h.damageForSalvage, h.backup, h.purge,
 	}
 	operations = append(operations, more...)
 	for range steps {

@@ -106,6 +106,7 @@ type logExpectation struct {
 	Salvage *salvaging        // nil if the damage is for Repair
 	Kept    map[string]digest // the files that either must keep
 	Rescued []byte            // a record that a cut must keep too, as one from the buffer
+	Erased  *erasure          // nil unless a Purge has returned
 
 	Owner      string
 	Lockless   bool  // it is a backup, and needs room for a lock file
@@ -129,7 +130,7 @@ func (e logExpectation) admits(got contents) error {
 }
 
 func (e logExpectation) check(c crash) error {
-	if c.recovered != nil && *c.recovered != nil && !e.Damaged && e.Kept == nil && e.Salvage == nil && e.Vacant == "" && e.Owner == "" && e.RolledBack == nil {
+	if c.recovered != nil && *c.recovered != nil && e.Erased == nil && !e.Damaged && e.Kept == nil && e.Salvage == nil && e.Vacant == "" && e.Owner == "" && e.RolledBack == nil {
 		return e.admits(**c.recovered)
 	}
 	rng := rand.New(rand.NewPCG(c.Seed, 0))
@@ -138,7 +139,7 @@ func (e logExpectation) check(c crash) error {
 	dir := m.Path(e.Volume, logDir)
 	options := wal.Options{Method: pickMethod(rng, e.Volume), SegmentSize: segmentSize, MustExist: e.Exists, Owner: e.Owner, Logger: quiet}
 	m.SetFree(e.Volume, -1)
-	err := errors.Join(e.checkVacant(m), e.checkIdentity(dir))
+	err := errors.Join(e.Erased.check(m, dir), e.checkVacant(m), e.checkIdentity(dir))
 	switch {
 	case err != nil:
 	case e.Damaged && e.Salvage != nil:

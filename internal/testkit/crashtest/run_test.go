@@ -55,6 +55,7 @@ type run struct {
 	volume  string
 	method  walfile.Method
 	trace   []string
+	made    [][]byte        // all that bytes has returned
 	states  map[uint64]cell // those checked, by hash
 	logs    map[uint64]**contents
 	sample  int                      // if not 0, only about this many of an operation's moments are examined, and its end
@@ -72,8 +73,8 @@ type run struct {
 
 // The scripts that seeds choose from.
 var (
-	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playGaps, playUpdates, playUpgrade, playLog, playLog, playLog, playLog, playLog}
-	bufferScripts = []func(*run){playBuffered, playBufferRetries, playBuffered, playBufferedGaps, playBufferedUpgrade}
+	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playGaps, playUpdates, playUpgrade, playPurge, playLog, playLog, playLog, playLog, playLog}
+	bufferScripts = []func(*run){playBuffered, playBufferRetries, playBuffered, playBufferedGaps, playBufferedUpgrade, playBufferedPurge}
 	allScripts    = slices.Concat(plainScripts, bufferScripts)
 )
 
@@ -144,6 +145,7 @@ func (r *run) bytes(n int) []byte {
 		}
 		b[i], word = byte(word), word>>8
 	}
+	r.made = append(r.made, b)
 	return b
 }
 
