@@ -9,11 +9,13 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
@@ -243,6 +245,51 @@ func TestPurgeLeavesNoDroppedByte(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestPurgeWritesOnlyWhereSomethingWasDropped(t *testing.T) {
+	root := testenv.MemDir(t)
+	spy := spyfs.Mount(t, root)
+	// The tail and the ring each take several steps.
+	options := wal.Options{SegmentSize: 8 << 20, Preallocate: 8 << 20, BufferPath: filepath.Join(root, "buffer")}
+	s := newPurgeScene(t, root, options, false)
+	next := s.add("live", 1000)
+	s.add(secret, 3000)
+	dropped := s.log.Stats().LiveBytes
+	require.NoError(t, s.log.TruncateBack(next))
+	dropped -= s.log.Stats().LiveBytes
+	written := func() (n int64) {
+		spy.Take()
+		require.NoError(t, s.log.Purge(t.Context()))
+		for _, call := range spy.Take("write") {
+			if filepath.Base(call.Path) != "control" {
+				n += call.N
+			}
+		}
+		return n
+	}
+	assert.InEpsilon(t, dropped, written(), 0.01)
+	assert.Empty(t, withSecrets(t, root))
+	assert.Zero(t, written())
+}
+
+func TestPurgeErasesSegmentsThatAreFreedBehindIt(t *testing.T) {
+	root := testenv.MemDir(t)
+	spy := spyfs.Mount(t, root)
+	s := newPurgeScene(t, root, wal.Options{Preallocate: 12 * smallSegment}, false)
+	s.dropBothEnds(100)
+	_, next := s.log.Bounds()
+	var freed atomic.Bool
+	spy.Before(func(call spyfs.Call) error {
+		if call.Op == "fdatasync" && filepath.Ext(call.Path) == ".free" && !freed.Swap(true) {
+			assert.NoError(t, s.log.TruncateFront(next))
+		}
+		return nil
+	})
+	require.NoError(t, s.log.Purge(t.Context()))
+	require.True(t, freed.Load())
+	assert.Empty(t, withSecrets(t, root))
+	assert.GreaterOrEqual(t, s.log.Stats().DiskBytes, s.options.Preallocate)
 }
 
 func TestPurgeReplacesLinkedFiles(t *testing.T) {

@@ -86,6 +86,8 @@ func (h *logRun) downgrade() (backup bool) {
 		state.MakeBackup(format.Mirror, state.Epoch)
 		h.must(vfs.Remove(filepath.Join(h.dir(), format.LockName)))
 		h.must(vfs.SyncDir(h.dir()))
+	} else if state.Clean {
+		h.writeBackEnds() // in version 1, only the published end tells a closed log from a backup
 	}
 	h.note("it gets an older version; a backup: %t", backup)
 	h.overwrite(path, testlog.Downgrade(state, state.Gapped || h.oneIn(2)))
