@@ -274,3 +274,15 @@ func TestUsersDeviceIsRefusedAndNotNarrowed(t *testing.T) {
 	require.ErrorIs(t, dir.Narrow(vfs.FromOS(file), 0), fs.ErrPermission)
 	assert.Equal(t, "0:0 660", accessOf(t, node))
 }
+
+func TestABackupsMissingParentsCanBePassedThrough(t *testing.T) {
+	root := testenv.MemDir(t)
+	log := openLog(t, filepath.Join(root, "log"), wal.Options{})
+	defer syscall.Umask(syscall.Umask(0o022))
+	require.NoError(t, log.Backup(t.Context(), filepath.Join(root, "parent", "copy"), nil))
+	for path, want := range map[string]fs.FileMode{"parent": 0o711, "parent/copy": 0o700} {
+		info, err := os.Stat(filepath.Join(root, path))
+		require.NoError(t, err)
+		assert.Equal(t, want, info.Mode().Perm(), path)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -107,7 +108,7 @@ type copier struct {
 
 func (c *copier) copy(ctx context.Context, log *wal.Log) (result copied, err error) {
 	_, err = os.Stat(controlPath(c.dst))
-	isNew := err != nil
+	isNew, keptBefore := err != nil, keptDirectories(c.dst)
 	bar := newProgress(c.cmd, "copying")
 	c.options.Progress = bar.set
 	err = log.Backup(ctx, c.dst, &c.options)
@@ -117,10 +118,21 @@ func (c *copier) copy(ctx context.Context, log *wal.Log) (result copied, err err
 	// A live log has moved on, so only the copy knows what it holds.
 	err = withReadOnly(c.dst, &wal.Options{KeepCache: c.options.KeepCache, Logger: newLogger(c.cmd)}, func(log *wal.Log) error {
 		s := log.Stats()
-		result = copied{c.dst, s.First, s.Next, s.LiveBytes, s.DiskBytes, isNew, s.Backup}
+		result = copied{c.dst, s.First, s.Next, s.LiveBytes, s.DiskBytes, isNew, s.Backup, ""}
 		return nil
 	})
+	for _, name := range keptDirectories(c.dst) {
+		if !slices.Contains(keptBefore, name) {
+			result.Kept = c.dst + "/" + name
+		}
+	}
 	return result, err
+}
+
+// keptDirectories returns the names of those in which updates have kept what they removed from a backup.
+func keptDirectories(dir string) []string {
+	names, _ := fs.Glob(os.DirFS(dir), "cut-*") // it fails only for a bad pattern
+	return names
 }
 
 type copied struct {
@@ -131,6 +143,7 @@ type copied struct {
 	DiskBytes int64          `json:"disk_bytes"`
 	New       bool           `json:"new"`
 	Kind      wal.BackupKind `json:"backup"`
+	Kept      string         `json:"kept,omitempty"`
 }
 
 func (c copied) lines() []string {
@@ -139,7 +152,11 @@ func (c copied) lines() []string {
 		outcome = "made a new backup"
 	}
 	records, sizes := describeRange(c.First, c.Next), describeSizes(c.LiveBytes, c.DiskBytes)
-	return []string{fmt.Sprintf("copied %s to %s: %s; %s (%s)", records, c.Path, sizes, outcome, c.Kind)}
+	lines := []string{fmt.Sprintf("copied %s to %s: %s; %s (%s)", records, c.Path, sizes, outcome, c.Kind)}
+	if c.Kept != "" {
+		lines = append(lines, "removed records that the log no longer has; their files are in "+c.Kept)
+	}
+	return lines
 }
 
 // controlPath is not cleaned, as ".." may follow a link.

@@ -69,6 +69,9 @@ fails ends in {"error":"..."}, which append refuses.`,
 		dump := func(source logOrStream, records iteration, mayHaveGaps bool) (err error) {
 			first, next := source.Bounds()
 			d.log, d.next, d.last = source, cmp.Or(uint64(from), first), cmp.Or(uint64(to), math.MaxUint64)
+			if d.last < first {
+				return fmt.Errorf("%w: --to is %d, and the first record is %d", wal.ErrNotFound, d.last, first)
+			}
 			end := min(d.last, next-1) + 1
 			if cmd.Flags().Changed("last") {
 				d.next = startOfLast(source, span{first, end}, uint64(count), mayHaveGaps)

@@ -41,6 +41,10 @@ type partial struct {
 // createPartial makes one beside dst. It and its files take after those of source.
 func createPartial(source *vfs.Dir, dst string, modes recovery.Modes) (p partial, err error) {
 	path := partialPath(dst)
+	// Missing parents stay their maker's, so the log's user must be able to pass through them.
+	if err := vfs.MkdirAll(vfs.Parent(path), modes.Dir|0o011); err != nil {
+		return p, err
+	}
 	if err = vfs.MkdirAll(path, modes.Dir); err == nil {
 		p.Dir, err = openUnlessLink(path)
 	}

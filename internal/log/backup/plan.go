@@ -42,7 +42,7 @@ func (u *update) admit(source, old *format.Control) error {
 	case old.Log != source.Log:
 		return refusal("%s holds another log", path)
 	case old.Backup == format.NoBackup:
-		return refusal("%s has been opened for writing, and is no longer a backup", path)
+		return refusal("%s has been opened for writing, and so is a log and not a backup", path)
 	case format.Earlier(source.Epoch, old.SourceEpoch):
 		return refusal("%s was copied in a later epoch: the log has gone back since, as after a restore", path)
 	case u.kind(old.Backup) == format.History && source.ResetEpoch > old.ResetEpoch:
