@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/testkit/spyfs"
@@ -279,4 +280,31 @@ func TestBackupEndsOnlyBetweenBatches(t *testing.T) {
 		require.ErrorContains(t, err, ends)
 	}
 	require.ErrorIs(t, log.Backup(t.Context(), t.TempDir(), &wal.BackupOptions{Next: 21}), wal.ErrNotFound)
+}
+
+// A seal and a gap have the same size, so what an earlier history left behind the backup's seal matches the log again.
+func TestAnUpdateDoesNotTakeRecordsBehindTheBackupsSealForShared(t *testing.T) {
+	t.Parallel()
+	root := testenv.MemDir(t)
+	dir, fork, dst := filepath.Join(root, "log"), filepath.Join(root, "fork"), filepath.Join(root, "backup")
+	add := func(log *wal.Log, label string) error {
+		_, err := log.Append(pattern(label, 96))
+		return err
+	}
+	update := func(log *wal.Log) error {
+		return errors.Join(log.Backup(t.Context(), dst, &wal.BackupOptions{Update: true, History: true}), log.Close())
+	}
+	log := openLog(t, dir, wal.Options{})
+	require.NoError(t, errors.Join(add(log, "00000000001;"), log.Skip(3), add(log, "00000000002;"), update(log)))
+	require.NoError(t, os.CopyFS(fork, os.DirFS(dir)))
+	log = openLog(t, fork, wal.Options{})
+	require.NoError(t, errors.Join(log.TruncateBack(2), log.StartSegment(0), log.TruncateFront(2), log.Skip(3)))
+	require.NoError(t, errors.Join(add(log, "00000000003;"), update(log)))
+	want := heldIn(t, dst)
+
+	for range 4 { // which takes the log to a later epoch than its fork's
+		require.NoError(t, openLog(t, dir, wal.Options{}).Close())
+	}
+	require.ErrorIs(t, update(openLog(t, dir, wal.Options{})), fs.ErrInvalid)
+	assert.Equal(t, want, heldIn(t, dst))
 }

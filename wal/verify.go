@@ -34,7 +34,7 @@ type Report struct {
 	// consequences that the other fields do not show.
 	Warnings []string
 	// Kept is the directory, inside the log's, where Repair or Salvage put the files as they were
-	// before. Nothing reads it, and it can be deleted.
+	// before. Only a later Salvage reads it, to heal the log's front, and it can be deleted.
 	Kept string
 }
 

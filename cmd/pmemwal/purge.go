@@ -24,9 +24,8 @@ dropped, and remove the copies that salvage, repair and backup have kept there.
 What the log or the set holds stays as it is. This acts at once. If it is
 interrupted, run it again.
 
-A log that was closed does not remember its buffer, so name that with --buffer.
 Backups keep what they have. Of those, only a history can be purged.`,
-		Example: "  pmemwal purge data\n  pmemwal purge data --buffer /mnt/pmem/data.buffer",
+		Example: "  pmemwal purge data",
 		Args:    operands("DIR"),
 	}
 	asJSON := jsonFlag(cmd)
@@ -88,7 +87,7 @@ type purged struct {
 
 func (p purged) lines() []string {
 	if p.Buffer == "" {
-		return []string{"purged " + p.Path + ", and no buffer"}
+		return []string{"purged " + p.Path}
 	}
 	return []string{"purged " + p.Path + ", and its buffer " + p.Buffer}
 }

@@ -202,12 +202,17 @@ func (c comparison) sameRecords(from format.Position) (format.Position, error) {
 		if err != nil {
 			return from, err
 		}
-		_, got, err := recordAt(ours)
+		own, got, err := recordAt(ours)
 		if segment.ExceptDamage(err) != nil {
 			return from, err
 		}
 		same := bytes.Equal(got, want)
 		if h.Flags&format.Seal != 0 || !same && h.Flags&format.Gap == 0 {
+			break
+		}
+		// The copy has no way to what lies behind its own seal, or under its own gap.
+		at := ours.Position()
+		if err == nil && (own.Flags&format.Seal != 0 || at.After(h).Before(at.After(own))) {
 			break
 		}
 		// What a salvage has bridged is shared if a later record is.

@@ -85,6 +85,7 @@ type Control struct {
 type BackupKind uint8
 
 const (
+	// NoBackup is a log of its own.
 	NoBackup BackupKind = iota
 	// Mirror drops them too.
 	Mirror
