@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"runtime"
 	"slices"
 	"time"
 
@@ -32,7 +33,7 @@ type Record struct {
 // cuts the log below its position. After a *GapError or a *CorruptionError, a new iteration
 // can go on from its Next.
 func (l *Log) Records(from uint64) iter.Seq2[Record, error] {
-	return keepable(l.Scan(from))
+	return keepable(withBallast(l.Scan(from)))
 }
 
 // Scan is Records that is faster because it reuses Data, which is valid only until the iteration goes on.
@@ -67,6 +68,26 @@ func keepable(records iter.Seq2[Record, error]) iter.Seq2[Record, error] {
 				return
 			}
 		}
+	}
+}
+
+// withBallast holds some untouched memory during a long replay. A program that is starting has so small a heap that
+// the copies would otherwise set off a collection every few megabytes, which costs more than all the rest.
+func withBallast(records iter.Seq2[Record, error]) iter.Seq2[Record, error] {
+	const ballastSize = 8 << 20
+	return func(yield func(Record, error) bool) {
+		var ballast []byte
+		replayed := 0
+		for r, err := range records {
+			replayed += len(r.Data)
+			if replayed > ballastSize && ballast == nil {
+				ballast = make([]byte, ballastSize)
+			}
+			if !yield(r, err) {
+				break
+			}
+		}
+		runtime.KeepAlive(ballast)
 	}
 }
 
