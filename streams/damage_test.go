@@ -253,6 +253,39 @@ func TestADamagedValueCostsOnlyItself(t *testing.T) {
 	assert.False(t, open(t, dir, &wal.Options{RefuseRollback: true}).Recovery().RolledBack)
 }
 
+func TestABackupHealsWhatAnEarlierSalvageLost(t *testing.T) {
+	t.Parallel()
+	dir, backup := votedSet(t), filepath.Join(testenv.MemDir(t), "backup")
+	set := open(t, dir, nil)
+	require.NoError(t, errors.Join(set.Backup(t.Context(), backup, nil), set.Close()))
+	damage(t, dir, record("vote", 7, 20))
+	damage(t, dir, record("9", 1, 20))
+	salvage(t, dir)
+	set = open(t, dir, nil)
+	fill(t, set.Stream("9"), 1, 20)
+	require.NoError(t, set.Close())
+
+	salvage(t, dir, backup)
+	set = open(t, dir, nil)
+	assert.Equal(t, string(record("vote", 7, 20)), metaOf(set, "7", "vote"))
+	requireIntact(t, set.Stream("9"), 2, 20)
+}
+
+func TestABackupHealsALostLastSegment(t *testing.T) {
+	t.Parallel()
+	dir, backup := testenv.MemDir(t), filepath.Join(testenv.MemDir(t), "backup")
+	set := open(t, dir, small())
+	fill(t, set.Stream("s"), 100, 1000)
+	require.NoError(t, set.Close())
+	set = open(t, dir, &wal.Options{ReadOnly: true})
+	segments := set.Log().Segments()
+	require.NoError(t, errors.Join(set.Backup(t.Context(), backup, nil), set.Close(), os.Remove(segments[len(segments)-1].Path)))
+	salvage(t, dir, backup)
+	set = open(t, dir, small())
+	requireIntact(t, set.Stream("s"), 100, 1000)
+	assert.False(t, set.Recovery().RolledBack)
+}
+
 func TestALostSectorOfTheLatestCheckpointCostsNothing(t *testing.T) {
 	t.Parallel()
 	dir := votedSet(t)
