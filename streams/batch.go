@@ -21,6 +21,7 @@ type request struct {
 	index       uint64
 	expects     bool // index is where an append must go
 	records     [][]byte
+	lease       *Lease // nil unless it is signed
 }
 
 // Append adds records to a stream.

@@ -109,6 +109,7 @@ func (s *Set) admit(c *call) error {
 	c.last, c.claim = last, c.claimFor(&d)
 	d = s.afterDeferred(d)
 	if len(d.steps) == 0 {
+		s.leases.endDeleted(c.requests)
 		return nil
 	}
 	c.Steps, c.records, c.growth = d.steps, d.records, d.growth
@@ -120,6 +121,7 @@ func (s *Set) admit(c *call) error {
 		return err
 	}
 	s.deferred = deferred{}
+	s.leases.endDeleted(c.requests)
 	return nil
 }
 

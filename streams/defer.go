@@ -38,6 +38,7 @@ func (s *Set) tryDefer(requests []request) bool {
 		return false
 	}
 	if len(d.steps) == 0 {
+		s.leases.endDeleted(requests)
 		return true
 	}
 	c := call{pending: pending{size: s.deferred.size + d.maxSize(), growth: d.growth, claim: growing}}
@@ -51,6 +52,7 @@ func (s *Set) tryDefer(requests []request) bool {
 	if s.deferred.streams == nil {
 		s.deferred.draft = draft{records: [][]byte{nil}, streams: map[string]outlook{}}
 	}
+	s.leases.endDeleted(requests)
 	s.deferred.merge(&d)
 	s.deferred.size = s.deferred.maxSize()
 	return true

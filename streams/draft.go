@@ -59,6 +59,9 @@ func (d *draft) merge(later *draft) {
 // resolve checks requests against all earlier batches, and drafts those that change something. last is the index before
 // the next of the last one's stream. The caller holds s.order, and the draft's map lasts only that long.
 func (s *Set) resolve(requests []request) (d draft, last uint64, err error) {
+	if err := s.leases.check(requests); err != nil {
+		return d, 0, err
+	}
 	const keptStreams = 8
 	if s.outlooks == nil || len(s.outlooks) > keptStreams {
 		s.outlooks = map[string]outlook{}

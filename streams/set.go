@@ -49,6 +49,7 @@ type Set struct {
 	header   []byte             // for encoding
 	outlooks map[string]outlook // for resolving
 	deferred deferred
+	leases   leases
 	logBytes atomic.Int64
 	lobby    lobby
 
@@ -163,6 +164,7 @@ func (s *Set) Backup(ctx context.Context, dst string, opts *wal.BackupOptions) e
 
 // Close commits what is queued or deferred, writes a checkpoint and releases the set.
 func (s *Set) Close() error {
+	holdersErr := s.closeHolders()
 	s.order.Lock()
 	var err error
 	for len(s.deferred.steps) > 0 && err == nil {
@@ -182,7 +184,7 @@ func (s *Set) Close() error {
 	s.index.wakeAll()
 	s.waiters.wake()
 	s.mu.Unlock()
-	return errors.Join(err, s.log.Close())
+	return errors.Join(holdersErr, err, s.log.Close())
 }
 
 // wrap puts an error in the form that callers get.
