@@ -1,16 +1,16 @@
 package etcdraft
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/pmemkit/pmem/streams"
+	"github.com/pmemkit/pmem/wal"
 )
 
 // change adds one group's steps to a batch, and holds the state that they lead to.
@@ -21,16 +21,22 @@ type change struct {
 	written bool // the batch has steps of this group's
 }
 
-// begin is for a caller that holds s.writing.
-func (s *Storage) begin(batch *streams.Batch) *change {
-	return &change{state: *s.current(), storage: s, batch: batch}
+// prepare adds a group's steps to a batch. The caller holds s.writing until it has committed that.
+func (s *Storage) prepare(batch *streams.Batch, steps func(*change) error) (*change, error) {
+	if err := s.lease.Err(); err != nil {
+		return nil, s.wrap(err)
+	}
+	if s.closed {
+		return nil, s.wrap(wal.ErrClosed)
+	}
+	c := &change{state: *s.current(), storage: s, batch: batch}
+	if err := steps(c); err != nil {
+		return nil, err
+	}
+	return c, c.finish()
 }
 
 func (c *change) group() string { return c.storage.stream.Name() }
-
-func (c *change) invalid(format string, args ...any) error {
-	return c.storage.wrap(fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), fs.ErrInvalid))
-}
 
 func (c *change) setMeta(key string, message proto.Message) error {
 	data, err := proto.MarshalOptions{}.MarshalAppend([]byte{}, message)
@@ -63,6 +69,7 @@ func (c *change) applySnapshot(snapshot *raftpb.Snapshot) error {
 	}
 	c.batch.Reset(c.group(), index+1)
 	c.terms, c.next, c.snapshot = terms{{index, snapshot.GetMetadata().GetTerm()}}, index+1, snapshot.GetMetadata()
+	c.members = nil
 	c.cuts++
 	return c.setMeta(snapshotKey, snapshot)
 }
@@ -70,10 +77,10 @@ func (c *change) applySnapshot(snapshot *raftpb.Snapshot) error {
 func (c *change) append(entries []*raftpb.Entry) (err error) {
 	for i := 1; i < len(entries); i++ {
 		if entries[i].GetIndex() != entries[i-1].GetIndex()+1 {
-			return c.invalid("entry %d follows entry %d", entries[i].GetIndex(), entries[i-1].GetIndex())
+			return c.storage.invalid("entry %d follows entry %d", entries[i].GetIndex(), entries[i-1].GetIndex())
 		}
 	}
-	for len(entries) > 0 && entries[0].GetIndex() <= c.terms.compacted() {
+	for len(entries) > 0 && entries[0].GetIndex() <= c.compacted() {
 		entries = entries[1:]
 	}
 	if len(entries) == 0 {
@@ -81,7 +88,7 @@ func (c *change) append(entries []*raftpb.Entry) (err error) {
 	}
 	first := entries[0].GetIndex()
 	if first > c.next {
-		return c.invalid("entry %d would leave a gap after the last, %d", first, c.next-1)
+		return c.storage.invalid("entry %d would leave a gap after the last, %d", first, c.next-1)
 	} else if first < c.next {
 		c.batch.TruncateBack(c.group(), first)
 		c.cuts++
@@ -103,11 +110,13 @@ func (c *change) createSnapshot(index uint64, conf *raftpb.ConfState, data []byt
 	case index <= c.snapshot.GetIndex():
 		return nil, raft.ErrSnapOutOfDate
 	case index >= c.next || index < c.terms.compacted():
-		return nil, c.invalid("a snapshot at %d is outside the log, from %d to %d", index, c.terms.compacted(), c.next-1)
+		return nil, c.storage.invalid("a snapshot at %d is outside the log, from %d to %d",
+			index, c.terms.compacted(), c.next-1)
 	case conf == nil:
 		conf = c.snapshot.GetConfState()
 	}
 	c.snapshot = &raftpb.SnapshotMetadata{Index: &index, Term: new(c.terms.at(index)), ConfState: proto.CloneOf(conf)}
+	c.members = nil
 	snapshot := raftpb.EnsureSnapshot(&raftpb.Snapshot{Data: slices.Clone(data), Metadata: proto.CloneOf(c.snapshot)})
 	return snapshot, c.setMeta(snapshotKey, snapshot)
 }
@@ -116,15 +125,17 @@ func (c *change) compact(index uint64) error {
 	if index <= c.terms.compacted() {
 		return raft.ErrCompacted
 	} else if index >= c.next {
-		return c.invalid("cannot compact up to %d, as the last entry is %d", index, c.next-1)
+		return c.storage.invalid("cannot compact up to %d, as the last entry is %d", index, c.next-1)
 	}
 	c.batch.TruncateFront(c.group(), index+1)
 	c.terms, c.written = c.terms.from(index), true
 	return nil
 }
 
-// finish adds the terms if they have changed, and a commit index that was waiting. Raft would not start with one behind the snapshot.
+// finish adds the terms if they have changed, and a commit index that was waiting.
 func (c *change) finish() error {
+	// Raft does not start with a commit index behind its log. Under AsyncStorageWrites one can arrive after the snapshot.
+	c.raiseCommit(c.settled())
 	if !c.written {
 		return nil
 	}
@@ -132,30 +143,42 @@ func (c *change) finish() error {
 		c.batch.SetMeta(c.group(), termsKey, c.terms.encode())
 		c.exists = true
 	}
-	if !c.unsaved {
-		return nil
+	if c.unsaved {
+		data, err := encodeHardState(c.hard)
+		if err != nil {
+			return c.storage.wrap(err)
+		}
+		c.batch.SetMeta(c.group(), hardStateKey, data)
+		c.unsaved = false
 	}
-	c.unsaved = false
-	return c.setMeta(hardStateKey, c.hard)
+	c.batch.Sign(c.storage.lease)
+	return nil
+}
+
+// encodeHardState pads the commit index to its greatest length, so that a full set has room for a later one.
+func encodeHardState(hard *raftpb.HardState) ([]byte, error) {
+	const commitField = 3
+	vote := &raftpb.HardState{Term: hard.Term, Vote: hard.Vote}
+	data, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, 0, 40), vote)
+	if hard.Commit == nil {
+		return data, err
+	}
+	data = protowire.AppendTag(data, commitField, protowire.VarintType)
+	for shift := 0; shift < 63; shift += 7 {
+		data = append(data, byte(hard.GetCommit()>>shift)|0x80)
+	}
+	return append(data, byte(hard.GetCommit()>>63)), err
 }
 
 // commit makes changes that share a batch durable, and then shows them.
-func commit(changes ...*change) (err error) {
-	written := false
-	for _, c := range changes {
-		err, written = errors.Join(err, c.finish()), written || c.written
-	}
-	if err == nil && written {
-		err = changes[0].storage.set.Commit(changes[0].batch)
-	}
-	if err != nil {
-		return fmt.Errorf("etcdraft: %w", err)
+func commit(changes ...*change) error {
+	if slices.ContainsFunc(changes, func(c *change) bool { return c.written }) {
+		if err := changes[0].storage.set.Commit(changes[0].batch); err != nil {
+			return fmt.Errorf("etcdraft: %w", err)
+		}
 	}
 	for _, c := range changes {
-		next := c.state // a copy, which does not keep the batch alive
-		c.storage.mu.Lock()
-		c.storage.state = &next
-		c.storage.mu.Unlock()
+		c.storage.show(c.state)
 	}
 	return nil
 }

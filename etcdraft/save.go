@@ -13,10 +13,21 @@ import (
 	"github.com/pmemkit/pmem/streams"
 )
 
-// Save stores a Ready's snapshot, entries and hard state, all or none, with one barrier at most. They are durable on return,
-// but for a commit index that is all that has changed: that is stored with the group's next write, or by Sync.
+// Save stores a Ready's snapshot, entries and hard state, all or none, with one barrier at most. They are durable on
+// return, but for a commit index that is all that has changed: that is stored with the group's next write, by Sync, or
+// when the set is closed.
 func (s *Storage) Save(rd raft.Ready) error {
 	return s.change(func(c *change) error { return c.ready(&rd) })
+}
+
+// SaveMessage is Save for a message to raft.LocalAppendThread, under Config.AsyncStorageWrites. Deliver the message's
+// responses once it has returned nil.
+func (s *Storage) SaveMessage(m *raftpb.Message) error {
+	if m.GetType() != raftpb.MsgStorageAppend {
+		return s.invalid("a %s is not for the append thread", m.GetType())
+	}
+	hard := &raftpb.HardState{Term: m.Term, Vote: m.Vote, Commit: m.Commit}
+	return s.Save(raft.Ready{Snapshot: m.GetSnapshot(), Entries: m.GetEntries(), HardState: hard})
 }
 
 // Update is one group's Ready.
@@ -39,14 +50,15 @@ func SaveAll(updates ...Update) error {
 	changes := make([]*change, len(sorted))
 	for i, u := range sorted {
 		if i > 0 && u.Storage.stream.Name() == changes[i-1].group() {
-			return changes[i-1].invalid("it has two updates")
+			return u.Storage.invalid("it has two updates")
 		}
 		u.Storage.writing.Lock()
 		defer u.Storage.writing.Unlock()
-		changes[i] = u.Storage.begin(&batch)
-		if err := changes[i].ready(&u.Ready); err != nil {
+		c, err := u.Storage.prepare(&batch, func(c *change) error { return c.ready(&u.Ready) })
+		if err != nil {
 			return err
 		}
+		changes[i] = c
 	}
 	return commit(changes...)
 }
@@ -54,20 +66,19 @@ func SaveAll(updates ...Update) error {
 func (s *Storage) change(steps func(*change) error) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	c := s.begin(new(streams.Batch))
-	if err := steps(c); err != nil {
+	c, err := s.prepare(new(streams.Batch), steps)
+	if err != nil {
 		return err
 	}
 	return commit(c)
 }
 
-// Sync stores a commit index that Save has left for later. Call it before you make durable, elsewhere,
-// that entries have been applied, if you start raft with Config.Applied.
-func (s *Storage) Sync() error {
-	return s.change(func(c *change) error {
-		c.written = c.unsaved
-		return nil
-	})
+// Sync stores a commit index that Save has left for later. A program that starts raft with Configure does not need it.
+func (s *Storage) Sync() error { return s.change((*change).sync) }
+
+func (c *change) sync() error {
+	c.written = c.unsaved
+	return nil
 }
 
 // SetHardState durably stores the hard state. An empty one, which a Ready has when nothing has changed, changes nothing.

@@ -6,6 +6,7 @@
 package etcdraft
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,19 +23,23 @@ import (
 
 // The stream's records are the entries, at their own indexes, and its meta has these keys.
 const (
-	termsKey     = "etcdraft/terms"
-	hardStateKey = "etcdraft/hard-state"
-	snapshotKey  = "etcdraft/snapshot"
+	keyPrefix    = "etcdraft/"
+	termsKey     = keyPrefix + "terms"
+	hardStateKey = keyPrefix + "hard-state"
+	snapshotKey  = keyPrefix + "snapshot"
 )
 
-// Storage is one raft group's durable state. It is safe for concurrent use, and its reads never wait for a write's barrier,
-// unless they meet entries that the write replaces. A group has one Storage at a time.
+// Storage is one raft group's durable state. It is safe for concurrent use, and its reads never wait for a write's
+// barrier, unless they meet entries that the write replaces. Once its stream is deleted, its changes and its reads of
+// entries, the snapshot and the hard state are streams.ErrDeleted.
 type Storage struct {
 	set    *streams.Set
 	stream *streams.Stream
+	lease  *streams.Lease
 
 	// The locks are taken in this order.
 	writing sync.Mutex // held throughout a change
+	closed  bool       // the set's Close has taken the last commit index
 
 	mu    sync.Mutex // never held across I/O
 	state *state
@@ -48,52 +53,31 @@ type state struct {
 	terms    terms
 	next     uint64 // the index after the last entry
 	hard     *raftpb.HardState
-	unsaved  bool // hard has a later commit index than the stream's
+	unsaved  bool // hard has another commit index than the stream's
 	snapshot *raftpb.SnapshotMetadata
 	cuts     int // how often entries have been replaced
+
+	// Raft hands over every committed entry that it can see at its start, so those up to hidden count as compacted.
+	hidden uint64
+	// members is the configuration that Configure found. It is nil if a snapshot has come since.
+	members *raftpb.ConfState
 }
 
-// New returns the storage of a group, whose name is that of its stream. It refuses a stream that holds something else.
-// A set that may have forgotten what it acknowledged, such as a backup, is wal.ErrRolledBack.
-func New(set *streams.Set, group string) (*Storage, error) {
-	if set == nil {
-		return nil, fmt.Errorf("etcdraft: the set is nil: %w", fs.ErrInvalid)
-	}
-	s := &Storage{set: set, stream: set.Stream(group)}
-	if set.Recovery().RolledBack {
-		return nil, s.wrap(errRolledBack)
-	}
-	if err := s.load(); err != nil {
-		return nil, s.wrap(err)
-	}
-	return s, nil
+// compacted returns the index before the first that raft can see.
+func (st *state) compacted() uint64 { return max(st.terms.compacted(), st.hidden) }
+
+// settled returns the index up to which entries are committed, whatever the hard state says.
+func (st *state) settled() uint64 { return max(st.terms.compacted(), st.snapshot.GetIndex()) }
+
+func (st *state) setCommit(index uint64) {
+	st.hard = &raftpb.HardState{Term: new(st.hard.GetTerm()), Vote: new(st.hard.GetVote()), Commit: &index}
+	st.unsaved = true
 }
 
-func (s *Storage) load() error {
-	first, next := s.stream.Bounds()
-	if _, err := s.stream.Read(next); !errors.Is(err, wal.ErrNotFound) { // a bad name, or a closed set
-		return err
+func (st *state) raiseCommit(index uint64) {
+	if st.hard.GetCommit() < index {
+		st.setCommit(index)
 	}
-	s.state = &state{terms: terms{{}}, next: next}
-	data, found := s.stream.Meta(termsKey)
-	if !found && (next > 1 || len(s.stream.MetaKeys()) > 0) {
-		return fmt.Errorf("the stream is not a raft group's: %w", fs.ErrInvalid)
-	}
-	var err error
-	if s.state.exists = found; found {
-		if s.state.terms, err = parseTerms(data, first, next); err != nil {
-			return err
-		}
-	}
-	if data, found := s.stream.Meta(hardStateKey); found {
-		s.state.hard = new(raftpb.HardState)
-		if err := proto.Unmarshal(data, s.state.hard); err != nil {
-			return fmt.Errorf("%w: the hard state: %w", wal.ErrCorrupt, err)
-		}
-	}
-	snapshot, err := s.Snapshot()
-	s.state.snapshot = snapshot.GetMetadata()
-	return err
 }
 
 func (s *Storage) current() *state {
@@ -102,18 +86,36 @@ func (s *Storage) current() *state {
 	return s.state
 }
 
-func (s *Storage) wrap(err error) error {
-	return fmt.Errorf("etcdraft: group %.255q: %w", s.stream.Name(), err)
+// show is for a caller that holds s.writing.
+func (s *Storage) show(st state) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.state = &st
 }
 
-// InitialState returns the hard state, which is nil if there is none, and the snapshot's configuration.
+func (s *Storage) wrap(err error) error { return inGroup(s.stream.Name(), err) }
+
+func inGroup(group string, err error) error {
+	return fmt.Errorf("etcdraft: group %.255q: %w", group, err)
+}
+
+func (s *Storage) invalid(format string, args ...any) error {
+	return s.wrap(fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), fs.ErrInvalid))
+}
+
+// InitialState returns the hard state, which is nil if there is none, and the configuration: the snapshot's, or the
+// one that Configure found.
 func (s *Storage) InitialState() (*raftpb.HardState, *raftpb.ConfState, error) {
+	if err := s.lease.Err(); err != nil {
+		return nil, nil, s.wrap(err)
+	}
 	st := s.current()
-	return proto.CloneOf(st.hard), raftpb.EnsureConfState(proto.CloneOf(st.snapshot.GetConfState())), nil
+	members := cmp.Or(st.members, st.snapshot.GetConfState())
+	return proto.CloneOf(st.hard), raftpb.EnsureConfState(proto.CloneOf(members)), nil
 }
 
-// FirstIndex returns the index after the last entry that was compacted.
-func (s *Storage) FirstIndex() (uint64, error) { return s.current().terms.compacted() + 1, nil }
+// FirstIndex returns the index after the last entry that was compacted, or that the snapshot covered at New.
+func (s *Storage) FirstIndex() (uint64, error) { return s.current().compacted() + 1, nil }
 
 // LastIndex returns the index of the last entry.
 func (s *Storage) LastIndex() (uint64, error) { return s.current().next - 1, nil }
@@ -121,7 +123,7 @@ func (s *Storage) LastIndex() (uint64, error) { return s.current().next - 1, nil
 // Term returns, from memory, the term of an entry or of the one before the first.
 func (s *Storage) Term(index uint64) (uint64, error) {
 	switch st := s.current(); {
-	case index < st.terms.compacted():
+	case index < st.compacted():
 		return 0, raft.ErrCompacted
 	case index >= st.next:
 		return 0, raft.ErrUnavailable
@@ -132,10 +134,21 @@ func (s *Storage) Term(index uint64) (uint64, error) {
 
 // Snapshot returns the latest snapshot, which is empty if there is none. The caller owns it.
 func (s *Storage) Snapshot() (*raftpb.Snapshot, error) {
+	snapshot, err := s.readSnapshot()
+	if err != nil {
+		return nil, s.wrap(err)
+	}
+	return snapshot, nil
+}
+
+func (s *Storage) readSnapshot() (*raftpb.Snapshot, error) {
 	data, _ := s.stream.Meta(snapshotKey)
+	if err := s.lease.Err(); err != nil {
+		return nil, err
+	}
 	snapshot := new(raftpb.Snapshot)
 	if err := proto.Unmarshal(data, snapshot); err != nil {
-		return nil, s.wrap(fmt.Errorf("%w: the snapshot: %w", wal.ErrCorrupt, err))
+		return nil, fmt.Errorf("%w: the snapshot: %w", wal.ErrCorrupt, err)
 	}
 	return raftpb.EnsureSnapshot(snapshot), nil
 }
@@ -152,29 +165,47 @@ func (s *Storage) Entries(lo, hi, maxSize uint64) ([]*raftpb.Entry, error) {
 	return s.read(s.current(), lo, hi, maxSize)
 }
 
-var errChanged = fmt.Errorf("%w: an entry is not the one expected; has the group another Storage?", wal.ErrCorrupt)
+var errChanged = fmt.Errorf("%w: it has not the index and the term that are on record", wal.ErrCorrupt)
 
 // read returns raft's own errors as they are, since raft compares them with ==.
 func (s *Storage) read(st *state, lo, hi, maxSize uint64) (entries []*raftpb.Entry, err error) {
-	switch compacted := st.terms.compacted(); {
+	switch compacted := st.compacted(); {
 	case lo <= compacted:
 		return nil, raft.ErrCompacted
 	case hi > st.next || lo > hi || st.next == compacted+1:
 		return nil, raft.ErrUnavailable
 	}
-	var data []byte
-	for index, size := lo, uint64(0); index < hi; index++ {
-		if data, err = s.stream.ReadInto(data, index); err != nil {
-			return nil, s.wrap(err)
+	var size uint64
+	err = s.each(st, lo, hi, func(entry *raftpb.Entry, stored int) bool {
+		size += uint64(stored)
+		if size > maxSize && len(entries) > 0 {
+			return false
 		}
-		if size += uint64(len(data)); size > maxSize && index > lo {
-			break
+		entries = append(entries, entry)
+		return true
+	})
+	if err != nil {
+		return nil, s.wrap(err)
+	}
+	return slices.Clip(entries), nil
+}
+
+// each gives use the entries from lo up to hi, with their sizes, until it returns false.
+func (s *Storage) each(st *state, lo, hi uint64, use func(entry *raftpb.Entry, size int) bool) (err error) {
+	var data []byte
+	for index := lo; index < hi; index++ {
+		data, err = s.stream.ReadInto(data, index)
+		// The lease is asked second, as the record may be of the stream's next life.
+		if err := cmp.Or(s.lease.Err(), err); err != nil {
+			return err
 		}
 		entry := new(raftpb.Entry)
 		if proto.Unmarshal(data, entry) != nil || entry.GetIndex() != index || entry.GetTerm() != st.terms.at(index) {
-			return nil, s.wrap(errChanged)
+			return fmt.Errorf("entry %d: %w", index, errChanged)
 		}
-		entries = append(entries, entry)
+		if !use(entry, len(data)) {
+			break
+		}
 	}
-	return slices.Clip(entries), nil
+	return nil
 }

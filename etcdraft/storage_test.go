@@ -106,6 +106,19 @@ func TestStorageMatchesMemoryStorage(t *testing.T) {
 			last, _ := want.LastIndex()
 			return last + past - number(t, 0, last+past-(max(first, 3)-3))
 		}
+		compacted := uint64(0) // by Compact or by ApplySnapshot
+		settled := func() uint64 {
+			snapshot, _ := want.Snapshot()
+			return max(compacted, snapshot.GetMetadata().GetIndex())
+		}
+		commit := func() uint64 {
+			hard, _, _ := want.InitialState()
+			return hard.GetCommit()
+		}
+		setCommit := func(index uint64) {
+			hard, _, _ := want.InitialState()
+			require.NoError(t, want.SetHardState(hardState(hard.GetTerm(), hard.GetVote(), index)))
+		}
 		draw := func(t *rapid.T) []*raftpb.Entry {
 			first := index(t, 1)
 			term += number(t, 0, 1)
@@ -121,6 +134,7 @@ func TestStorageMatchesMemoryStorage(t *testing.T) {
 				if last, _ := want.LastIndex(); number(t, 0, 9) == 9 {
 					rd.Snapshot = snapshotAt(last+number(t, 1, 9), term)
 					require.NoError(t, want.ApplySnapshot(rd.Snapshot))
+					compacted = rd.Snapshot.GetMetadata().GetIndex()
 				}
 				if rd.Entries = draw(t); number(t, 0, 1) == 1 {
 					rd.HardState = hardState(term, number(t, 0, 1), index(t, 0))
@@ -137,7 +151,11 @@ func TestStorageMatchesMemoryStorage(t *testing.T) {
 				if last, _ := want.LastIndex(); at == 0 && last > 0 {
 					t.Skip("MemoryStorage drops the entries")
 				}
-				require.Equal(t, want.ApplySnapshot(snapshotAt(at, term)), got.ApplySnapshot(snapshotAt(at, term)))
+				err := want.ApplySnapshot(snapshotAt(at, term))
+				require.Equal(t, err, got.ApplySnapshot(snapshotAt(at, term)))
+				if err == nil {
+					compacted = at
+				}
 			},
 			"CreateSnapshot": func(t *rapid.T) {
 				at, conf := index(t, 0), []*raftpb.ConfState{nil, {Voters: []uint64{term}}}[number(t, 0, 1)]
@@ -150,15 +168,28 @@ func TestStorageMatchesMemoryStorage(t *testing.T) {
 				require.True(t, proto.Equal(raftpb.EnsureSnapshot(wanted), raftpb.EnsureSnapshot(made)))
 			},
 			"Compact": func(t *rapid.T) {
-				at := index(t, 0)
-				require.Equal(t, want.Compact(at), got.Compact(at))
+				at, wantErr := index(t, 0), error(nil)
+				if at <= compacted {
+					wantErr = raft.ErrCompacted
+				}
+				_ = want.Compact(at) // it has lost more, at the last reopening
+				require.Equal(t, wantErr, got.Compact(at))
+				compacted = max(compacted, at)
 			},
 			"reopen": func(t *rapid.T) {
-				require.NoError(t, errors.Join(got.Sync(), set.Close()))
+				require.NoError(t, set.Close())
+				snapshot, _ := want.Snapshot()
+				_ = want.Compact(snapshot.GetMetadata().GetIndex()) // it may be compacted further
+				if last, _ := want.LastIndex(); commit() > last {
+					setCommit(settled())
+				}
 				set, storages = open(t, dir, "group")
 				got = storages[0]
 			},
 			"": func(t *rapid.T) {
+				if commit() < settled() {
+					setCommit(settled())
+				}
 				maxSize := []uint64{0, 1500, math.MaxUint64}[number(t, 0, 2)]
 				require.Equal(t, describe(want, maxSize), describe(got, maxSize))
 			},

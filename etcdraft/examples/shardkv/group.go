@@ -34,7 +34,7 @@ func openGroups(set *streams.Set, id uint64) ([]*group, error) {
 	// Every replica begins with the same snapshot, which names the members.
 	first := raft.Ready{Snapshot: &raftpb.Snapshot{Data: empty, Metadata: &raftpb.SnapshotMetadata{
 		Index: new(uint64(1)), Term: new(uint64(1)), ConfState: &raftpb.ConfState{Voters: []uint64{1, 2, 3}},
-	}}, HardState: &raftpb.HardState{Term: new(uint64(1)), Commit: new(uint64(1))}}
+	}}}
 
 	groups := make([]*group, groupCount)
 	var missing []etcdraft.Update
@@ -68,10 +68,8 @@ func (g *group) start(id uint64) error {
 	if err := g.restore(snapshot); err != nil {
 		return err
 	}
-	g.raft, err = raft.NewRawNode(&raft.Config{
+	config := &raft.Config{
 		ID:              id,
-		Storage:         g.storage,
-		Applied:         g.applied, // the log keeps some entries from before the snapshot
 		HeartbeatTick:   1,
 		ElectionTick:    10,
 		PreVote:         true,
@@ -79,7 +77,11 @@ func (g *group) start(id uint64) error {
 		MaxSizePerMsg:   64 << 10,
 		MaxInflightMsgs: maxInflight,
 		Logger:          quietLogger{&raft.DefaultLogger{Logger: log.Default()}},
-	})
+	}
+	if err := g.storage.Configure(config, g.applied); err != nil {
+		return err
+	}
+	g.raft, err = raft.NewRawNode(config)
 	return err
 }
 
