@@ -2,12 +2,15 @@ package raftstore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -18,6 +21,16 @@ import (
 
 // migrationKey is empty during a migration, and afterwards holds the source's fingerprint.
 const migrationKey = "raft/migration"
+
+// MigratedKey is the stable key under which Migrate marks its source. An empty value takes the mark away.
+const MigratedKey = "pmemkit/raftstore/migrated"
+
+// ErrStaleSource means that Migrate has copied this source before, to a store that is not in the directory now.
+var ErrStaleSource = errors.New("the source has been migrated before, and may lack later votes and entries")
+
+var errStaleSource = fmt.Errorf("%w. Put the new store back, or else delete the old one too, remove the node from the "+
+	"cluster, and add it again. Only if no node ever ran on the copy, set the source's key %q to an empty value",
+	ErrStaleSource, MigratedKey)
 
 // migrationBatch is about how many bytes Migrate commits at once.
 const migrationBatch = 1 << 20
@@ -35,11 +48,14 @@ type Source struct {
 	Keys, Uint64Keys [][]byte
 }
 
-// Migrate copies source, which it only reads, to a new store in dir. Start the node only once it has
+// Migrate copies source to a new store in dir. Start the node only once it has
 // returned nil. If it is interrupted, by ctx or a crash, run it again: Open refuses a partial copy.
 // After that it does nothing, as it does with an empty source, and so can run at every start; but it
 // fails if source has changed since, or if dir holds a store that it did not make. Both of those
 // match fs.ErrExist. Like Open, it refuses a log that is another owner's or is rolled back.
+//
+// It then marks source, with MigratedKey, and will not copy it again: if dir has been emptied, that is
+// ErrStaleSource. A source that cannot be written is migrated all the same, with a warning.
 //
 // Other stores can have a gap where raft installed a snapshot. Only the entries after the last gap
 // are copied: the snapshot stands for the rest.
@@ -55,10 +71,32 @@ func migrate(ctx context.Context, dir string, opts *wal.Options, source Source) 
 	if err != nil {
 		return err
 	}
+	if _, err := os.Stat(dir); m.stale && errors.Is(err, fs.ErrNotExist) {
+		return errStaleSource // without making a store
+	}
 	if m.store, err = open(dir, opts, true); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, m.store.Close()) }()
+	if err := m.copy(ctx); err != nil {
+		return err
+	}
+	// If a crash comes first, the next Migrate marks the source before the node starts.
+	m.markSource(source.Stable)
+	return nil
+}
+
+func (m *migration) markSource(source raft.StableStore) {
+	if m.stale || m.empty {
+		return
+	}
+	if err := source.Set([]byte(MigratedKey), m.fingerprint); err != nil {
+		cmp.Or(m.store.options.Logger, slog.Default()).Warn("raftstore: the old store cannot be marked as migrated; "+
+			"delete it, or an emptied directory would be filled from it again", "dir", m.store.dir, "cause", err)
+	}
+}
+
+func (m *migration) copy(ctx context.Context) error {
 	if done, err := m.begin(); done || err != nil {
 		return err
 	}
@@ -80,6 +118,7 @@ type migration struct {
 	numbers     map[string]uint64
 	fingerprint []byte // of all that a running node would change
 	empty       bool
+	stale       bool // the source has been migrated, and not used since
 }
 
 func survey(source Source) (m *migration, err error) {
@@ -108,6 +147,11 @@ func survey(source Source) (m *migration, err error) {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d %x",
 		m.last, entry.Term, m.numbers["CurrentTerm"], m.numbers["LastVoteTerm"], m.values["LastVoteCand"]))
 	m.fingerprint, m.empty = sum[:16], m.last == 0
+	marks, err := readKeys(source.Stable.Get, nil, MigratedKey)
+	if err != nil {
+		return nil, err
+	}
+	m.stale = bytes.Equal(marks[MigratedKey], m.fingerprint)
 	for _, value := range m.values {
 		m.empty = m.empty && len(value) == 0
 	}
@@ -155,6 +199,8 @@ func (m *migration) begin() (done bool, err error) {
 		return false, fmt.Errorf("%w: it was copied from another source, or the source has been used since", fs.ErrExist)
 	case !marked && (first != next || len(log.MetaKeys()) > 0):
 		return false, fmt.Errorf("%w: it holds a store that is in use", fs.ErrExist)
+	case m.stale:
+		return false, errStaleSource
 	}
 	return false, log.SetMeta(migrationKey, []byte{})
 }

@@ -1,9 +1,11 @@
 package boltcheck_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,9 +15,11 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/bbolt"
 
 	"github.com/pmemkit/pmem/raftstore"
 	"github.com/pmemkit/pmem/raftstore/internal/storetest"
+	"github.com/pmemkit/pmem/wal"
 )
 
 const boltFirst, boltLast = 11, 310 // about three commits' worth
@@ -165,5 +169,36 @@ func TestKilledMigration(t *testing.T) {
 	_, err := raftstore.Open(dir, nil)
 	require.ErrorIs(t, err, raftstore.ErrUnfinished)
 	require.NoError(t, migrate(t, dir, bolt))
+	storetest.RequireSameLogs(t, bolt, storetest.Open(t, dir))
+}
+
+func TestASourceIsMigratedOnce(t *testing.T) {
+	bolt, dir := newBolt(t), filepath.Join(t.TempDir(), "store")
+	require.NoError(t, errors.Join(migrate(t, dir, bolt), os.RemoveAll(dir)))
+	require.ErrorIs(t, migrate(t, dir, bolt), raftstore.ErrStaleSource)
+	require.NoDirExists(t, dir)
+	require.NoError(t, storetest.Open(t, dir).Close())
+	require.ErrorIs(t, migrate(t, dir, bolt), raftstore.ErrStaleSource)
+
+	// A copy whose source was never marked, as after a crash, marks it at the next start.
+	unmark := func() error { return bolt.Set([]byte(raftstore.MigratedKey), nil) }
+	require.NoError(t, errors.Join(unmark(), migrate(t, dir, bolt), unmark(), migrate(t, dir, bolt)))
+	require.ErrorIs(t, migrate(t, t.TempDir(), bolt), raftstore.ErrStaleSource)
+
+	// The node has gone on with its old store, which is the current one again.
+	require.NoError(t, errors.Join(bolt.SetUint64([]byte("CurrentTerm"), 4), migrate(t, t.TempDir(), bolt)))
+	require.ErrorIs(t, migrate(t, t.TempDir(), bolt), raftstore.ErrStaleSource)
+}
+
+func TestAReadOnlySourceMigratesWithAWarning(t *testing.T) {
+	path, dir := filepath.Join(t.TempDir(), "raft.db"), t.TempDir()
+	require.NoError(t, filledBolt(t, path).Close())
+	bolt, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{ReadOnly: true}})
+	require.NoError(t, err)
+	defer bolt.Close()
+	var logged bytes.Buffer
+	opts := &wal.Options{Logger: slog.New(slog.NewTextHandler(&logged, nil))}
+	require.NoError(t, raftstore.Migrate(t.Context(), dir, opts, raftstore.Source{Logs: bolt, Stable: bolt}))
+	assert.Regexp(t, "WARN.*cannot be marked.*read-only", logged.String())
 	storetest.RequireSameLogs(t, bolt, storetest.Open(t, dir))
 }
