@@ -197,7 +197,10 @@ func TestSecuritySettings(t *testing.T) {
 		{env: "PGSSLCRL=$F/mistyped.crl PGHOST=$SOCKET"},
 
 		{env: "PGSSLROOTCERT=$F/stranger.crt", refusal: "unknown authority"},
-		{env: "PGSSLROOTCERT=$F/stranger.crt PGUSER=plain"},
+		{env: "PGSSLROOTCERT=$F/stranger.crt PGUSER=plain", refusal: "unknown authority", theirs: laxer},
+		{env: "PGSSLROOTCERT=$F/stranger.crt PGUSER=plain PGSSLMODE=prefer", refusal: "plain text is not tried", theirs: laxer},
+		{env: "PGSSLROOTCERT=$F/root.crt PGUSER=plain PGSSLMODE=prefer"},
+		{env: "HOME=$F/wary PGUSER=plain", refusal: revoked, theirs: laxer},
 		{env: "PGSSLMODE=verify-ca", refusal: "needs sslrootcert"},
 		{env: "PGSSLMODE=verify-full", refusal: "unknown authority"},
 		{env: "SSL_CERT_FILE=$F/root.crt", dbname: "sslrootcert=system host=db.invalid hostaddr=127.0.0.1", theirs: newer},

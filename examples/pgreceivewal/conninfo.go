@@ -111,6 +111,9 @@ func (c conninfo) complete() error {
 	if strings.HasPrefix(os.Getenv("PGREQUIRESSL"), "1") {
 		c.fill("sslmode", "require")
 	}
+	if c["sslrootcert"] != "" { // whoever cannot show a certificate could as well say that it has no TLS
+		c.fill("sslmode", "require")
+	}
 	c.fill("passfile", homeFile(".pgpass"))
 	c.fill("sslrootcert", homeFile(".postgresql/root.crt"))
 	if key := homeFile(".postgresql/postgresql.key"); key != "" || c["sslkey"] != "" {

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -49,7 +50,9 @@ type fake struct {
 	dir      string
 	spy      *spyfs.FS
 	system   uint64
-	timeline int // 0 is 1
+	timeline int    // 0 is 1
+	standbys string // synchronous_standby_names
+	noSync   bool   // the receiver has that flag
 
 	listener *net.UnixListener
 	conn     *net.UnixConn
@@ -74,6 +77,7 @@ func newFake(t *testing.T) *fake {
 func (f *fake) launch(args ...string) {
 	ctx, cancel := context.WithCancel(f.t.Context())
 	f.cancel, f.done = cancel, make(chan struct{})
+	f.noSync = slices.Contains(args, "--no-sync")
 	args = append([]string{"-D", f.dir, "-h", filepath.Dir(f.listener.Addr().String()), "-s0", "--method=fdatasync"}, args...)
 	go func() {
 		defer close(f.done)
@@ -123,6 +127,9 @@ func (f *fake) accept() {
 	f.answer("IDENTIFY_SYSTEM", strconv.FormatUint(f.system, 10), strconv.Itoa(max(f.timeline, 1)), (fakeStart + 40).String(), "")
 	f.answer("SHOW wal_segment_size", "1MB")
 	f.answer("SHOW data_directory_mode", "0750")
+	if f.noSync {
+		f.answer("SHOW synchronous_standby_names", f.standbys)
+	}
 }
 
 // stream takes a connection up to the first status update, and requires that it starts at from.

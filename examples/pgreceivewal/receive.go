@@ -81,6 +81,9 @@ func (r *receiver) session(ctx context.Context) (err error) {
 		return err
 	}
 	r.system = s.system
+	if s.noSync, err = r.skipsSyncs(ctx, s); err != nil {
+		return err
+	}
 	at, err := r.findStart(ctx, s)
 	for err == nil {
 		if err = r.fetchHistory(ctx, s, at.timeline); err != nil {

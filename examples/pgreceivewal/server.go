@@ -16,6 +16,7 @@ import (
 const (
 	duplicateObject = "42710"
 	syntaxError     = "42601"
+	unusableSlot    = "55000" // it has been invalidated, or is logical
 	undefinedFile   = "58P01" // a segment has been removed
 )
 
@@ -26,11 +27,14 @@ type server struct {
 
 	conn *pgconn.PgConn
 	link *link
+
+	noSync bool // --no-sync holds for this connection
 }
 
 func connect(ctx context.Context, config *pgconn.Config) (s *server, err error) {
 	s, config = &server{link: new(link)}, config.Copy()
 	s.link.install(config)
+	refusePlainAfterRejection(config)
 	if s.conn, err = pgconn.ConnectConfig(ctx, config); err != nil {
 		return nil, err
 	}

@@ -34,7 +34,8 @@ type stream struct {
 
 // streamTimeline receives from start to the end of its timeline, and returns where the next begins.
 func (r *receiver) streamTimeline(ctx context.Context, source *server, start position) (next position, err error) {
-	s := &stream{receiver: r, source: source, out: writer{archive: r.archive, noSync: r.noSync, durable: start.lsn, written: start}}
+	s := &stream{receiver: r, source: source}
+	s.out = writer{archive: r.archive, noSync: source.noSync, durable: start.lsn, written: start}
 	command := fmt.Sprintf("PHYSICAL %s TIMELINE %d", start.lsn, start.timeline)
 	if r.slot != "" {
 		command = "SLOT " + quoted(r.slot) + " " + command
@@ -56,6 +57,10 @@ func (r *receiver) streamTimeline(ctx context.Context, source *server, start pos
 	if !progressed && hasCode(err, undefinedFile) { // in mid-stream, a promotion can cause that in passing
 		return next, fatal{fmt.Errorf("%s needs WAL that the server no longer has; to go on after a gap, "+
 			"use an empty directory and take a new base backup: %w", r.dir, err)}
+	}
+	if !progressed && r.slot != "" && hasCode(err, unusableSlot) {
+		return next, fatal{fmt.Errorf("the server cannot stream from slot %s; if the slot has lost its WAL, "+
+			"use --drop-slot and start again: %w", r.slot, err)}
 	}
 	if err == nil && s.next.timeline <= start.timeline {
 		err = errors.New("the server ended the stream, and named no later timeline")

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -35,12 +36,8 @@ func configureTLS(server *pgconn.Config, c conninfo, hosts []host) error {
 	case c["sslnegotiation"] == "direct" && (c["sslmode"] == "disable" || c["sslmode"] == "allow"):
 		return errors.New("sslnegotiation=direct needs sslmode=require or stronger")
 	}
-	configs := []*tls.Config{server.TLSConfig}
-	for _, fallback := range server.Fallbacks {
-		configs = append(configs, fallback.TLSConfig)
-	}
-	// Unless TLS is off, this leaves one for each host that is not a socket.
-	if configs = slices.DeleteFunc(configs, func(config *tls.Config) bool { return config == nil }); len(configs) == 0 {
+	configs := tlsConfigs(server)
+	if len(configs) == 0 {
 		return nil
 	}
 	if err := c.checkTLSFiles(); err != nil {
@@ -61,6 +58,40 @@ func configureTLS(server *pgconn.Config, c conninfo, hosts []host) error {
 	return nil
 }
 
+// tlsConfigs returns one for each host that is not a socket, unless TLS is off.
+func tlsConfigs(server *pgconn.Config) []*tls.Config {
+	configs := []*tls.Config{server.TLSConfig}
+	for _, fallback := range server.Fallbacks {
+		configs = append(configs, fallback.TLSConfig)
+	}
+	return slices.DeleteFunc(configs, func(config *tls.Config) bool { return config == nil })
+}
+
+// refusePlainAfterRejection keeps sslmode=prefer from giving a password to a server whose certificate it has just
+// rejected. It is for a copy of the settings that makes one connection.
+func refusePlainAfterRejection(server *pgconn.Config) {
+	rejected := false
+	for _, config := range tlsConfigs(server) {
+		verify := config.VerifyConnection
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			err := verify(state)
+			rejected = rejected || err != nil
+			return err
+		}
+	}
+	next := server.AfterNetConnect
+	server.AfterNetConnect = func(ctx context.Context, attempt *pgconn.Config, conn net.Conn) (net.Conn, error) {
+		_, encrypted := conn.(*tls.Conn)
+		if rejected && !encrypted && conn.RemoteAddr().Network() == "tcp" {
+			return conn, errors.New("plain text is not tried after a certificate has been rejected")
+		}
+		if next == nil {
+			return conn, nil
+		}
+		return next(ctx, attempt, conn)
+	}
+}
+
 func (c conninfo) tlsVersion(key, otherwise string) (uint16, error) {
 	version, ok := tlsVersions[strings.ToLower(cmp.Or(c[key], otherwise))]
 	if !ok {
@@ -77,7 +108,7 @@ func (c conninfo) verifiesChain() bool { return c.verifiesName() || c["sslrootce
 
 func (c conninfo) checksRevocation() bool { return c["sslcrl"] != "" || c["sslcrldir"] != "" }
 
-// checkTLSFiles finds mistakes at the start. In a handshake, sslmode=prefer would answer them with plain text.
+// checkTLSFiles finds mistakes at the start.
 func (c conninfo) checkTLSFiles() error {
 	switch {
 	case c.verifiesChain():
