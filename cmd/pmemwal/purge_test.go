@@ -92,10 +92,15 @@ func TestPurgeErasesTheBuffer(t *testing.T) {
 	buffer, typo := filepath.Join(buffers, "buffer"), filepath.Join(buffers, "typo")
 	succeed(t, "one\nSECRET\nthree\n", "append", dir, "--buffer", buffer, "--buffer-size=64K")
 	succeed(t, "", "truncate", dir, "--front=3", "--apply")
-	require.True(t, hasSecret(t, buffers))
+	require.False(t, hasSecret(t, buffers), "Close zeroes it")
+	// An older release left its records there.
+	content, err := os.ReadFile(buffer)
+	require.NoError(t, err)
+	copy(content[8192:], "SECRET")
+	require.NoError(t, os.WriteFile(buffer, content, 0o600))
 
 	failWith(t, typo, "", "purge", dir, "--buffer", typo)
-	_, err := os.Stat(typo)
+	_, err = os.Stat(typo)
 	require.ErrorIs(t, err, os.ErrNotExist)
 	assert.Contains(t, succeed(t, "", "purge", dir, "--buffer", buffer), buffer)
 	assert.False(t, hasSecret(t, buffers))
