@@ -1,7 +1,9 @@
 package pebblefs
 
 import (
+	"cmp"
 	"errors"
+	"io/fs"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -11,8 +13,9 @@ import (
 )
 
 const (
-	spareName    = ".pebblefs-spare"
-	smallestSize = 4 << 10
+	spareName     = ".pebblefs-spare"
+	walfilePrefix = ".walfile-" // of a file that walfile is making
+	smallestSize  = 4 << 10
 )
 
 // directory is a WAL directory that is in use. Pebble holds back commits while it makes or reuses a
@@ -22,6 +25,11 @@ type directory struct {
 	path    string
 	holders int // fs.mu guards it
 
+	// Open sets these before Pebble has the directory.
+
+	unlock   func()      // may be nil
+	withheld fs.FileMode // the permissions that a WAL must lack
+
 	// The locks are taken in this order.
 
 	spareMu      sync.Mutex // also held by the goroutine that prepares the spare
@@ -30,7 +38,7 @@ type directory struct {
 
 	mu      sync.Mutex // never held across I/O
 	live    map[string]*file
-	idle    map[string]*walfile.File
+	idle    map[string]*file
 	lengths [2]int64 // of the last two WALs
 }
 
@@ -54,7 +62,7 @@ func (d *directory) onPmem() (_ bool, err error) {
 func (d *directory) removeLeftovers() {
 	names, _ := d.fs.List(d.path) // the probe reports a directory that cannot be used
 	for _, name := range names {
-		if name == spareName || strings.HasPrefix(name, ".walfile-") {
+		if name == spareName || strings.HasPrefix(name, walfilePrefix) {
 			_ = d.fs.FS.Remove(filepath.Join(d.path, name)) // as does making the spare
 		}
 	}
@@ -84,7 +92,9 @@ func (d *directory) create(name string) (f *walfile.File, err error) {
 }
 
 func (d *directory) prepare(size int64) (err error) {
-	d.spare, err = walfile.Create(d.sparePath(), size, d.fs.fileOptions())
+	options := d.fs.fileOptions()
+	options.Mode &^= d.withheld
+	d.spare, err = walfile.Create(d.sparePath(), size, options)
 	return err
 }
 
@@ -143,7 +153,7 @@ func (d *directory) untrack(f *file) {
 		delete(d.live, name)
 	}
 	if current && sound {
-		d.idle[name], d.lengths = f.wal, [2]int64{d.lengths[1], f.length.Load()}
+		d.idle[name], d.lengths = f, [2]int64{d.lengths[1], f.length.Load()}
 	}
 	if d.mu.Unlock(); !current || !sound {
 		discard(f.wal)
@@ -151,10 +161,12 @@ func (d *directory) untrack(f *file) {
 	d.fs.release(d)
 }
 
-func (d *directory) written(name string) (length int64, live bool) {
+// written returns the length of a WAL that was written through this directory.
+func (d *directory) written(name string) (length int64, known bool) {
+	name = filepath.Base(name)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if f := d.live[filepath.Base(name)]; f != nil {
+	if f := cmp.Or(d.live[name], d.idle[name]); f != nil {
 		return f.length.Load(), true
 	}
 	return 0, false
@@ -168,13 +180,19 @@ func (d *directory) takeIdle(name string) *walfile.File {
 	f := d.idle[name]
 	delete(d.idle, name)
 	delete(d.live, name)
-	return f
+	if f == nil {
+		return nil
+	}
+	return f.wal
 }
 
 // close follows the last holder's release.
 func (d *directory) close() {
 	d.dropSpare()
 	for _, f := range d.idle {
-		discard(f)
+		discard(f.wal)
+	}
+	if d.unlock != nil {
+		d.unlock()
 	}
 }

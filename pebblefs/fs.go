@@ -1,7 +1,6 @@
 package pebblefs
 
 import (
-	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -13,25 +12,17 @@ import (
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/wal"
 
 	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/walfile"
 )
 
-const (
-	walCategory vfs.DiskWriteCategory = "pebble-wal"
-	// defaultSize suits Pebble's default memtable.
-	defaultSize = (4 << 20) * 11 / 10
-	probeName   = ".pebblefs-probe"
-)
+const walCategory vfs.DiskWriteCategory = "pebble-wal"
 
-// Wrap returns a file system that writes Pebble's WAL files on pmem, and leaves all else to fs, which is
-// vfs.Default if nil. It is for those who call pebble.Open themselves, and does not check the WAL directory as [Open] does.
-// Call WithFSDefaults on the pebble.Options afterwards, to get disk-health checks.
-//
-// If fs does not store bytes as they are, as when it encrypts them, it keeps the WAL too.
-func Wrap(fs vfs.FS, opts *Options) vfs.FS { return newFS(cmp.Or(fs, vfs.Default), opts) }
+const probeName = ".pebblefs-probe"
 
+// walFS writes Pebble's WAL files on pmem, and leaves all else to the inner file system.
 type walFS struct {
 	vfs.FS
 	requirePmem bool
@@ -40,10 +31,6 @@ type walFS struct {
 
 	mu   sync.Mutex // never held across I/O
 	dirs map[string]*directory
-}
-
-func newFS(inner vfs.FS, opts *Options) *walFS {
-	return &walFS{FS: inner, requirePmem: opts != nil && opts.RequirePmem, leastSize: defaultSize, dirs: map[string]*directory{}}
 }
 
 func (w *walFS) Unwrap() vfs.FS { return w.FS }
@@ -57,11 +44,27 @@ func isWAL(name string, category vfs.DiskWriteCategory) bool {
 }
 
 func (w *walFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if !isWAL(name, category) {
+	if category != walCategory {
 		return w.FS.Create(name, category)
 	}
-	return w.openWAL(name, func() (vfs.File, error) { return w.FS.Create(name, category) },
+	if !isWAL(name, category) {
+		return w.createPlain(name)
+	}
+	return w.openWAL(name, func() (vfs.File, error) { return w.createPlain(name) },
 		func(d *directory) (*walfile.File, error) { return d.create(name) })
+}
+
+func (w *walFS) createPlain(name string) (vfs.File, error) {
+	d := w.hold(filepath.Dir(name))
+	defer w.release(d)
+	f, err := w.FS.Create(name, walCategory)
+	if err != nil {
+		return nil, err
+	}
+	if err := withhold(name, d.withheld); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
 }
 
 func (w *walFS) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCategory) (vfs.File, error) {
@@ -72,7 +75,9 @@ func (w *walFS) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCat
 		func(d *directory) (*walfile.File, error) { return d.reuse(oldname, newname) })
 }
 
-func (w *walFS) openWAL(name string, plain func() (vfs.File, error), mapped func(*directory) (*walfile.File, error)) (vfs.File, error) {
+func (w *walFS) openWAL(
+	name string, plain func() (vfs.File, error), mapped func(*directory) (*walfile.File, error),
+) (vfs.File, error) {
 	d := w.hold(filepath.Dir(name))
 	defer w.release(d)
 	onPmem, err := d.onPmem()
@@ -88,27 +93,29 @@ func (w *walFS) openWAL(name string, plain func() (vfs.File, error), mapped func
 	return timed(d.track(name, f), name, w.onSlow)
 }
 
-// Open ends a live WAL where the writer now is. A checkpoint copies it, and would otherwise
-// meet zeros and then later records, which Pebble takes for damage.
+// Open ends a WAL where its writer stopped, or now is. A checkpoint would otherwise copy all of the room that it has,
+// and in a live one meet zeros and then later records, which Pebble takes for damage.
 func (w *walFS) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
 	if filepath.Ext(name) != ".log" {
 		return w.FS.Open(name, opts...)
 	}
 	d := w.hold(filepath.Dir(name))
 	defer w.release(d)
-	length, live := d.written(name)
+	length, known := d.written(name)
 	f, err := w.FS.Open(name, opts...)
-	if err != nil || !live {
+	if err != nil || !known {
 		return f, err
 	}
 	return &prefix{f, io.NewSectionReader(f, 0, length)}, nil
 }
 
+// Remove is called for a WAL by Pebble's cleaner, for which no commit waits.
 func (w *walFS) Remove(name string) error {
-	if filepath.Ext(name) == ".log" {
+	if number, _, isLog := wal.ParseLogFilename(filepath.Base(name)); isLog {
 		d := w.hold(filepath.Dir(name))
 		defer w.release(d)
 		discard(d.takeIdle(name))
+		_ = noteRemoval(wal.Dir{FS: w.FS, Dirname: d.path}, number) // a full device needs the removal more
 	}
 	return w.FS.Remove(name)
 }
@@ -148,7 +155,7 @@ func (w *walFS) hold(path string) *directory {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.dirs[path] == nil {
-		w.dirs[path] = &directory{fs: w, path: path, live: map[string]*file{}, idle: map[string]*walfile.File{}}
+		w.dirs[path] = &directory{fs: w, path: path, live: map[string]*file{}, idle: map[string]*file{}}
 	}
 	w.dirs[path].holders++
 	return w.dirs[path]
@@ -209,8 +216,16 @@ func discard(f *walfile.File) {
 	}
 }
 
+// absolute lets a path be compared later, from another working directory.
+func absolute(path string) string {
+	if abs, err := filepath.Abs(path); err == nil {
+		return abs
+	}
+	return path
+}
+
 func sameDir(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)
-	return filepath.Clean(a) == filepath.Clean(b) || errA == nil && errB == nil && os.SameFile(infoA, infoB)
+	return absolute(a) == absolute(b) || errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }

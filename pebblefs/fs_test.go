@@ -32,7 +32,7 @@ func TestOnlyAWALOnPmemIsMapped(t *testing.T) {
 			if !testenv.WithForce(t, force) {
 				return
 			}
-			dir, fs := testenv.MemDir(t), pebblefs.Wrap(nil, nil)
+			dir, fs := testenv.MemDir(t), pebblefs.Wrap(vfs.Default)
 			for _, c := range []struct {
 				name     string
 				category vfs.DiskWriteCategory
@@ -63,10 +63,6 @@ func TestRequirePmem(t *testing.T) {
 	dir, walDir := newDirs(t)
 	_, err := pebblefs.Open(dir, options(walDir), &pebblefs.Options{RequirePmem: true})
 	require.ErrorIs(t, err, pmem.ErrNotPmem)
-	o := options(walDir)
-	o.FS = pebblefs.Wrap(vfs.Default, &pebblefs.Options{RequirePmem: true})
-	_, err = pebble.Open(dir, o)
-	require.ErrorIs(t, err, pmem.ErrNotPmem)
 }
 
 // inverting stands for a file system that encrypts.
@@ -95,7 +91,7 @@ func TestAFileSystemThatChangesBytesKeepsItsWAL(t *testing.T) {
 	for _, inner := range []vfs.FS{inverting{vfs.Default}, vfs.NewMem()} {
 		dir := testenv.MemDir(t)
 		require.NoError(t, inner.MkdirAll(dir, 0o700))
-		f, err := pebblefs.Wrap(inner, nil).Create(filepath.Join(dir, "000001.log"), "pebble-wal")
+		f, err := pebblefs.Wrap(inner).Create(filepath.Join(dir, "000001.log"), "pebble-wal")
 		require.NoError(t, err)
 		info, err := f.Stat()
 		require.NoError(t, err)
@@ -154,6 +150,11 @@ func (f pausingFile) Read(p []byte) (int, error) {
 	return f.File.Read(p)
 }
 
+func (f pausingFile) ReadAt(p []byte, off int64) (int, error) {
+	defer f.meanwhile()
+	return f.File.ReadAt(p, off)
+}
+
 func (fs pausing) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
 	f, err := fs.FS.Open(name, opts...)
 	if err == nil && filepath.Ext(name) == ".log" {
@@ -169,16 +170,14 @@ func TestCheckpointOfALiveWAL(t *testing.T) {
 	var s store
 	dir, _ := newDirs(t)
 	o := options("")
-	o.FS = pausing{pebblefs.Wrap(nil, nil), sync.OnceFunc(func() { write(t, s, 4, 60) })}
-	db, err := pebble.Open(dir, o)
-	require.NoError(t, err)
-	s = store{db}
+	o.FS = pausing{vfs.Default, sync.OnceFunc(func() { write(t, s, 4, 60) })}
+	s = open(t, dir, o)
 	write(t, s, 1, 1)
 	require.NoError(t, s.Flush()) // a database's first WAL has an older format, in which Pebble sees no damage
 	write(t, s, 2, 3)
 	require.NoError(t, s.Checkpoint(dir+".checkpoint"))
 	require.Equal(t, 60, countAndClose(t, s))
-	db, err = pebble.Open(dir+".checkpoint", options(""))
+	db, err := pebble.Open(dir+".checkpoint", options(""))
 	require.NoError(t, err)
 	assert.Equal(t, 3, countAndClose(t, store{db}))
 }

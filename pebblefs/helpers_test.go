@@ -70,6 +70,17 @@ func open(t *testing.T, dir string, o *pebble.Options) store {
 	return store{db}
 }
 
+// openAs opens a database with plain Pebble, or with the adapter.
+func openAs(t *testing.T, plain bool, dir string, o *pebble.Options) store {
+	t.Helper()
+	if !plain {
+		return open(t, dir, o)
+	}
+	db, err := pebble.Open(dir, o)
+	require.NoError(t, err)
+	return store{db}
+}
+
 // write makes the first writer's writes from one number up to another.
 func write(t *testing.T, s store, from, through int) {
 	t.Helper()

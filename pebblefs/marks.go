@@ -8,27 +8,25 @@ import (
 	"io"
 	"io/fs"
 	"slices"
-	"strings"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/wal"
 )
 
-// ErrWALDir means that a WAL directory has gone, or belongs to another database or to another copy
-// of this one. The database was not opened.
-var ErrWALDir = errors.New("wrong WAL directory")
-
 const (
-	listName  = "PEBBLEFS-WAL-DIRS" // in the database's directory: the marks that it expects
-	markName  = "PEBBLEFS-MARK"     // in a WAL directory
-	maxMarked = 1 << 20             // bytes of either file
+	listName    = "PEBBLEFS-WAL-DIRS" // in the database's directory: the marks that it expects
+	markName    = "PEBBLEFS-MARK"     // in a WAL directory
+	newSuffix   = ".new"              // of either, while it is written
+	maxFileSize = 1 << 20             // of either, and of Pebble's options file
 )
 
 // mark ties a WAL directory to a database. Each Open draws a new token, so that an old copy of either is refused too.
 type mark struct {
-	Dir   string // for messages only, so that both directories can be moved
+	Dir   string // the database's, which may have been moved since
 	Token string
+	// Removed is the last WAL that was removed while an earlier one stayed. A database that needs it is an old copy.
+	Removed uint64 `json:",omitempty"`
 }
 
 // expected is a WAL directory, as the database remembers it.
@@ -36,6 +34,10 @@ type expected struct {
 	Dir string
 	// Tokens has two while the mark is being replaced. An empty one stands for no mark.
 	Tokens []string
+	// Options is the number of the database's options file. A later one shows that plain Pebble has opened it since.
+	Options uint64 `json:",omitempty"`
+	// Checkpoint is set during a checkpoint's first Open, which removes the WALs by which one is known.
+	Checkpoint bool `json:",omitempty"`
 }
 
 // needed reports whether the directory may hold writes that are nowhere else.
@@ -44,20 +46,26 @@ func (e expected) needed() bool { return !slices.Contains(e.Tokens, "") }
 // markedDir is a directory in which the options tell Pebble to look for WALs.
 type markedDir struct {
 	wal.Dir
-	token     string
-	needed    bool
 	recovered bool // Pebble only reads it, and then has no more need of it
+	mark      mark
+	logs      wal.Logs
+	needed    bool
+	unlock    func()     // nil unless it is locked
+	held      *directory // nil unless it is locked and Pebble will write to it
 }
 
+// marks are a database's WAL directories during Open, which calls lock, check, renew, commit and release.
 type marks struct {
-	home   wal.Dir
-	dirs   []markedDir
-	former []expected // neither named nor needed now, but still this database's to use again
-	skip   bool       // there is nothing to write
+	home       wal.Dir
+	homeLogs   wal.Logs
+	state      *state
+	checkpoint bool
+	dirs       []markedDir
+	former     []expected // neither named nor needed now, but still this database's to use again
+	skip       bool       // there is nothing to write
 }
 
-// checkMarks compares the WAL directories of o with those that the database last used.
-func checkMarks(dir string, o *pebble.Options) (*marks, error) {
+func newMarks(dir string, o *pebble.Options) *marks {
 	m := &marks{home: wal.Dir{FS: o.FS, Dirname: dir}}
 	m.add(wal.Dir{FS: o.FS, Dirname: o.WALDir}, false)
 	if o.WALFailover != nil {
@@ -66,88 +74,39 @@ func checkMarks(dir string, o *pebble.Options) (*marks, error) {
 	for _, d := range o.WALRecoveryDirs {
 		m.add(d, true)
 	}
-	list, err := readJSON[[]expected](m.home, listName)
-	if m.skip = len(list)+len(m.dirs) == 0; err != nil || m.skip {
-		return m, err
-	}
-	database, err := pebble.Peek(dir, o.FS)
-	if err != nil {
-		return nil, err
-	}
-	m.skip = !database.Exists && o.ErrorIfNotExists
-	for i := range m.dirs {
-		if err := m.dirs[i].check(list, database.Exists); err != nil {
-			return nil, err
-		}
-	}
-	for _, e := range list {
-		if slices.ContainsFunc(m.dirs, func(d markedDir) bool { return d.is(e) }) {
-			continue
-		}
-		if e.needed() && !o.Unsafe.AllowMissingWALDirs {
-			return nil, gone(e.Dir)
-		}
-		if !e.needed() && slices.ContainsFunc(e.Tokens, func(token string) bool { return token != "" }) {
-			m.former = append(m.former, e)
-		}
-	}
-	if !slices.ContainsFunc(list, expected.needed) && database.Exists && o.WALDir != "" && !o.Unsafe.AllowMissingWALDirs {
-		return m, checkPlainWALDir(dir, o, database.OptionsFilename)
-	}
-	return m, nil
-}
-
-func gone(dir string) error {
-	return fmt.Errorf("%w: the database's WAL was in %q, and is in none of the directories given; mount or name that one, "+
-		"or set Unsafe.AllowMissingWALDirs to go on without the latest writes", ErrWALDir, dir)
+	return m
 }
 
 func (m *marks) add(d wal.Dir, recovered bool) {
 	d.Dirname = resolve(m.home.Dirname, d.Dirname)
-	same := func(other markedDir) bool { return sameDir(d.Dirname, other.Dirname) }
-	if d.Dirname != "" && !sameDir(d.Dirname, m.home.Dirname) && !slices.ContainsFunc(m.dirs, same) {
+	if d.Dirname != "" && !sameDir(d.Dirname, m.home.Dirname) && m.named(d.Dirname) == nil {
 		m.dirs = append(m.dirs, markedDir{Dir: d, recovered: recovered})
 	}
 }
 
-func (d *markedDir) is(e expected) bool { return d.token != "" && slices.Contains(e.Tokens, d.token) }
+func (d *markedDir) is(e expected) bool {
+	return d.mark.Token != "" && slices.Contains(e.Tokens, d.mark.Token)
+}
 
-// check reads the directory's mark, and refuses one that is another database's.
-func (d *markedDir) check(list []expected, databaseExists bool) error {
-	found, err := readJSON[mark](d.Dir, markName)
-	if d.token = found.Token; err != nil {
-		return err
-	}
-	if i := slices.IndexFunc(list, d.is); i >= 0 {
-		d.needed = list[i].needed()
-	} else if d.token != "" {
-		return fmt.Errorf("%w: %q was last used by another database, or by an earlier or later copy of this one, at %q", ErrWALDir, d.Dirname, found.Dir)
-	}
-	if !databaseExists && holdsWAL(d.Dir) {
-		return fmt.Errorf("%w: the database is new, and %q holds the WAL of another", ErrWALDir, d.Dirname)
+func (m *marks) lock() error {
+	for i := range m.dirs {
+		if err := m.dirs[i].lock(); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// checkPlainWALDir serves a database that has no marks yet. Pebble always leaves a WAL in the directory that it last used.
-func checkPlainWALDir(dir string, o *pebble.Options, optionsFile string) error {
-	if optionsFile == "" {
-		return nil
+func (m *marks) release() {
+	for _, d := range m.dirs {
+		if d.unlock != nil {
+			d.unlock()
+		}
 	}
-	previous, err := readFile(o.FS, optionsFile)
-	walDir := wal.Dir{FS: o.FS, Dirname: resolve(dir, o.WALDir)}
-	if err == nil && strings.Contains(string(previous), " wal_dir="+o.WALDir+"\n") && !holdsWAL(walDir) {
-		return gone(walDir.Dirname)
-	}
-	return err
 }
 
-func holdsWAL(d wal.Dir) bool {
-	logs, _ := wal.Scan(d) // one that cannot be read holds none that Pebble could use
-	return len(logs) > 0
-}
-
-// renew gives the directories that Pebble will write new marks. After a crash at any step, each has one that the list expects.
+// renew gives the directories that Pebble will write new marks.
+// After a crash at any step, each has one that the list expects.
 func (m *marks) renew() error {
 	if m.skip {
 		return nil
@@ -155,32 +114,49 @@ func (m *marks) renew() error {
 	both := m.list()
 	for i := range m.dirs {
 		if d := &m.dirs[i]; !d.recovered {
-			d.token = rand.Text()
-			both[i].Tokens = append(both[i].Tokens, d.token)
+			d.mark = mark{Dir: absolute(m.home.Dirname), Token: rand.Text()}
+			both[i].Tokens = append(both[i].Tokens, d.mark.Token)
 		}
+	}
+	if m.checkpoint {
+		both = append(both, expected{Tokens: []string{""}, Options: m.state.options, Checkpoint: true})
 	}
 	if err := writeJSON(m.home, listName, both); err != nil {
 		return err
 	}
-	for _, d := range m.dirs {
-		if d.recovered {
-			continue
-		}
-		if err := makeDir(d.FS, d.Dirname); err != nil {
-			return err
-		}
-		if err := writeJSON(d.Dir, markName, mark{m.home.Dirname, d.token}); err != nil {
+	for i := range m.dirs {
+		if err := m.prepare(&m.dirs[i]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (m *marks) prepare(d *markedDir) error {
+	if d.recovered {
+		return nil
+	}
+	if err := makeDir(d.FS, d.Dirname); err != nil {
+		return err
+	}
+	if err := d.lock(); err != nil {
+		return err
+	}
+	if err := writeJSON(d.Dir, markName, d.mark); err != nil {
+		return err
+	}
+	return m.narrow(d)
+}
+
 // commit follows Pebble's Open, which has flushed what the recovery directories held, and precedes the first
 // write to the others. So an Open that fails makes no new directory needed.
-func (m *marks) commit() error {
+func (m *marks) commit() (err error) {
 	if m.skip {
 		return nil
+	}
+	m.state, err = readState(m.home)
+	if err != nil {
+		return err
 	}
 	for i, d := range m.dirs {
 		m.dirs[i].needed = !d.recovered
@@ -191,12 +167,27 @@ func (m *marks) commit() error {
 func (m *marks) list() []expected {
 	list := make([]expected, len(m.dirs))
 	for i, d := range m.dirs {
-		list[i] = expected{d.Dirname, []string{d.token}}
+		list[i] = expected{Dir: absolute(d.Dirname), Tokens: []string{d.mark.Token}, Options: m.state.options}
 		if !d.needed {
 			list[i].Tokens = append(list[i].Tokens, "")
 		}
 	}
 	return append(list, m.former...)
+}
+
+// noteRemoval precedes the removal of a WAL. Pebble may keep earlier ones to reuse, and an old copy of the database
+// would then find its first WAL, and miss this one.
+func noteRemoval(d wal.Dir, number wal.NumWAL) error {
+	logs, err := scan(d)
+	if err != nil || len(logs) == 0 || logs[0].Num >= number {
+		return err
+	}
+	current, err := readJSON[mark](d, markName)
+	if err != nil || current.Token == "" || current.Removed >= uint64(number) {
+		return err
+	}
+	current.Removed = uint64(number)
+	return writeJSON(d, markName, current)
 }
 
 // readJSON returns the zero value for a file that does not exist.
@@ -216,14 +207,14 @@ func readJSON[T mark | []expected](d wal.Dir, name string) (value T, err error) 
 
 func writeJSON[T mark | []expected](d wal.Dir, name string, value T) error {
 	path := d.FS.PathJoin(d.Dirname, name)
-	f, err := d.FS.Create(path+".new", vfs.WriteCategoryUnspecified)
+	f, err := d.FS.Create(path+newSuffix, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
 	}
 	if err := errors.Join(json.NewEncoder(f).Encode(value), f.Sync(), f.Close()); err != nil {
 		return err
 	}
-	if err := d.FS.Rename(path+".new", path); err != nil {
+	if err := d.FS.Rename(path+newSuffix, path); err != nil {
 		return err
 	}
 	return syncDir(d.FS, d.Dirname)
@@ -235,5 +226,5 @@ func readFile(fs vfs.FS, path string) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close() //nolint:errcheck // only read
-	return io.ReadAll(io.LimitReader(f, maxMarked))
+	return io.ReadAll(io.LimitReader(f, maxFileSize))
 }

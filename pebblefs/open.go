@@ -9,10 +9,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/wal"
 )
 
 // Options configure the adapter. A nil *Options means the defaults.
@@ -24,8 +26,11 @@ type Options struct {
 
 // Open is pebble.Open with the WAL on pmem, if its directory is there. It does not change o.
 //
-// Open marks a WAL directory that is apart from dir, and fails with [ErrWALDir] if one has gone
-// or is another database's. Pebble itself would open, and lack the latest writes.
+// Open marks a WAL directory that is apart from dir, and fails with [ErrWALDir] if one has gone, is another
+// database's, or is from another time. Pebble itself would open, and lack writes. Open also closes the WAL to
+// those who cannot read the database.
+//
+// A checkpoint opens with no WALDir or with an empty one, and needs no other option.
 func Open(dir string, o *pebble.Options, opts *Options) (*pebble.DB, error) {
 	o = o.Clone()
 	o.EnsureDefaults() // which gives the default FS its disk-health checks
@@ -45,10 +50,14 @@ func Open(dir string, o *pebble.Options, opts *Options) (*pebble.DB, error) {
 }
 
 func wrapFor(o *pebble.Options, inner vfs.FS, opts *Options) *walFS {
-	fs := newFS(inner, opts)
-	// A WAL ends with its memtable, and Pebble too allows a tenth more.
-	fs.leastSize, fs.onSlow = int64(o.MemTableSize+o.MemTableSize/10), o.EventListener.DiskSlow
-	return fs
+	return &walFS{
+		FS:          inner,
+		requirePmem: opts != nil && opts.RequirePmem,
+		// A WAL ends with its memtable, and Pebble too allows a tenth more.
+		leastSize: int64(o.MemTableSize + o.MemTableSize/10),
+		onSlow:    o.EventListener.DiskSlow,
+		dirs:      map[string]*directory{},
+	}
 }
 
 func open(dir string, o *pebble.Options, primary *walFS) (*pebble.DB, error) {
@@ -65,9 +74,17 @@ func open(dir string, o *pebble.Options, primary *walFS) (*pebble.DB, error) {
 		}
 		defer o.Lock.Close() //nolint:errcheck // an open database holds the lock too
 	}
-	marks, err := checkMarks(dir, o)
+	marks := newMarks(dir, o)
+	defer marks.release()
+	err := marks.lock()
+	if err == nil {
+		err = marks.check(o)
+	}
 	if err != nil {
 		return nil, err
+	}
+	if marks.checkpoint {
+		recoverFromHome(dir, o)
 	}
 	if o.ReadOnly {
 		return pebble.Open(dir, o)
@@ -92,6 +109,19 @@ func open(dir string, o *pebble.Options, primary *walFS) (*pebble.DB, error) {
 		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
+}
+
+// recoverFromHome has Pebble replay a checkpoint's own WALs, and not ask for its original's.
+func recoverFromHome(dir string, o *pebble.Options) {
+	o.Unsafe.AllowMissingWALDirs = true
+	isHome := func(d wal.Dir) bool { return sameDir(resolve(dir, d.Dirname), dir) }
+	named := append([]wal.Dir{{Dirname: cmp.Or(o.WALDir, dir)}}, o.WALRecoveryDirs...)
+	if o.WALFailover != nil {
+		named = append(named, o.WALFailover.Secondary)
+	}
+	if !slices.ContainsFunc(named, isHome) {
+		o.WALRecoveryDirs = append(slices.Clone(o.WALRecoveryDirs), wal.Dir{FS: o.FS, Dirname: dir})
+	}
 }
 
 // resolve expands a path from pebble.MakeStoreRelativePath.

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
-	"github.com/pmemkit/pmem/pebblefs"
 )
 
 // A WAL that a crash leaves has no trailer, and must not be taken for damage once a later one exists.
@@ -51,34 +50,15 @@ func copyLive(t *testing.T, from, to string) {
 	}
 }
 
-func TestACheckpointOpensApartFromItsOriginal(t *testing.T) {
-	if !testenv.WithForce(t, "1") {
-		return
-	}
-	dir, walDir := newDirs(t)
-	s := open(t, dir, options(walDir))
-	write(t, s, 1, 10)
-	require.NoError(t, s.Checkpoint(dir+".checkpoint"))
-	write(t, s, 11, 20)
-	requireRefused(t, dir+".checkpoint", options(walDir), "another")
-	o := options("")
-	o.Unsafe.AllowMissingWALDirs = true // Pebble leaves the original's WALDir in the checkpoint's options
-	assert.Equal(t, 10, countAndClose(t, open(t, dir+".checkpoint", o)))
-	assert.Equal(t, 20, countAndClose(t, s))
-}
-
-func TestDatabasesThatArchiveShareAFileSystem(t *testing.T) {
+func TestDatabasesThatArchiveUnderRelativePaths(t *testing.T) {
 	if !testenv.WithForce(t, "1") {
 		return
 	}
 	t.Chdir(testenv.MemDir(t))
-	shared := pebblefs.Wrap(nil, nil)
 	reopen := func(dir string) store {
 		o := options("./" + dir + "/../" + dir + " wal/")
-		o.FS, o.Cleaner = shared, pebble.ArchiveCleaner{}
-		db, err := pebble.Open(dir, o)
-		require.NoError(t, err)
-		return store{db}
+		o.Cleaner = pebble.ArchiveCleaner{}
+		return open(t, dir, o)
 	}
 	a, b := reopen("a"), reopen("b")
 	for n := 1; n <= 3; n++ {
