@@ -134,7 +134,7 @@ func (c *change) compact(index uint64) error {
 
 // finish adds the terms if they have changed, and a commit index that was waiting.
 func (c *change) finish() error {
-	// Raft does not start with a commit index behind its log. Under AsyncStorageWrites one can arrive after the snapshot.
+	// Raft does not start with a commit index behind its log. An apply thread can get ahead of it.
 	c.raiseCommit(c.settled())
 	if !c.written {
 		return nil

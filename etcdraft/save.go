@@ -45,7 +45,9 @@ func SaveAll(updates ...Update) error {
 		}
 	}
 	// One order of locking keeps concurrent calls from waiting for each other.
-	slices.SortFunc(sorted, func(a, b *Update) int { return cmp.Compare(a.Storage.stream.Name(), b.Storage.stream.Name()) })
+	slices.SortFunc(sorted, func(a, b *Update) int {
+		return cmp.Compare(a.Storage.stream.Name(), b.Storage.stream.Name())
+	})
 	var batch streams.Batch
 	changes := make([]*change, len(sorted))
 	for i, u := range sorted {
@@ -81,7 +83,7 @@ func (c *change) sync() error {
 	return nil
 }
 
-// SetHardState durably stores the hard state. An empty one, which a Ready has when nothing has changed, changes nothing.
+// SetHardState durably stores the hard state. An empty one, as most Readys have, changes nothing.
 func (s *Storage) SetHardState(hard *raftpb.HardState) error {
 	if raft.IsEmptyHardState(hard) {
 		return nil
@@ -103,10 +105,11 @@ func (s *Storage) ApplySnapshot(snapshot *raftpb.Snapshot) error {
 	return s.change(func(c *change) error { return c.applySnapshot(snapshot) })
 }
 
-// CreateSnapshot durably stores the application's state as of an entry, and drops no entries. A nil conf keeps the last snapshot's.
-// The data stays in memory, and is limited by the set's MaxRecordSize.
-func (s *Storage) CreateSnapshot(index uint64, conf *raftpb.ConfState, data []byte) (snapshot *raftpb.Snapshot, err error) {
-	err = s.change(func(c *change) (err error) {
+// CreateSnapshot durably stores the application's state as of an entry, and drops no entries. A nil conf keeps the
+// last snapshot's. The data stays in memory, and is limited by the set's MaxRecordSize.
+func (s *Storage) CreateSnapshot(index uint64, conf *raftpb.ConfState, data []byte) (*raftpb.Snapshot, error) {
+	var snapshot *raftpb.Snapshot
+	err := s.change(func(c *change) (err error) {
 		snapshot, err = c.createSnapshot(index, conf, data)
 		return err
 	})

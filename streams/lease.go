@@ -112,7 +112,7 @@ func (ls *leases) check(requests []request) error {
 		case r.lease != nil && r.lease != held:
 			return fmt.Errorf("stream %q: %w", r.stream, ErrDeleted)
 		case r.lease != held && !changesMeta(r.kind):
-			return fmt.Errorf("stream %q: %w: only the holder of its lease can change its records", r.stream, wal.ErrOwner)
+			return fmt.Errorf("stream %q: %w: only its holder can change its records", r.stream, wal.ErrOwner)
 		case held != nil && r.kind == format.Delete:
 			if deleted == nil {
 				deleted = map[string]bool{}

@@ -116,7 +116,8 @@ func (g *group) apply(rd raft.Ready, answer func(id uint64, r result)) error {
 	return nil
 }
 
-// compact takes a snapshot if one is due. It keeps some entries, so that a follower that is only a little behind needs no snapshot.
+// compact takes a snapshot if one is due. It keeps some entries, so that a follower that is only a little
+// behind needs no snapshot.
 func (g *group) compact(every uint64) error {
 	if g.applied-g.snapshotIndex < every {
 		return nil

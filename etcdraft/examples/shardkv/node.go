@@ -68,7 +68,8 @@ func (n *node) run(ctx context.Context) error {
 	}
 }
 
-// handleReadys saves every group's Ready in one commit, and only then acts on them. It reports whether there were any.
+// handleReadys saves every group's Ready in one commit, and only then acts on them. It reports whether there
+// were any.
 func (n *node) handleReadys() (bool, error) {
 	var ready []*group
 	var updates []etcdraft.Update
