@@ -14,7 +14,7 @@ import (
 // possible, and only Salvage may give it up.
 func (s *Set) adopt(l *loader) error {
 	s.recovery = s.log.Recovery()
-	s.missedChanges = len(l.lost) > 0 || l.damage != nil
+	s.missedChanges = len(l.lost) > 0 || l.damage != nil || l.anchor.Latest >= l.index.next
 	damage, lostValues := l.damage, l.index.unread()
 	if damage != nil {
 		damage = fmt.Errorf("it cannot be told which streams have changed: %w", damage)

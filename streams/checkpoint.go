@@ -19,7 +19,7 @@ const (
 // pieceSize is about how much the cleaner puts in one batch. Callers' batches get in between, and little of a segment's
 // end is left unused.
 func (s *Set) pieceSize() int64 {
-	return min(s.options.SegmentSize/16, s.maxSize()/16+minReclaim, largestPiece)
+	return min(s.options.SegmentSize/16, s.largestStep()+minReclaim, largestPiece)
 }
 
 // checkpointInfo describes the latest checkpoint.

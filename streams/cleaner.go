@@ -97,6 +97,9 @@ func (s *Set) stopCleaner() {
 
 func (s *Set) maxSize() int64 { return cmp.Or(s.options.MaxSize, math.MaxInt64) }
 
+// largestStep returns how much may be copied before its originals go.
+func (s *Set) largestStep() int64 { return max(s.maxSize(), s.logBytes.Load()) / 16 }
+
 // hasRoomForCheckpoint reports whether one that reclaiming does not need leaves the room for one that it does.
 // The caller holds s.mu.
 func (s *Set) hasRoomForCheckpoint() bool {
@@ -113,7 +116,7 @@ func (s *Set) reclaimingIsDue() bool {
 	}
 	// Copying less often copies less, as more has died meanwhile. This keeps the log under twice what it needs.
 	needed, limit := u.needed(), s.maxSize()-s.maxSize()/8
-	allowed := min(needed-needed/6+s.options.SegmentSize/2, max((limit-needed)/2, limit/8))
+	allowed := min(needed-needed/6+s.options.SegmentSize/2, max((limit-needed)/2, limit/8, needed/8))
 	return logBytes-needed > max(allowed, minReclaim)
 }
 

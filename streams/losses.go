@@ -13,7 +13,8 @@ import (
 
 // Losses is what damage, or a salvage that could not heal it, has taken from a set.
 type Losses struct {
-	// Changes is true if Open missed batches, or the log's end. Any stream may then be as it was before them.
+	// Changes is true if Open found batches to be missing. Any stream may then be as it was before them. Of those at
+	// the log's very end there may be no trace but that the set is rolled back.
 	Changes bool
 	// Records are the runs of live records that cannot be read, and Values the keys whose values are gone. Both are
 	// sorted by stream. An entry stays until its records are dropped, or its key is set or deleted.

@@ -39,7 +39,7 @@ func (s *Set) plan(diskFull bool) step {
 	if diskFull || s.held.Load() < floor {
 		return s.planSegments(max(size, leastTightStep), end)
 	}
-	size = max(1, min(size, logBytes, s.maxSize()/16))
+	size = max(1, min(size, logBytes, s.largestStep()))
 	p := step{size: size, cut: min(end, first+1+uint64(float64(end-first)*float64(size)/float64(logBytes)))}
 	p.survivors = s.survivors(p.cut)
 	// The estimate took all records to be of one size.

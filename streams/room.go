@@ -33,8 +33,12 @@ const (
 	growing
 )
 
-// smallestSegment is the least disk space that the log takes at a time.
-const smallestSegment = 64 << 10
+const (
+	// smallestSegment is the least disk space that the log takes at a time.
+	smallestSegment = 64 << 10
+	// checkpointHeaders is the size of those that any checkpoint has.
+	checkpointHeaders = 128
+)
 
 var (
 	errDiskFull = fmt.Errorf("%w: %w, but for what is kept for reclaiming; truncate a stream or free some space",
@@ -97,8 +101,7 @@ func (n needs) diskFloor(c claim) int64 {
 
 // sizeFloor returns what a claim must leave of MaxSize, of which a sixteenth is for a step's copies.
 func (n needs) sizeFloor(c claim, maxSize int64) int64 {
-	const headers = 128
-	return n.checkpoints(c, headers) + maxSize/32*int64(c+1)
+	return n.checkpoints(c, checkpointHeaders) + maxSize/32*int64(c+1)
 }
 
 // checkRoom fails if an encoded batch would not leave the floors of its claim. The caller holds s.order.
@@ -121,8 +124,15 @@ func (s *Set) checkRoom(c *call) error {
 
 func (s *Set) checkMaxSize(c *call, n needs) error {
 	maxSize, logBytes := s.options.MaxSize, s.logBytes.Load()
+	if maxSize == 0 {
+		return nil
+	}
+	// A set that was given a lower MaxSize keeps the room that its contents need, but to grow.
+	if c.claim != growing {
+		maxSize = max(maxSize, (n.live-c.growth.live+n.headers+n.checkpoints(growing, checkpointHeaders))/7*8)
+	}
 	floor := n.sizeFloor(c.claim, maxSize)
-	if maxSize == 0 || c.size <= maxSize-floor-logBytes {
+	if c.size <= maxSize-floor-logBytes {
 		return nil
 	}
 	least := needs{usage: c.growth}.sizeFloor(growing, maxSize)
@@ -186,7 +196,7 @@ func (s *Set) makeRoom(c *call) {
 		}
 		more, failure = s.reclaimFor(c, end)
 	}
-	// Only something else can have broken the floors: a lower MaxSize, damage, or the loss of the reserve.
+	// Only something else can have broken the floors: damage, or the loss of the reserve.
 	if c.claim == dropping {
 		c.forced = true
 		s.tryWithReserve(c)

@@ -66,9 +66,9 @@ type Set struct {
 // The options are the log's. Some of MaxSize is kept for reclaiming space. With ReadOnly the set stays as it
 // was at Open, so that suits a closed set or a backup. A set that is rolled back opens, unless RefuseRollback is set.
 //
-// Damage to a record fails only the reads of that record. Damage that hides a change, or a value of the meta, is
-// wal.ErrCorrupt to a writer until wal.Salvage has dealt with it. A reader gets all that can still be known, and
-// Recovery says that the set is damaged and rolled back. Losses names what it lacks.
+// Damage that would stop wal.Open, or that hides a change or a value of the meta, is wal.ErrCorrupt to a writer until
+// wal.Salvage has dealt with it. Other damage fails only the reads of its records. A reader gets all that can still be
+// known: see Recovery and Losses.
 func Open(dir string, opts *wal.Options) (*Set, error) {
 	s := &Set{dir: dir, waiters: waiters{ordering: make(chan struct{}, 1), head: make(chan struct{}, 1)}}
 	if opts != nil {

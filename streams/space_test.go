@@ -236,3 +236,29 @@ func TestReclaimingReadsInSequence(t *testing.T) {
 	assert.Less(t, len(spy.Take("read")), count/100)
 	requireIntact(t, set.Stream("a"), count, 0)
 }
+
+func TestASetOverALoweredMaxSizeRestsAndDropsCheaply(t *testing.T) {
+	t.Parallel()
+	for _, maxSize := range []int64{64 << 10, 3 << 20} {
+		synctest.Test(t, func(t *testing.T) {
+			dir := testenv.MemDir(t)
+			set := open(t, dir, nil)
+			fill(t, set.Stream("s"), 1000, 4000)
+			require.NoError(t, errors.Join(set.Stream("s").SetMeta("cursor", make([]byte, 100)), set.Close()))
+
+			set = open(t, dir, &wal.Options{MaxSize: maxSize})
+			synctest.Wait()
+			assert.Zero(t, set.Stats().RewrittenBytes)
+			_, err := set.Stream("s").Append(nil)
+			require.ErrorIs(t, err, wal.ErrFull)
+			require.NoError(t, set.Stream("s").SetMeta("cursor", make([]byte, 10)))
+			for next := uint64(1000); next > 900; next-- {
+				require.NoError(t, set.Stream("s").TruncateBack(next))
+			}
+			synctest.Wait()
+			assert.Less(t, set.Stats().RewrittenBytes, 3*set.Stats().LiveBytes)
+			require.NoError(t, set.Stream("s").TruncateFront(900))
+			fill(t, set.Stream("s"), 1, 4000)
+		})
+	}
+}

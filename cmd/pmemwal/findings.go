@@ -45,7 +45,7 @@ func newFindings(ctx context.Context, r wal.Report, dir string, opts *wal.Option
 	}
 	if f.Owner == streams.Owner {
 		f.Set, err = inspectSet(ctx, dir, opts)
-		f.RolledBack = f.RolledBack || f.Set.rolledBack
+		f.RolledBack, f.Set.logDamaged = f.RolledBack || f.Set.rolledBack, len(r.Damage) > 0 && r.Kept == ""
 	}
 	return f, err
 }

@@ -16,6 +16,7 @@ type setFindings struct {
 	LostRecords   []lostRecords `json:"lost_records"`
 	LostValues    []lostValue   `json:"lost_values"`
 	rolledBack    bool
+	logDamaged    bool // so that a writer may be refused
 }
 
 type lostRecords struct {
@@ -83,6 +84,9 @@ func (f *setFindings) lines() (lines []string) {
 	}
 	for _, lost := range f.LostValues {
 		lines = append(lines, fmt.Sprintf("set:     stream %q lacks the value of %q", lost.Stream, lost.Key))
+	}
+	if len(lines) == 0 && f.logDamaged {
+		return []string{"set:     no stream is known to lack anything"}
 	}
 	if len(lines) == 0 {
 		return []string{"set:     it opens, and no stream is known to lack anything"}

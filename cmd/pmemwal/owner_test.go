@@ -53,7 +53,7 @@ func TestAPackagesLogIsNotForEditing(t *testing.T) {
 		assert.Equal(t, before, contents(t, dir))
 
 		assert.Equal(t, exitFailed, pmemwal("", "repair", dir, "--apply").status)
-		succeed(t, "", "repair", dir, "--apply", "--owner", owner)
+		assert.Equal(t, owner == streams.Owner, pmemwal("", "repair", dir, "--apply", "--owner", owner).status == exitFailed)
 	}
 }
 

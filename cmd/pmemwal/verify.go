@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -52,6 +53,9 @@ rolled back. 'pmemwal salvage' loses less.`,
 	asJSON, opts := jsonFlag(cmd), ownerFlag(cmd, ownerNeeded, scanFlags(cmd))
 	apply := cmd.Flags().Bool("apply", false, "make the cut")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
+		if found, _ := peek(args[0], opts()); found.Owner == streams.Owner {
+			return fmt.Errorf("%s is a set of streams, and a cut could take any of them whole; %s", args[0], salvageAdvice(args[0]))
+		}
 		if !*apply {
 			return verify(cmd, args[0], opts(), *asJSON, "nothing was changed; --apply makes the cut, but "+salvageAdvice(args[0]))
 		}
