@@ -1,49 +1,73 @@
 package sqlitevfs
 
 import (
-	"slices"
-	"strings"
-
 	"github.com/ncruces/go-sqlite3"
 	"github.com/ncruces/go-sqlite3/util/vfsutil"
 	"github.com/ncruces/go-sqlite3/vfs"
 )
 
-// database is the driver's own main file. It only adds a sync of the WAL at the end of each commit, which the
-// driver's default leaves out. Setting synchronous=FULL at Open instead would wait for locks, and miss attached databases.
+// database is the driver's own main file. It adds the default of synchronous=FULL, and the stamps of a WAL in WALDir.
 type database struct {
 	vfs.File
-	wal      *walFile // nil unless it is open
-	refusal  error    // why the WAL has just failed to open
-	set      bool     // the user has set synchronous
-	lessSafe bool     // to less than FULL
+	conn    *sqlite3.Conn // nil until it can run statements
+	opening bool          // the VFS's own PRAGMA is running in Open
+	level   syncLevel
+	wal     *walFile // nil unless it is open
+	tie     *tie     // nil unless that WAL is in WALDir
+	refusal error    // why the WAL has just failed to open
+	synced  bool     // Truncate has done the work of the Sync that follows it
 }
 
-func (d *database) Pragma(name, value string) (string, error) {
-	switch {
-	case name != "synchronous":
-	case value != "":
-		d.set, d.lessSafe = true, !slices.Contains([]string{"full", "extra", "2", "3"}, strings.ToLower(value))
-	case !d.set:
-		return "2", nil // so that a program which saves and restores the setting stays durable
-	}
-	return vfsutil.WrapPragma(d.File, name, value)
-}
+func (d *database) CheckpointStart() { d.tie.expectCheckpoint() }
+func (d *database) CheckpointDone()  {}
 
-// CommitPhaseTwo syncs what is left, as when SQLite refused the PRAGMA that asked for FULL.
-func (d *database) CommitPhaseTwo() error {
-	if d.wal != nil {
-		d.wal.commitAt = 0
-	}
-	if d.wal != nil && d.wal.unsynced && !d.lessSafe {
-		if err := d.wal.Sync(vfs.SYNC_NORMAL); err != nil {
-			return err
+// WriteAt is, in WAL mode, part of a checkpoint.
+func (d *database) WriteAt(p []byte, off int64) (int, error) {
+	d.synced = false
+	if d.tie != nil {
+		if err := d.tie.begin(); err != nil {
+			return 0, sqliteError(err, sqlite3.IOERR_WRITE)
 		}
 	}
-	return vfsutil.WrapCommitPhaseTwo(d.File)
+	return d.File.WriteAt(p, off)
 }
 
-// Unlock follows a failure to open the WAL. The driver reports the cause that the latest call gave, so this one gives it again.
+// Truncate is, in WAL mode, the end of a complete checkpoint. No Sync follows it under synchronous=OFF.
+func (d *database) Truncate(size int64) error {
+	d.synced = false
+	if d.tie == nil {
+		return d.File.Truncate(size)
+	}
+	if err := d.tie.begin(); err != nil {
+		return sqliteError(err, sqlite3.IOERR_TRUNCATE)
+	}
+	if err := d.File.Truncate(size); err != nil {
+		return err
+	}
+	if err := d.File.Sync(vfs.SYNC_FULL); err != nil {
+		return sqliteError(err, sqlite3.IOERR_FSYNC)
+	}
+	d.synced = true
+	return sqliteError(d.tie.finish(), sqlite3.IOERR_FSYNC)
+}
+
+func (d *database) Sync(flags vfs.SyncFlag) error {
+	if d.synced {
+		return nil
+	}
+	return d.File.Sync(flags)
+}
+
+// PersistWAL says no when the last connection, which has locked all others out, asks whether to keep a WAL in WALDir.
+// Its link would keep plain SQLite from a database that is whole.
+func (d *database) PersistWAL() bool {
+	if d.tie != nil && d.LockState() == vfs.LOCK_EXCLUSIVE {
+		return false
+	}
+	return vfsutil.WrapPersistWAL(d.File)
+}
+
+// Unlock follows a failure to open the WAL. The driver reports the latest call's cause, so this one gives it again.
 func (d *database) Unlock(level vfs.LockLevel) error {
 	refusal := d.refusal
 	d.refusal = nil
@@ -58,7 +82,6 @@ func (d *database) Unwrap() vfs.File                { return d.File }
 func (d *database) SharedMemory() vfs.SharedMemory  { return vfsutil.WrapSharedMemory(d.File) }
 func (d *database) MemoryMapper() vfs.MemoryMapper  { return vfsutil.WrapMemoryMapper(d.File) }
 func (d *database) LockState() vfs.LockLevel        { return vfsutil.WrapLockState(d.File) }
-func (d *database) PersistWAL() bool                { return vfsutil.WrapPersistWAL(d.File) }
 func (d *database) SetPersistWAL(keep bool)         { vfsutil.WrapSetPersistWAL(d.File, keep) }
 func (d *database) PowersafeOverwrite() bool        { return vfsutil.WrapPowersafeOverwrite(d.File) }
 func (d *database) SetPowersafeOverwrite(safe bool) { vfsutil.WrapSetPowersafeOverwrite(d.File, safe) }

@@ -6,13 +6,15 @@ require (
 	github.com/ncruces/go-sqlite3 v0.38.0
 	github.com/pmemkit/pmem v0.0.0-20261230065709-6a084b2038f2
 	github.com/stretchr/testify v1.12.1
+	golang.org/x/sys v0.50.0
 )
 
 require (
 	github.com/ncruces/go-sqlite3-wasm/v6 v6.7.35401 // indirect
 	github.com/ncruces/julianday v1.0.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
-	golang.org/x/sys v0.50.0 // indirect
+	golang.org/x/crypto v0.59.0 // indirect
+	lukechampine.com/adiantum v1.1.1 // indirect
 )
 
 // Importers ignore this, and get the commit named above or a later one.

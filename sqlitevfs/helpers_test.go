@@ -88,6 +88,10 @@ func (s store) Scan(each func(key int, value []byte)) error {
 	return rows.Err()
 }
 
+func stock(t *testing.T) enginetest.Config {
+	return enginetest.Config{Dir: testenv.MemDir(t), Plain: true}
+}
+
 func beside(t *testing.T) enginetest.Config { return enginetest.Config{Dir: testenv.MemDir(t)} }
 
 func apart(t *testing.T) enginetest.Config {
@@ -108,11 +112,25 @@ func connect(t *testing.T, c enginetest.Config, statements ...string) *sqlite3.C
 	t.Helper()
 	uri, err := uriOf(c)
 	require.NoError(t, err)
+	conn := dial(t, uri)
+	require.NoError(t, conn.Exec(schema+";"+strings.Join(statements, ";")))
+	return conn
+}
+
+func dial(t *testing.T, uri string) *sqlite3.Conn {
+	t.Helper()
 	conn, err := sqlite3.Open(uri)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, conn.Close()) })
-	require.NoError(t, conn.Exec(schema+";"+strings.Join(statements, ";")))
 	return conn
+}
+
+// register returns the name of a new VFS.
+func register(t *testing.T, walDir string) string {
+	t.Helper()
+	name := rand.Text()
+	require.NoError(t, sqlitevfs.Register(name, &sqlitevfs.Options{WALDir: walDir}))
+	return name
 }
 
 func text(t *testing.T, conn *sqlite3.Conn, query string) string {

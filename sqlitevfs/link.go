@@ -16,7 +16,8 @@ import (
 	"github.com/ncruces/go-sqlite3/vfs"
 )
 
-// ErrWALDir means that a database's WAL is not in WALDir, where it was left, or is that of another database.
+// ErrWALDir means that a database's WAL is not in WALDir, where it was left, or is that of another database,
+// or of an earlier or a later state of this one.
 var ErrWALDir = errors.New("the database's WAL cannot be used")
 
 // link returns the file in WALDir that a link at the WAL's usual path names. WALDir may have moved since.
@@ -54,58 +55,105 @@ func (v *walVFS) place(usual, database string) (string, error) {
 	if !isLink {
 		return usual, nil
 	}
-	if !strings.HasPrefix(filepath.Base(path), namePrefix(usual)) {
-		return "", fmt.Errorf("%w: the database has been moved or copied; replace the link %q with a copy of the file that it names", ErrWALDir, usual)
-	}
 	if _, err := os.Stat(path); err != nil {
-		return "", fmt.Errorf("%w: %w; mount WALDir, or remove the link %q to go on without the latest commits", ErrWALDir, err, usual)
+		return "", fmt.Errorf("%w: %w; mount WALDir, or remove the link %q to go on without the latest commits",
+			ErrWALDir, err, usual)
+	}
+	// This comes first, as the advice below would ruin a copy that the WAL no longer fits.
+	if err := checkFit(usual, path); err != nil {
+		return "", err
+	}
+	if !isNamedFor(path, usual) {
+		return "", fmt.Errorf("%w: the database has been moved or copied; replace the link %q with a copy of the file "+
+			"that it names", ErrWALDir, usual)
 	}
 	return path, nil
 }
 
-// makeLink makes the file durable before the link, as a link without one is an error.
+func isNamedFor(path, usual string) bool {
+	return strings.HasPrefix(filepath.Base(path), namePrefix(usual))
+}
+
+// makeLink makes the files durable before the link, as a link without them is an error.
 func (v *walVFS) makeLink(usual, database string) error {
-	info, err := os.Stat(database)
-	if err != nil {
-		return err
-	}
 	path := filepath.Join(v.WALDir, namePrefix(usual)+rand.Text()+"-wal")
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	if err = errors.Join(f.Chmod(info.Mode().Perm()), f.Close(), syncParent(path)); err == nil {
+	err := makeWAL(path, usual, database)
+	if err == nil {
 		err = os.Symlink(path, usual)
 	}
-	if errors.Is(err, fs.ErrExist) { // another connection came first
-		return os.Remove(path)
-	} else if err != nil {
-		return errors.Join(err, os.Remove(path))
+	if err == nil {
+		return nil
 	}
-	return nil
+	if errors.Is(err, fs.ErrExist) { // another connection came first
+		err = nil
+	}
+	return errors.Join(err, removeWAL(path))
+}
+
+func makeWAL(path, usual, database string) error {
+	allowed, err := accessIn(filepath.Dir(path), database)
+	if err != nil {
+		return err
+	}
+	present, err := stampsOf(usual) // one stays when a link is removed by hand
+	if err != nil {
+		return err
+	}
+	wal, err := allowed.create(path)
+	if err != nil {
+		return err
+	}
+	if err := wal.Close(); err != nil {
+		return err
+	}
+	stamps, err := allowed.create(path + stampSuffix)
+	if err != nil {
+		return err
+	}
+	// Even zeros are written, so that a checkpoint needs no room on a full device.
+	fits := only(present[0])
+	return errors.Join(writeStamps(stamps, fits[:]...), stamps.Close(), syncParent(path))
+}
+
+func removeWAL(path string) error {
+	if err := unlessMissing(os.Remove(path)); err != nil {
+		return err
+	}
+	return unlessMissing(os.Remove(path + stampSuffix))
 }
 
 // unlink removes a WAL that SQLite no longer needs. A crash can leave its file behind, but empty.
 func (v *walVFS) unlink(usual string) error {
 	path, _ := v.link(usual)
-	if !strings.HasPrefix(filepath.Base(path), namePrefix(usual)) {
-		return os.Remove(usual) // the file is another database's
+	isOwn := isNamedFor(path, usual)
+	if isOwn {
+		if err := unlessMissing(os.Truncate(path, 0)); err != nil {
+			return err
+		}
 	}
-	if err := os.Truncate(path, 0); errors.Is(err, fs.ErrNotExist) {
-		return os.Remove(usual)
-	} else if err != nil {
-		return err
+	// The link never outlasts the stamp, and the next link never meets a stamp that comes back in a crash.
+	for _, name := range []string{usual, usual + stampSuffix} {
+		if err := errors.Join(unlessMissing(os.Remove(name)), syncParent(name)); err != nil {
+			return err
+		}
 	}
-	if err := os.Remove(usual); err != nil {
-		return err
+	if !isOwn {
+		return nil
 	}
-	if err := syncParent(usual); err != nil {
-		return err
+	return removeWAL(path)
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	return os.Remove(path)
+	return err
 }
 
 func syncParent(path string) error {
+	if !isUnix {
+		return nil // no directory can be synced, and the driver syncs none
+	}
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err
@@ -118,16 +166,21 @@ func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is
 // linkedFile is a WAL in WALDir. The driver's own VFS opens only the paths that SQLite gives it.
 type linkedFile struct{ *os.File }
 
-func openLinked(path, usual string) (vfs.File, error) {
-	// Whoever made the link may not have synced it yet.
-	if err := syncParent(usual); err != nil {
-		return nil, err
+func openLinked(path, usual, database string) (vfs.File, *tie, error) {
+	besideLink, linkErr := accessIn(filepath.Dir(usual), database)
+	besideWAL, walErr := accessIn(filepath.Dir(path), database)
+	if err := errors.Join(linkErr, walErr); err != nil {
+		return nil, nil, err
 	}
-	f, err := os.OpenFile(path, os.O_RDWR, 0)
+	f, err := besideWAL.open(path)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return linkedFile{f}, nil
+	t, err := openTie(usual, path, besideLink, besideWAL)
+	if err != nil {
+		return nil, nil, errors.Join(err, f.Close())
+	}
+	return linkedFile{f}, t, nil
 }
 
 func (f linkedFile) WriteAt(p []byte, off int64) (int, error) {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/ncruces/go-sqlite3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -37,7 +38,7 @@ func TestDatabasesOfOneNameShareNoWAL(t *testing.T) {
 	first, second := open(t, a), open(t, b)
 	write(t, first, 1, 3)
 	write(t, second, 1, 5)
-	assert.Len(t, enginetest.ReadFiles(t, a.WALDir), 2)
+	assert.Len(t, enginetest.ReadFiles(t, a.WALDir), 4, "each has a WAL and its stamps")
 	info, err := os.Stat(pathOf(a) + "-wal")
 	require.NoError(t, err)
 	assert.Equal(t, fs.FileMode(0o600), info.Mode(), "as private as its database")
@@ -80,6 +81,23 @@ func TestACopyDoesNotTakeTheOriginalsWAL(t *testing.T) {
 	require.NoError(t, os.WriteFile(pathOf(copied.Config)+"-wal", wal, 0o600))
 	require.Empty(t, copied.Run(t, 0))
 	require.Empty(t, rig.Run(t, 0))
+}
+
+func TestPlainSQLiteOpensAfterACleanCloseWithAPersistentWAL(t *testing.T) {
+	for _, c := range []enginetest.Config{stock(t), beside(t), apart(t)} {
+		conn := connect(t, c, "INSERT INTO t VALUES (1, 1)")
+		_, err := conn.FileControl("main", sqlite3.FCNTL_PERSIST_WAL, true)
+		require.NoError(t, err)
+		kept, err := conn.FileControl("main", sqlite3.FCNTL_PERSIST_WAL)
+		require.NoError(t, err)
+		assert.Equal(t, true, kept)
+		require.NoError(t, conn.Close())
+
+		_, err = os.Lstat(pathOf(c) + "-wal")
+		assert.Equal(t, c.WALDir == "", err == nil, "a WAL beside the database is kept")
+		c.Plain = true
+		assert.Equal(t, "1", text(t, connect(t, c), "SELECT count(*) FROM t"))
+	}
 }
 
 func TestAWALThatPlainSQLiteLeftIsRecovered(t *testing.T) {

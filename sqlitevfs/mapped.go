@@ -77,7 +77,8 @@ func (m *mappedWAL) release() error {
 	if last && shared.wals[m.path] == m {
 		delete(shared.wals, m.path)
 	}
-	if shared.mu.Unlock(); !last {
+	shared.mu.Unlock()
+	if !last {
 		return nil
 	}
 	m.unmap()
@@ -194,7 +195,8 @@ func (m *mappedWAL) next() int64 {
 }
 
 func (m *mappedWAL) holdsLast() bool {
-	return len(m.last) >= frameHeaderSize && m.holds(m.last, m.lastOff)
+	isHeader := len(m.last) == frameHeaderSize || len(m.last) == walHeaderSize
+	return isHeader && m.holds(m.last, m.lastOff)
 }
 
 func (m *mappedWAL) holds(want []byte, off int64) bool {

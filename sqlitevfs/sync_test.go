@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/ncruces/go-sqlite3"
-	"github.com/ncruces/go-sqlite3/util/vfsutil"
 	"github.com/ncruces/go-sqlite3/vfs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -34,21 +33,21 @@ func (f countedFile) Sync(flags vfs.SyncFlag) error {
 	return f.File.Sync(flags)
 }
 
-// spy takes over the WAL of the last of the connection's databases.
+// spy takes over the WAL of the last of the connection's databases. An attached one has had no PRAGMA.
 func spy(t *testing.T, path, schema string) *spied {
 	name := rand.Text()
 	require.NoError(t, Register(name, nil))
 	conn, err := sqlite3.Open("file:" + path + "?vfs=" + name)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, conn.Close()) })
-	if schema != "main" {
-		require.NoError(t, conn.Exec("ATTACH "+sqlite3.Quote(path+schema)+" AS "+schema))
+	if schema == "main" {
+		require.NoError(t, conn.Exec("PRAGMA journal_mode = wal"))
+	} else {
+		attach := "ATTACH " + sqlite3.Quote(path+schema) + " AS " + schema + ";"
+		require.NoError(t, conn.Exec(attach+"PRAGMA "+schema+".journal_mode = wal; DETACH "+schema+";"+attach))
 	}
-	require.NoError(t, conn.Exec("PRAGMA "+schema+".journal_mode = wal; CREATE TABLE "+schema+".t (v)"))
-	file, err := conn.FileControl(schema, sqlite3.FCNTL_FILE_POINTER)
-	require.NoError(t, err)
-	db, ok := vfsutil.UnwrapFile[*database](file.(vfs.File))
-	require.True(t, ok)
+	require.NoError(t, conn.Exec("CREATE TABLE "+schema+".t (v)"))
+	db := databaseOf(conn, schema)
 	s := &spied{Conn: conn, t: t, vfs: name, wal: db.wal}
 	db.wal.File = countedFile{db.wal.File, &s.syncs}
 	if m := db.wal.mapped; m != nil {
@@ -138,15 +137,44 @@ func TestACommitWhoseSyncFailsIsNotSeen(t *testing.T) {
 	if !testenv.WithForce(t, "0") {
 		return
 	}
-	const spillTwice = "PRAGMA cache_size = 5; BEGIN; INSERT INTO t SELECT zeroblob(3000) FROM generate_series(1, 50); UPDATE t SET v = randomblob(3000); COMMIT"
-	s := spy(t, filepath.Join(testenv.MemDir(t), "db"), "main")
-	sound := s.wal.File
-	for _, statements := range []string{insert, spillTwice} {
-		s.wal.File = failingFile{sound}
-		require.ErrorIs(t, s.Exec(statements), sqlite3.IOERR)
-		s.wal.File = sound
-		require.NoError(t, s.Exec("DELETE FROM t"))
-		assert.Zero(t, s.Changes())
+	const spillTwice = `BEGIN; INSERT INTO t SELECT zeroblob(3000) FROM generate_series(1, 50);
+		UPDATE t SET v = randomblob(3000); COMMIT`
+	// The VFS syncs for the attached one, and again after the checksums are rewritten.
+	for schema, syncs := range map[string]int{"main": 1, "attached": 2} {
+		s := spy(t, filepath.Join(testenv.MemDir(t), "db"), schema)
+		require.NoError(t, s.Exec("PRAGMA "+schema+".cache_size = 5"))
+		sound := s.wal.File
+		for _, statements := range []string{insert, spillTwice} {
+			s.wal.File = failingFile{sound}
+			require.ErrorIs(t, s.Exec(statements), sqlite3.IOERR)
+			s.wal.File = sound
+			require.NoError(t, s.Exec("DELETE FROM t"))
+			assert.Zero(t, s.Changes())
+		}
+		assert.Equal(t, syncs, s.syncsOf(spillTwice))
 	}
-	assert.Equal(t, 2, s.syncsOf(spillTwice), "once more after the checksums are rewritten")
+}
+
+type flagsFile struct {
+	vfs.File
+	flags *vfs.SyncFlag
+}
+
+func (f flagsFile) Sync(flags vfs.SyncFlag) error {
+	*f.flags = flags
+	return f.File.Sync(flags)
+}
+
+// On macOS the driver turns SYNC_FULL into F_FULLFSYNC.
+func TestFullfsyncReachesTheWAL(t *testing.T) {
+	if !testenv.WithForce(t, "0") {
+		return
+	}
+	for _, schema := range []string{"main", "attached"} {
+		s := spy(t, filepath.Join(testenv.MemDir(t), "db"), schema)
+		var flags vfs.SyncFlag
+		s.wal.File = flagsFile{s.wal.File, &flags}
+		require.NoError(t, s.Exec("PRAGMA fullfsync = on;"+insert))
+		assert.Equal(t, vfs.SYNC_FULL, flags, schema)
+	}
 }

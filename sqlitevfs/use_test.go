@@ -80,7 +80,11 @@ func TestConnectionsOpenAndCloseAtOnce(t *testing.T) {
 	users.Wait()
 	conn := connect(t, c)
 	assert.Equal(t, "40", text(t, conn, "SELECT count(*) FROM t"))
-	wals, err := filepath.Glob(filepath.Join(c.WALDir, "*"))
+	wals, err := filepath.Glob(filepath.Join(c.WALDir, "*-wal"))
 	require.NoError(t, err)
 	assert.Len(t, wals, 1)
+}
+
+func TestThePagesSnippetsAreTheExamples(t *testing.T) {
+	enginetest.CheckSnippets(t, "../docs/sqlite.md", "example_test.go")
 }

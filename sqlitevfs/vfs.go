@@ -22,7 +22,8 @@ import (
 
 // Options configure a VFS. A nil *Options means the defaults.
 type Options struct {
-	// WALDir is an existing directory for -wal files, which any number of databases may share. Empty is beside the database.
+	// WALDir is an existing directory for -wal files, which any number of databases may share.
+	// Empty is beside the database. On Windows any other value is refused, with errors.ErrUnsupported.
 	//
 	// While a database's WAL is there, a symbolic link takes its usual place. That makes any
 	// SQLite without this VFS refuse the database, where it would show it without the latest commits.
@@ -40,6 +41,7 @@ func Register(name string, opts *Options) error {
 	if err := v.check(name); err != nil {
 		return fmt.Errorf("sqlitevfs: register %q: %w", name, err)
 	}
+	watchConnections()
 	vfs.Register(name, v)
 	return nil
 }
@@ -57,6 +59,8 @@ func (v *walVFS) check(name string) (err error) {
 		return fmt.Errorf("a VFS has that name already: %w", fs.ErrExist)
 	case v.WALDir == "":
 		return nil
+	case !isUnix:
+		return fmt.Errorf("WALDir needs a link that is durable, and that SQLite refuses: %w", errors.ErrUnsupported)
 	}
 	if v.WALDir, err = filepath.Abs(v.WALDir); err != nil {
 		return err
@@ -88,10 +92,11 @@ func (v *walVFS) OpenFilename(name *vfs.Filename, flags vfs.OpenFlag) (vfs.File,
 	if flags&vfs.OPEN_WAL != 0 {
 		db, ok := vfsutil.UnwrapFile[*database](name.DatabaseFile())
 		if !ok {
-			return nil, flags, errors.New("sqlitevfs: the WAL's database was not opened by this VFS")
+			return nil, flags, errors.New("sqlitevfs: the files of a VFS on top of this one must implement vfs.FileUnwrap")
 		}
 		f, err := v.openWAL(db, name, flags)
-		if db.wal, db.refusal = f, err; err != nil {
+		db.wal, db.refusal = f, err
+		if err != nil {
 			return nil, flags, sqliteError(err, sqlite3.CANTOPEN)
 		}
 		return f, flags, nil
@@ -108,23 +113,34 @@ func (v *walVFS) openWAL(db *database, name *vfs.Filename, flags vfs.OpenFlag) (
 	if err != nil {
 		return nil, err
 	}
-	f := &walFile{db: db}
+	f := &walFile{db: db, opaque: v.isStackedOn(db, name)}
 	if path == name.String() {
+		guardBeside(path, name.Database())
 		f.File, _, err = vfsutil.WrapOpenFilename(v.VFS, name, flags)
 	} else {
-		f.File, err = openLinked(path, name.String())
+		f.File, db.tie, err = openLinked(path, name.String(), name.Database())
 	}
 	if err != nil {
 		return nil, err
 	}
 	onPmem, err := v.onPmem(path)
-	if onPmem {
+	if onPmem && !f.opaque {
 		f.mapped, err = share(path)
 	}
 	if err != nil {
-		return nil, errors.Join(err, f.File.Close())
+		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
+}
+
+// isStackedOn reports whether SQLite reaches this VFS through another.
+func (v *walVFS) isStackedOn(db *database, name *vfs.Filename) bool {
+	if named := name.URIParameter("vfs"); named != "" && vfs.Find(named) != v {
+		return true
+	}
+	// The driver puts one layer of its own, for checksums, around every database.
+	outermost, ok := name.DatabaseFile().(vfs.FileUnwrap)
+	return !ok || outermost.Unwrap() != db
 }
 
 // Access finds a link whose file has gone, so that SQLite opens or deletes it.

@@ -12,7 +12,8 @@ import (
 type walFile struct {
 	vfs.File
 	db       *database
-	mapped   *mappedWAL // nil off pmem
+	opaque   bool       // another VFS is stacked on this one, so the bytes and the writes may not be SQLite's
+	mapped   *mappedWAL // nil off pmem, and if opaque
 	unsynced bool
 	commitAt int64 // the offset of the frame that ends this transaction, once it has been begun
 }
@@ -21,37 +22,42 @@ func (f *walFile) ReadAt(p []byte, off int64) (int, error) {
 	if f.mapped != nil && f.mapped.read(p, off) {
 		return len(p), nil
 	}
-	return f.File.ReadAt(p, off)
+	n, err := f.File.ReadAt(p, off)
+	if err != nil {
+		f.commitAt = 0
+	}
+	return n, err
 }
 
-func (f *walFile) WriteAt(p []byte, off int64) (int, error) {
-	if f.mapped == nil {
-		return f.writePlain(p, off)
-	}
-	if err := f.mapped.write(p, off); err != nil {
-		return 0, sqliteError(err, sqlite3.IOERR_WRITE)
-	}
-	return len(p), nil
-}
-
-// writePlain syncs a commit's last write, unless the user has told SQLite how to sync. So no reader sees
-// a commit that is not durable, and none is built on one whose sync has failed.
-func (f *walFile) writePlain(p []byte, off int64) (int, error) {
-	f.unsynced = true
-	n, err := f.File.WriteAt(p, off)
-	// That write is the last frame's page, or its header again if SQLite rewrites the checksums.
+func (f *walFile) WriteAt(p []byte, off int64) (n int, err error) {
+	// A commit's last write is its last frame's page, or that frame's header again if SQLite rewrites the checksums.
 	isLast := f.commitAt > 0 && (off == f.commitAt || off == f.commitAt+frameHeaderSize)
-	if len(p) == frameHeaderSize && binary.BigEndian.Uint32(p[4:]) != 0 {
+	if !f.opaque && len(p) == frameHeaderSize && binary.BigEndian.Uint32(p[4:]) != 0 {
 		f.commitAt = off
 	}
-	if err == nil && isLast && !f.db.set {
-		err = f.Sync(vfs.SYNC_NORMAL)
+	if f.mapped == nil {
+		err = f.writePlain(p, off, isLast)
+	} else {
+		err = sqliteError(f.mapped.write(p, off), sqlite3.IOERR_WRITE)
 	}
 	if err != nil {
 		f.commitAt = 0
 		return 0, err
 	}
-	return n, nil
+	return len(p), nil
+}
+
+// writePlain syncs a commit's last write while synchronous is unset. So no reader sees
+// a commit that is not durable, and none is built on one whose sync has failed.
+func (f *walFile) writePlain(p []byte, off int64, isLast bool) error {
+	f.unsynced = true
+	if _, err := f.File.WriteAt(p, off); err != nil {
+		return err
+	}
+	if isLast && f.db.level == levelUnset {
+		return f.Sync(vfs.SYNC_FULL)
+	}
+	return nil
 }
 
 // Truncate drops the mapping first, as a huge page on tmpfs may stay readable past the file's end.
@@ -63,7 +69,8 @@ func (f *walFile) Truncate(size int64) error {
 }
 
 func (f *walFile) Sync(flags vfs.SyncFlag) error {
-	if f.mapped != nil && f.mapped.allDurable() {
+	f.db.tie.expectCheckpoint() // a stacked VFS may not pass on CheckpointStart
+	if f.mapped != nil && f.isDurable() {
 		return nil
 	}
 	err := f.File.Sync(flags)
@@ -71,11 +78,19 @@ func (f *walFile) Sync(flags vfs.SyncFlag) error {
 	return err
 }
 
+// isDurable need not look at the WAL for a commit's own sync, as nobody else can have written since its frames.
+func (f *walFile) isDurable() bool {
+	committing := f.commitAt > 0 && f.db.level == levelFull
+	f.commitAt = 0
+	return committing || f.mapped.allDurable()
+}
+
 func (f *walFile) Close() error {
-	if f.db.wal = nil; f.mapped == nil {
-		return f.File.Close()
+	err := f.db.tie.close()
+	f.db.wal, f.db.tie = nil, nil
+	if f.mapped != nil {
+		err = errors.Join(err, f.mapped.release())
+		f.mapped = nil
 	}
-	mapped := f.mapped
-	f.mapped = nil
-	return errors.Join(mapped.release(), f.File.Close())
+	return errors.Join(err, f.File.Close())
 }
