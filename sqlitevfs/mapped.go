@@ -23,8 +23,8 @@ const (
 
 // mappedWAL is a WAL on pmem, which the process's connections share. What it writes is durable at once.
 //
-// Other processes write the file too, perhaps without this package. They may truncate it, and leave frames
-// unsynced on which later ones depend. They do so under SQLite's write lock, and so only between this process's transactions.
+// Other processes write the file too, perhaps without this package. They may truncate it, and leave frames unsynced
+// on which later ones depend. They do so under SQLite's write lock, and so only between this process's transactions.
 type mappedWAL struct {
 	path       string
 	info       fs.FileInfo
@@ -204,7 +204,7 @@ func (m *mappedWAL) holds(want []byte, off int64) bool {
 	return m.fill(got, off) && bytes.Equal(got, want)
 }
 
-// allDurable reports whether the WAL ends with a commit or a header of this process's, so that a sync has nothing to do.
+// allDurable reports whether the WAL ends with a commit or a header of this process's, so a sync has nothing to do.
 // On pmem a sync would also write-protect the mapping, and cost a fault for each page.
 func (m *mappedWAL) allDurable() bool {
 	m.mu.Lock()

@@ -1,7 +1,7 @@
 package sqlitevfs_test
 
 import (
-	"flag"
+	"cmp"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -19,8 +19,6 @@ import (
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/sqlitevfs"
 )
-
-var seeds = flag.Int("seeds", 8, "how many histories TestCopiesRestoresAndLosses runs")
 
 // dirCopy is what "cp -a" takes of a directory.
 type dirCopy struct {
@@ -233,9 +231,15 @@ func (h *history) reopen(ofData, ofWALs moment) *sqlite3.Conn {
 	return conn
 }
 
+// PMEMKIT_SQLITE_SEEDS says how many histories to run.
 func TestCopiesRestoresAndLosses(t *testing.T) {
+	if !testenv.WithForce(t, "1") {
+		return
+	}
+	seeds, err := strconv.Atoi(cmp.Or(os.Getenv("PMEMKIT_SQLITE_SEEDS"), "8"))
+	require.NoError(t, err)
 	var opened, refused int
-	for seed := range *seeds {
+	for seed := range seeds {
 		t.Run(strconv.Itoa(seed), func(t *testing.T) {
 			c := apart(t)
 			uri, err := uriOf(c)

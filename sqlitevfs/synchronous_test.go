@@ -18,7 +18,8 @@ func newURI(t *testing.T, query string) string {
 
 func TestCommitsArePaddedAsUnderSQLitesFULL(t *testing.T) {
 	frames := func(conn *sqlite3.Conn, schema string) int {
-		require.NoError(t, conn.Exec("CREATE TABLE "+schema+".t (v); INSERT INTO t VALUES (1); INSERT INTO t VALUES (2)"))
+		const insert = "INSERT INTO t VALUES (1);"
+		require.NoError(t, conn.Exec("CREATE TABLE "+schema+".t (v);"+insert+insert))
 		n, _, err := conn.WALCheckpoint(schema, sqlite3.CHECKPOINT_PASSIVE)
 		require.NoError(t, err)
 		return n
@@ -32,7 +33,8 @@ func TestCommitsArePaddedAsUnderSQLitesFULL(t *testing.T) {
 	assert.Equal(t, normal, frames(dial(t, newURI(t, query+ours+"&_pragma=synchronous(normal)")), "main"))
 
 	conn := dial(t, ":memory:")
-	require.NoError(t, conn.Exec("ATTACH "+sqlite3.Quote(newURI(t, "psow=0&"+ours))+" AS a; PRAGMA a.journal_mode = wal"))
+	attached := sqlite3.Quote(newURI(t, "psow=0&"+ours))
+	require.NoError(t, conn.Exec("ATTACH "+attached+" AS a; PRAGMA a.journal_mode = wal"))
 	assert.Equal(t, full, frames(conn, "a"))
 }
 

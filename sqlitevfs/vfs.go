@@ -80,7 +80,7 @@ func (v *walVFS) check(name string) (err error) {
 func (v *walVFS) onPmem(path string) (bool, error) {
 	device, err := pmem.Inspect(path)
 	switch {
-	case err != nil && device.Medium == pmem.MediumFile: // with a medium, it only says that bad blocks cannot be placed
+	case err != nil && device.Medium == pmem.MediumFile: // with a medium, it only says that bad blocks can't be placed
 		return false, err
 	case v.RequirePmem && device.Medium != pmem.MediumPmem:
 		return false, fmt.Errorf("the medium of %q is %v: %w", path, device.Medium, pmem.ErrNotPmem)
