@@ -92,6 +92,31 @@ func TestAnOlderDirectoryIsRefusedWhereStockGoesBack(t *testing.T) {
 	}
 }
 
+// Such a checkpoint changes the database, but neither syncs it nor lets the WAL start over.
+func TestAWALFromBeforeAPartialCheckpointIsRefused(t *testing.T) {
+	const insert = "INSERT INTO t (v) VALUES (1);"
+	c := apart(t)
+	conn, reader := connect(t, c, "CREATE TABLE u (v)"), connect(t, c)
+	var data, wals []dirCopy
+	for range 3 {
+		wals = append(wals, copyDir(t, c.WALDir))
+		require.NoError(t, conn.Exec(insert))
+		require.NoError(t, reader.Exec("BEGIN; SELECT count(*) FROM t"))
+		// A checkpoint skips a page that has changed since the reader began, so this changes another.
+		require.NoError(t, conn.Exec("INSERT INTO u VALUES (1); PRAGMA wal_checkpoint(PASSIVE)"))
+		require.NoError(t, reader.Exec("COMMIT"))
+		data = append(data, copyDir(t, c.Dir))
+	}
+	require.NoError(t, reader.Close())
+	require.NoError(t, conn.Close())
+	for i := range data {
+		data[i].restore(t, c.Dir)
+		wals[i].restore(t, c.WALDir)
+		_, err := openStore(c)
+		require.ErrorIs(t, err, sqlitevfs.ErrWALDir, i)
+	}
+}
+
 func TestADirectoryRestoredUnderAnOpenDatabaseIsRefused(t *testing.T) {
 	c := apart(t)
 	conn := connect(t, c)
