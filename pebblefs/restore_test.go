@@ -17,7 +17,7 @@ import (
 
 // seeds is read from the environment, which a test on forced pmem passes on.
 func seeds(t *testing.T) int {
-	text := os.Getenv("PEBBLEFS_SEEDS")
+	text := os.Getenv("PMEMKIT_PEBBLE_SEEDS")
 	if text == "" {
 		return 6
 	}
