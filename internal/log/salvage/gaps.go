@@ -32,6 +32,11 @@ func (h *healer) healGaps(ctx context.Context, holes []recovery.Hole) ([]recover
 		if len(runs) == 0 {
 			continue
 		}
+		// What no record follows is cut off and left to healEnd. Or else the log's end could move to a healed
+		// record's place while a sound gap still leads past it.
+		if indexes.Next >= h.End.Index {
+			runs, left = nil, []recovery.Hole{between}
+		}
 		holes = slices.DeleteFunc(holes, func(hole recovery.Hole) bool {
 			return !hole.From.Before(between.From) && !between.To.Before(hole.To)
 		})

@@ -51,19 +51,51 @@ func retryHealing(h *logRun) {
 	h.salvageAgain()
 }
 
+func playHealing(r *run) {
+	h := newLogRun(r)
+	defer h.abandon()
+	retryHealing(h)
+}
+
+func requireKept(t *testing.T, seed uint64, script func(*run)) {
+	t.Helper()
+	r, v := playScript(seed, nil, script)
+	if v != nil {
+		require.Fail(t, v.Message, "seed %d\n%s", seed, strings.Join(v.Trace, "\n"))
+	}
+	t.Logf("seed %d: %d distinct crash states", seed, len(r.states))
+}
+
 func TestPowerCutsWhileHealing(t *testing.T) {
 	seeds := uint64(*minHistories) / 3
 	if testing.Short() {
 		seeds = 2
 	}
 	for seed := range seeds {
-		_, v := playScript(*firstSeed+seed, nil, func(r *run) {
-			h := newLogRun(r)
-			defer h.abandon()
-			retryHealing(h)
-		})
-		if v != nil {
-			require.Fail(t, v.Message, "seed %d\n%s", *firstSeed+seed, strings.Join(v.Trace, "\n"))
-		}
+		requireKept(t, *firstSeed+seed, playHealing)
 	}
+}
+
+// A lost last segment leaves a gap that no record follows, in a file that only stands in for the lost one.
+func TestPowerCutsWhileHealingAGapAtTheEnd(t *testing.T) {
+	requireKept(t, 1, func(r *run) {
+		h := newLogRun(r)
+		defer h.abandon()
+		h.sample = 1
+		h.open()
+		h.appendOne()
+		h.appendOversized()
+		c := h.model().Log
+		backup := h.machine.Path(crashsim.Disk, "to-heal")
+		h.must(h.log.Backup(context.Background(), backup, nil))
+		places := h.locate()
+		h.close()
+		h.inflict(removeFile, places[len(places)-1])
+		h.expectSalvage(salvaging{}, c)
+		h.salvage()
+		report := h.expectSalvage(salvaging{How: wal.SalvageOptions{From: []string{backup}}, FillsGaps: true}, c)
+		h.require(among(report.Healed, c.next()-1), "Salvage would heal only %v", report.Healed)
+		h.sample = 0
+		h.salvage()
+	})
 }
