@@ -76,26 +76,36 @@ func TestPowerCutsWhileHealing(t *testing.T) {
 	}
 }
 
-// A lost last segment leaves a gap that no record follows, in a file that only stands in for the lost one.
+// healLastSegment heals a gap that no record follows, from a backup that lacks some of the last records.
+func healLastSegment(r *run, lacking int) {
+	h := newLogRun(r)
+	defer h.abandon()
+	h.sample = 1
+	h.open()
+	h.appendOne()
+	h.appendOversized()
+	c := h.model().Log
+	backup := h.machine.Path(crashsim.Disk, "to-heal")
+	h.must(h.log.Backup(context.Background(), backup, nil))
+	places := h.locate()
+	all := c
+	for range lacking {
+		all = h.appendUnwatched(all, h.bytes(40))
+	}
+	h.expect = h.expecting(settled(all))
+	h.close()
+	h.inflict(removeFile, places[len(places)-1])
+	h.expectSalvage(salvaging{}, all)
+	h.salvage()
+
+	c.Records = slices.Concat(c.Records, slices.Repeat([]digest{noRecord}, lacking))
+	h.expectSalvage(salvaging{How: wal.SalvageOptions{From: []string{backup}}, FillsGaps: true}, c)
+	h.sample = 0
+	h.salvage()
+}
+
 func TestPowerCutsWhileHealingAGapAtTheEnd(t *testing.T) {
-	requireKept(t, 1, func(r *run) {
-		h := newLogRun(r)
-		defer h.abandon()
-		h.sample = 1
-		h.open()
-		h.appendOne()
-		h.appendOversized()
-		c := h.model().Log
-		backup := h.machine.Path(crashsim.Disk, "to-heal")
-		h.must(h.log.Backup(context.Background(), backup, nil))
-		places := h.locate()
-		h.close()
-		h.inflict(removeFile, places[len(places)-1])
-		h.expectSalvage(salvaging{}, c)
-		h.salvage()
-		report := h.expectSalvage(salvaging{How: wal.SalvageOptions{From: []string{backup}}, FillsGaps: true}, c)
-		h.require(among(report.Healed, c.next()-1), "Salvage would heal only %v", report.Healed)
-		h.sample = 0
-		h.salvage()
-	})
+	for lacking := range 2 {
+		requireKept(t, *firstSeed, func(r *run) { healLastSegment(r, lacking) })
+	}
 }
