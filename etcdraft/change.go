@@ -69,7 +69,7 @@ func (c *change) applySnapshot(snapshot *raftpb.Snapshot) error {
 	}
 	c.batch.Reset(c.group(), index+1)
 	c.terms, c.next, c.snapshot = terms{{index, snapshot.GetMetadata().GetTerm()}}, index+1, snapshot.GetMetadata()
-	c.members = nil
+	c.members, c.confChanges, c.lingering = nil, nil, nil
 	c.cuts++
 	return c.setMeta(snapshotKey, snapshot)
 }
@@ -80,7 +80,7 @@ func (c *change) append(entries []*raftpb.Entry) (err error) {
 			return c.storage.invalid("entry %d follows entry %d", entries[i].GetIndex(), entries[i-1].GetIndex())
 		}
 	}
-	for len(entries) > 0 && entries[0].GetIndex() <= c.compacted() {
+	for len(entries) > 0 && entries[0].GetIndex() <= max(c.terms.compacted(), c.hidden) {
 		entries = entries[1:]
 	}
 	if len(entries) == 0 {
@@ -91,6 +91,7 @@ func (c *change) append(entries []*raftpb.Entry) (err error) {
 		return c.storage.invalid("entry %d would leave a gap after the last, %d", first, c.next-1)
 	} else if first < c.next {
 		c.batch.TruncateBack(c.group(), first)
+		c.confChanges = c.confChanges.upTo(first - 1)
 		c.cuts++
 	}
 	records := make([][]byte, len(entries))
@@ -99,6 +100,9 @@ func (c *change) append(entries []*raftpb.Entry) (err error) {
 			return c.storage.wrap(err)
 		}
 		c.terms = c.terms.endingIn(entry.GetIndex(), entry.GetTerm())
+		if entry.GetIndex() > c.snapshot.GetIndex() {
+			c.confChanges = c.confChanges.with(entry)
+		}
 	}
 	c.batch.AppendAt(c.group(), first, records...)
 	c.next, c.written = first+uint64(len(entries)), true
@@ -113,10 +117,19 @@ func (c *change) createSnapshot(index uint64, conf *raftpb.ConfState, data []byt
 		return nil, c.storage.invalid("a snapshot at %d is outside the log, from %d to %d",
 			index, c.terms.compacted(), c.next-1)
 	case conf == nil:
-		conf = c.snapshot.GetConfState()
+		var err error
+		if conf, err = c.membersAt(index); err != nil {
+			return nil, err
+		}
+	case c.outdated(conf, index):
+		return nil, c.storage.invalid("the members given are the last snapshot's, and have changed by entry %d; "+
+			"give CreateSnapshot nil for the present ones", index)
 	}
 	c.snapshot = &raftpb.SnapshotMetadata{Index: &index, Term: new(c.terms.at(index)), ConfState: proto.CloneOf(conf)}
-	c.members = nil
+	c.confChanges = c.confChanges.after(index)
+	if index >= c.started {
+		c.members = nil
+	}
 	snapshot := raftpb.EnsureSnapshot(&raftpb.Snapshot{Data: slices.Clone(data), Metadata: proto.CloneOf(c.snapshot)})
 	return snapshot, c.setMeta(snapshotKey, snapshot)
 }
@@ -127,6 +140,11 @@ func (c *change) compact(index uint64) error {
 	} else if index >= c.next {
 		return c.storage.invalid("cannot compact up to %d, as the last entry is %d", index, c.next-1)
 	}
+	if lost := c.confChanges.upTo(index); len(lost) > 0 {
+		return c.storage.invalid("cannot compact up to %d, as entry %d changes the members and no snapshot has that; "+
+			"call CreateSnapshot first", index, lost[0].GetIndex())
+	}
+	c.lingering = c.lingeringUpTo(index)
 	c.batch.TruncateFront(c.group(), index+1)
 	c.terms, c.written = c.terms.from(index), true
 	return nil

@@ -13,6 +13,7 @@ import (
 
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/pmemkit/pmem/etcdraft"
 	"github.com/pmemkit/pmem/internal/testkit/enginetest"
@@ -27,30 +28,41 @@ func TestThePagesSnippetsAreTheseExamples(t *testing.T) {
 type counter struct {
 	count   int
 	applied uint64
-	members *raftpb.ConfState
 }
 
 func (c *counter) encode() []byte { return fmt.Append(nil, c.count) }
 
 func (c *counter) restore(snapshot *raftpb.Snapshot) (err error) {
-	c.applied, c.members = snapshot.GetMetadata().GetIndex(), snapshot.GetMetadata().GetConfState()
+	c.applied = snapshot.GetMetadata().GetIndex()
 	c.count, err = strconv.Atoi(cmp.Or(string(snapshot.GetData()), "0"))
 	return err
 }
 
-func (c *counter) apply(snapshot *raftpb.Snapshot, entries []*raftpb.Entry) error {
-	if !raft.IsEmptySnap(snapshot) {
-		if err := c.restore(snapshot); err != nil {
-			return err
-		}
-	}
+func apply(storage *etcdraft.Storage, node *raft.RawNode, state *counter, entries []*raftpb.Entry) error {
 	for _, entry := range entries {
-		c.applied = entry.GetIndex()
-		if len(entry.GetData()) > 0 {
-			c.count++
+		state.applied = entry.GetIndex()
+		if entry.GetType() == raftpb.EntryConfChange {
+			if err := changeMembers(storage, node, state, entry); err != nil {
+				return err
+			}
+		} else if len(entry.GetData()) > 0 {
+			state.count++
 		}
 	}
 	return nil
+}
+
+func changeMembers(storage *etcdraft.Storage, node *raft.RawNode, state *counter, entry *raftpb.Entry) error {
+	change := new(raftpb.ConfChange)
+	if err := proto.Unmarshal(entry.GetData(), change); err != nil {
+		return err
+	}
+	members := node.ApplyConfChange(change)
+	_, err := storage.CreateSnapshot(entry.GetIndex(), members, state.encode())
+	if errors.Is(err, raft.ErrSnapOutOfDate) { // the append thread has stored a later one
+		return nil
+	}
+	return err
 }
 
 func newConfig() *raft.Config {
@@ -59,9 +71,6 @@ func newConfig() *raft.Config {
 		Logger: &raft.DefaultLogger{Logger: log.New(io.Discard, "", 0)},
 	}
 }
-
-// send has nothing to do in a group of one.
-func send([]*raftpb.Message) {}
 
 func withGroup(dir string, run func(*etcdraft.Storage) error) error {
 	set, err := etcdraft.OpenSet(dir, nil) // a *streams.Set
@@ -101,14 +110,24 @@ func start(storage *etcdraft.Storage, config *raft.Config, state *counter) (*raf
 	return raft.NewRawNode(config)
 }
 
+// handleReadys is for a group of one, which has nothing to send.
 func handleReadys(storage *etcdraft.Storage, node *raft.RawNode, state *counter) error {
+	return serve(storage, node, state, func([]*raftpb.Message) {})
+}
+
+func serve(storage *etcdraft.Storage, node *raft.RawNode, state *counter, send func([]*raftpb.Message)) error {
 	for node.HasReady() {
 		rd := node.Ready()
 		if err := storage.Save(rd); err != nil { // snapshot, entries and hard state: all or none
 			return err
 		}
 		send(rd.Messages)
-		if err := state.apply(rd.Snapshot, rd.CommittedEntries); err != nil {
+		if !raft.IsEmptySnap(rd.Snapshot) {
+			if err := state.restore(rd.Snapshot); err != nil {
+				return err
+			}
+		}
+		if err := apply(storage, node, state, rd.CommittedEntries); err != nil {
 			return err
 		}
 		node.Advance(rd)
@@ -119,7 +138,7 @@ func handleReadys(storage *etcdraft.Storage, node *raft.RawNode, state *counter)
 const kept = 5
 
 func takeSnapshot(storage *etcdraft.Storage, state *counter) error {
-	if _, err := storage.CreateSnapshot(state.applied, state.members, state.encode()); err != nil {
+	if _, err := storage.CreateSnapshot(state.applied, nil, state.encode()); err != nil {
 		return err
 	}
 	// A follower that is only a little behind then needs no snapshot.
@@ -155,7 +174,7 @@ func handleMessages(storage *etcdraft.Storage, node *raft.RawNode, state *counte
 			case raft.LocalAppendThread:
 				toAppend <- m
 			case raft.LocalApplyThread:
-				err = errors.Join(err, state.apply(nil, m.GetEntries()))
+				err = errors.Join(err, apply(storage, node, state, m.GetEntries()))
 				deliver(m.GetResponses())
 			}
 		}

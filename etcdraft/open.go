@@ -17,7 +17,7 @@ import (
 
 // New returns the storage of a group, whose name is that of its stream. Its log starts after its snapshot, so a raft
 // node that starts on it hands over only what the snapshot lacks. A second New returns the same Storage, unless the
-// stream has been deleted.
+// stream has been deleted, and changes nothing: use Configure to start another node on it.
 //
 // It reads the entries after the snapshot. A group that has lost one of those, its terms, its hard state or its
 // snapshot is wal.ErrCorrupt. A set that may have forgotten what it acknowledged, such as a backup, is
@@ -41,7 +41,6 @@ func New(set *streams.Set, group string) (*Storage, error) {
 	if !ok {
 		return nil, inGroup(group, errForeign)
 	}
-	h.storage.hideSnapshotted()
 	return h.storage, nil
 }
 
@@ -67,7 +66,11 @@ func (s *Storage) load() error {
 		return fmt.Errorf("%w: the snapshot at %d is past the last entry, %d", wal.ErrCorrupt, st.settled(), st.next-1)
 	}
 	// Raft panics at an entry that it cannot read.
-	if err := s.each(st, st.settled()+1, st.next, func(*raftpb.Entry, int) bool { return true }); err != nil {
+	err = s.each(st, st.settled()+1, st.next, func(entry *raftpb.Entry, _ int) bool {
+		st.confChanges = st.confChanges.with(entry)
+		return true
+	})
+	if err != nil {
 		return err
 	}
 	// The entries that were committed never came, so those that are here may be of an older leader's.
@@ -75,6 +78,7 @@ func (s *Storage) load() error {
 		st.setCommit(st.settled())
 	}
 	st.raiseCommit(st.settled())
+	st.hidden = st.snapshot.GetIndex()
 	s.state = st
 	return nil
 }
@@ -108,17 +112,6 @@ func (s *Storage) loadMeta() (st *state, err error) {
 	snapshot, err := s.readSnapshot()
 	st.snapshot = snapshot.GetMetadata()
 	return st, err
-}
-
-// hideSnapshotted leaves alone what Configure has settled since the last snapshot.
-func (s *Storage) hideSnapshotted() {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	st := *s.current()
-	if st.members == nil {
-		st.hidden = st.snapshot.GetIndex()
-		s.show(st)
-	}
 }
 
 // holder is a Storage as its set knows it.

@@ -75,8 +75,11 @@ func TestRaftHandsOverOnlyWhatFollowsTheSnapshot(t *testing.T) {
 	require.NoError(t, errors.Join(err, want.ApplySnapshot(snapshot), want.Append(entries(1, 9, 2))))
 	require.NoError(t, want.SetHardState(hardState(2, 1, 8)))
 
+	before := describe(live, 0)
 	again, err := etcdraft.New(set, "group")
 	require.NoError(t, err)
+	require.Equal(t, before, describe(again, 0), "a node may be running")
+	require.NoError(t, again.Configure(newConfig(), 0))
 	for _, s := range []*etcdraft.Storage{afterCrash(t, dir), again} {
 		assert.Equal(t, describe(want, 0), describe(s, 0))
 		assert.Equal(t, []uint64{7, 8}, handedOver(t, configOf(s, 0)))
@@ -143,6 +146,8 @@ func TestConfigureFindsTheMembersThatRaftHad(t *testing.T) {
 	require.NoError(t, s.Append([]*raftpb.Entry{bad}))
 	assert.ErrorContains(t, s.Configure(newConfig(), index+1), "the change of members in entry 14")
 	_, err = s.CreateSnapshot(index+1, nil, nil)
+	assert.ErrorContains(t, err, "the change of members in entry 14")
+	_, err = s.CreateSnapshot(index+1, &raftpb.ConfState{Voters: []uint64{1, 3}}, nil)
 	require.NoError(t, errors.Join(err, s.Configure(newConfig(), index+1)))
 	assert.ErrorContains(t, s.Configure(newConfig(), 9), "load the snapshot at 14")
 }

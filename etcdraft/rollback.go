@@ -10,6 +10,7 @@ import (
 
 var errRolledBack = fmt.Errorf("%w: the set is a backup, or a repair or a salvage gave up some of it, "+
 	"so this node may have forgotten votes and entries that it promised to keep. "+
+	"That holds for all its groups, even those that look whole. "+
 	"To rejoin, remove the node from each of its groups, and add it again with a new ID and an empty directory. "+
 	"Accept the loss, with `pmemwal accept-rollback` or wal.AcceptRollback, only if the node is the cluster's "+
 	"only one, or if the whole cluster is being restored", wal.ErrRolledBack)

@@ -2,6 +2,7 @@ package etcdraft
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/pmemkit/pmem/streams"
+	"github.com/pmemkit/pmem/wal"
 )
 
 // Save stores a Ready's snapshot, entries and hard state, all or none, with one barrier at most. They are durable on
@@ -105,21 +107,52 @@ func (s *Storage) ApplySnapshot(snapshot *raftpb.Snapshot) error {
 	return s.change(func(c *change) error { return c.applySnapshot(snapshot) })
 }
 
-// CreateSnapshot durably stores the application's state as of an entry, and drops no entries. A nil conf keeps the
-// last snapshot's. The data stays in memory, and is limited by the set's MaxRecordSize.
+// CreateSnapshot durably stores the application's state as of an entry. A nil conf stands for the members as of that
+// entry, with each change in the log applied. The data stays in memory, and is limited by the set's MaxRecordSize.
+//
+// It drops no entries, unless the set is full: it then compacts up to index in the same commit.
 func (s *Storage) CreateSnapshot(index uint64, conf *raftpb.ConfState, data []byte) (*raftpb.Snapshot, error) {
 	var snapshot *raftpb.Snapshot
-	err := s.change(func(c *change) (err error) {
+	create := func(c *change) (err error) {
 		snapshot, err = c.createSnapshot(index, conf, data)
 		return err
-	})
+	}
+	err := s.change(create)
+	if errors.Is(err, wal.ErrFull) {
+		err = s.change(func(c *change) error {
+			if err := create(c); err != nil || index == c.terms.compacted() {
+				return err
+			}
+			return c.compact(index)
+		})
+	}
+	if errors.Is(err, wal.ErrFull) {
+		return nil, s.wrap(noRoomError{size: len(data), cause: err})
+	}
 	if err != nil {
 		return nil, err
 	}
 	return snapshot, nil
 }
 
-// Compact durably drops the entries up to and including index, which must have been applied.
+// noRoomError leaves out its cause's advice to truncate, which would lose entries that no snapshot has.
+type noRoomError struct {
+	size  int
+	cause error
+}
+
+func (e noRoomError) Unwrap() error { return e.cause }
+
+func (e noRoomError) Error() string {
+	return fmt.Sprintf("%v: a snapshot of %d bytes does not fit, even in place of its entries; "+
+		"compact other groups, free space on the disk, or open the set with a larger MaxSize", wal.ErrFull, e.size)
+}
+
+// Compact durably drops the entries up to and including index, which must have been applied. It refuses to drop a
+// change of members that no snapshot covers.
+//
+// If Configure was given AsyncStorageWrites, the last of them stay readable in memory, since raft may not yet have
+// heard that they are applied.
 func (s *Storage) Compact(index uint64) error {
 	return s.change(func(c *change) error { return c.compact(index) })
 }

@@ -59,12 +59,24 @@ type state struct {
 
 	// Raft hands over every committed entry that it can see at its start, so those up to hidden count as compacted.
 	hidden uint64
-	// members is the configuration that Configure found. It is nil if a snapshot has come since.
+	// members is the configuration that Configure found as of entry started. It is nil once a snapshot covers that.
 	members *raftpb.ConfState
+	started uint64
+	// confChanges has those after the snapshot.
+	confChanges confChanges
+
+	// lingering has the last compacted entries, about linger bytes of them. The first has only an index and a term.
+	lingering []*raftpb.Entry
+	linger    uint64
 }
 
 // compacted returns the index before the first that raft can see.
-func (st *state) compacted() uint64 { return max(st.terms.compacted(), st.hidden) }
+func (st *state) compacted() uint64 {
+	if len(st.lingering) > 0 {
+		return st.lingering[0].GetIndex()
+	}
+	return max(st.terms.compacted(), st.hidden)
+}
 
 // settled returns the index up to which entries are committed, whatever the hard state says.
 func (st *state) settled() uint64 { return max(st.terms.compacted(), st.snapshot.GetIndex()) }
@@ -114,7 +126,8 @@ func (s *Storage) InitialState() (*raftpb.HardState, *raftpb.ConfState, error) {
 	return proto.CloneOf(st.hard), raftpb.EnsureConfState(proto.CloneOf(members)), nil
 }
 
-// FirstIndex returns the index after the last entry that was compacted, or that the snapshot covered at New.
+// FirstIndex returns the index after the last entry that was compacted, or that the snapshot covered at the start.
+// Under AsyncStorageWrites it may be earlier: see Compact.
 func (s *Storage) FirstIndex() (uint64, error) { return s.current().compacted() + 1, nil }
 
 // LastIndex returns the index of the last entry.
@@ -128,7 +141,7 @@ func (s *Storage) Term(index uint64) (uint64, error) {
 	case index >= st.next:
 		return 0, raft.ErrUnavailable
 	default:
-		return st.terms.at(index), nil
+		return st.termAt(index), nil
 	}
 }
 
@@ -194,6 +207,12 @@ func (s *Storage) read(st *state, lo, hi, maxSize uint64) (entries []*raftpb.Ent
 func (s *Storage) each(st *state, lo, hi uint64, use func(entry *raftpb.Entry, size int) bool) (err error) {
 	var data []byte
 	for index := lo; index < hi; index++ {
+		if entry := st.lingeringAt(index); entry != nil {
+			if err := s.lease.Err(); err != nil || !use(proto.CloneOf(entry), proto.Size(entry)) {
+				return err
+			}
+			continue
+		}
 		data, err = s.stream.ReadInto(data, index)
 		// The lease is asked second, as the record may be of the stream's next life.
 		if err := cmp.Or(s.lease.Err(), err); err != nil {

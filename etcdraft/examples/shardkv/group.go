@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log"
 
@@ -130,7 +131,11 @@ func (g *group) compact(every uint64) error {
 		return err
 	}
 	g.snapshotIndex = g.applied
-	return g.storage.Compact(g.applied - every/2)
+	err = g.storage.Compact(g.applied - every/2)
+	if errors.Is(err, raft.ErrCompacted) { // as CreateSnapshot does on a full disk
+		return nil
+	}
+	return err
 }
 
 // quietLogger leaves out raft's account of each election.
