@@ -37,7 +37,11 @@ func namePrefix(usual string) string {
 		usual = filepath.Join(dir, filepath.Base(usual))
 	}
 	sum := sha256.Sum256([]byte(usual))
-	return fmt.Sprintf("%.40s-%x-", strings.TrimSuffix(filepath.Base(usual), "-wal"), sum[:8])
+	return fmt.Sprintf("%s%x-", shortName(usual), sum[:8])
+}
+
+func shortName(usual string) string {
+	return fmt.Sprintf("%.40s-", strings.TrimSuffix(filepath.Base(usual), "-wal"))
 }
 
 // place returns where a database's WAL is. If it has none, place makes one in WALDir. One that
@@ -45,6 +49,9 @@ func namePrefix(usual string) string {
 func (v *walVFS) place(usual, database string) (string, error) {
 	info, err := os.Lstat(usual)
 	if v.WALDir != "" && errors.Is(err, fs.ErrNotExist) {
+		if err := v.checkMissingLink(usual, database); err != nil {
+			return "", err
+		}
 		if err := v.makeLink(usual, database); err != nil {
 			return "", err
 		}
@@ -53,7 +60,7 @@ func (v *walVFS) place(usual, database string) (string, error) {
 	}
 	path, isLink := v.link(usual)
 	if !isLink {
-		return usual, nil
+		return usual, v.acceptBeside(usual)
 	}
 	if _, err := os.Stat(path); err != nil {
 		return "", fmt.Errorf("%w: %w; mount WALDir, or remove the link %q to go on without the latest commits",
@@ -64,8 +71,8 @@ func (v *walVFS) place(usual, database string) (string, error) {
 		return "", err
 	}
 	if !isNamedFor(path, usual) {
-		return "", fmt.Errorf("%w: the database has been moved or copied; replace the link %q with a copy of the file "+
-			"that it names", ErrWALDir, usual)
+		return "", fmt.Errorf("%w: the database has been moved or copied; replace the link %q with a copy of %q",
+			ErrWALDir, usual, path)
 	}
 	return path, nil
 }
@@ -112,7 +119,8 @@ func makeWAL(path, usual, database string) error {
 	}
 	// Even zeros are written, so that a checkpoint needs no room on a full device.
 	fits := only(present[0])
-	return errors.Join(writeStamps(stamps, fits[:]...), stamps.Close(), syncParent(path))
+	_, err = stamps.WriteAt([]byte(path), birthplaceOffset)
+	return errors.Join(err, writeStamps(stamps, fits[:]...), stamps.Close(), syncParent(path))
 }
 
 func removeWAL(path string) error {
