@@ -1,6 +1,7 @@
 package pebblefs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -41,7 +42,7 @@ func (m *marks) check(o *pebble.Options) error {
 	}
 	walIsApart := !m.state.usesOnly(m.home.Dirname)
 	m.skip = len(list)+len(m.dirs) == 0 && !walIsApart || !m.state.exists && o.ErrorIfNotExists
-	if walIsApart {
+	if walIsApart || len(m.dirs) > 0 && m.state.options != 0 {
 		if err := m.readProgress(list); err != nil {
 			return err
 		}
@@ -50,6 +51,9 @@ func (m *marks) check(o *pebble.Options) error {
 		if err := m.checkOwner(&m.dirs[i], list); err != nil {
 			return err
 		}
+	}
+	if err := m.findMoved(o.Unsafe.AllowMissingWALDirs); err != nil {
+		return err
 	}
 	if err := m.checkUnmatched(list, o.Unsafe.AllowMissingWALDirs); err != nil {
 		return err
@@ -85,7 +89,11 @@ func (m *marks) checkOwner(d *markedDir, list []expected) (err error) {
 		return err
 	}
 	i := slices.IndexFunc(list, d.is)
-	d.needed = i >= 0 && list[i].needed()
+	if i >= 0 {
+		d.listed = list[i]
+		d.needed = d.listed.needed()
+	}
+	hadNoWALDir := len(m.state.walDirs) == 1 && m.state.uses(m.home.Dirname)
 	switch {
 	case i < 0 && d.mark.Token != "":
 		return fmt.Errorf("%w: %q was last used by another database, or by an earlier or later copy of this one, at %q",
@@ -95,9 +103,12 @@ func (m *marks) checkOwner(d *markedDir, list []expected) (err error) {
 	case len(d.logs) > 0 && m.checkpoint && i < 0:
 		return fmt.Errorf("%w: the database is a checkpoint, which has its own WAL, and %q holds that of another; "+
 			"name an empty directory", ErrWALDir, d.Dirname)
+	case m.isStrange(*d) && hadNoWALDir && slices.ContainsFunc(d.logs, m.wouldReplay):
+		return fmt.Errorf("%w: the database has its WAL in its own directory, and %q holds that of another; "+
+			"name an empty directory", ErrWALDir, d.Dirname)
 	case m.originalNeeds(d):
 		return fmt.Errorf("%w: the database is a copy of another, at %q, which still needs %q; "+
-			"copy that directory too, or remove the original", ErrWALDir, d.mark.Dir, d.Dirname)
+			"name a copy of that directory in its place, or remove the original", ErrWALDir, d.mark.Dir, d.Dirname)
 	}
 	return nil
 }
@@ -113,6 +124,36 @@ func (m *marks) originalNeeds(d *markedDir) bool {
 	}
 	list, _ := readJSON[[]expected](original, listName) // what cannot be read is not known to be a database
 	return slices.ContainsFunc(list, func(e expected) bool { return d.is(e) && sameDir(e.Dir, d.Dirname) })
+}
+
+// findMoved knows a directory by its mark, where Pebble knows it by its path.
+func (m *marks) findMoved(allowMissing bool) error {
+	for i := range m.dirs {
+		d := &m.dirs[i]
+		was := cmp.Or(d.listed.Was, d.listed.Dir)
+		if !d.needed || d.listed.Options != m.state.options || m.named(was) != nil {
+			continue
+		}
+		left, _ := readJSON[mark](wal.Dir{FS: d.FS, Dirname: was}, markName)
+		if left.Token == d.mark.Token && sameDir(left.Dir, m.home.Dirname) && !allowMissing {
+			return fmt.Errorf("%w: %q is a copy of %q, which may have later writes; name that one, or move it",
+				ErrWALDir, d.Dirname, was)
+		}
+		d.was = was
+	}
+	return nil
+}
+
+// findsAll reports whether every directory of the last Open is at hand, under whatever path, and no other has a WAL
+// that may be a stranger's.
+func (m *marks) findsAll() bool {
+	isLost := func(dir string) bool { return !sameDir(dir, m.home.Dirname) && m.named(dir) == nil }
+	return !slices.ContainsFunc(m.state.walDirs, isLost) && !slices.ContainsFunc(m.dirs, m.isStrange)
+}
+
+// isStrange reports whether a directory that Pebble will write has WALs, and nothing ties it to the database.
+func (m *marks) isStrange(d markedDir) bool {
+	return len(d.logs) > 0 && d.mark.Token == "" && !d.recovered && !m.state.uses(d.Dirname)
 }
 
 // checkUnmatched deals with the marks that the list expects, and that no directory has.
@@ -174,12 +215,17 @@ func (m *marks) checkWALs(allowMissing bool) error {
 	}
 	primary := m.named(m.state.walDirs[0])
 	switch {
-	case primary != nil && primary.needed && m.state.hasFailover():
+	case primary != nil && primary.needed && m.state.hasFailover() && !m.hasLostWALs(primary):
 		return nil // Pebble then makes a WAL in the background, so a crash can come first
 	case primary != nil && len(primary.logs) > 0:
 		return outOfStep(primary.Dirname)
 	}
 	return gone(m.state.walDirs[0])
+}
+
+// hasLostWALs reports whether a directory that held a WAL has none, though Pebble did not remove the last.
+func (m *marks) hasLostWALs(d *markedDir) bool {
+	return len(d.logs) == 0 && d.listed.Options == m.state.options && d.mark.Emptied < d.listed.Held
 }
 
 // checkPlainFailover serves directories without marks. Under failover either may rightly hold no WAL.
@@ -206,8 +252,8 @@ func (m *marks) checkPlainFailover() error {
 
 // named returns nil if the options do not name dir, or it is the database's own.
 func (m *marks) named(dir string) *markedDir {
-	for i := range m.dirs {
-		if sameDir(m.dirs[i].Dirname, dir) {
+	for i, d := range m.dirs {
+		if sameDir(d.Dirname, dir) || d.was != "" && sameDir(d.was, dir) {
 			return &m.dirs[i]
 		}
 	}

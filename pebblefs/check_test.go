@@ -118,8 +118,10 @@ func TestACopyCannotTakeTheOriginalsWALDir(t *testing.T) {
 
 	enginetest.ReadFiles(t, walDir).Write(t, walDir+".copy")
 	o := options(walDir + ".copy")
-	o.Unsafe.AllowMissingWALDirs = true // Pebble's own check goes by the name
-	assert.Equal(t, 10, countAndClose(t, open(t, dir+".copy", o)))
+	o.ErrorIfExists = true
+	_, err := pebblefs.Open(dir+".copy", o, nil)
+	require.ErrorIs(t, err, pebble.ErrDBAlreadyExists, "an Open that ends after the marks are renewed")
+	assert.Equal(t, 10, countAndClose(t, open(t, dir+".copy", options(walDir+".copy"))))
 
 	require.NoError(t, os.Rename(dir, dir+".moved"))
 	assert.Equal(t, 10, countAndClose(t, open(t, dir+".moved", options(walDir))))
@@ -255,5 +257,43 @@ func TestUnusualRunsAreNotRefused(t *testing.T) {
 			}
 			require.NoError(t, open(t, dir, o).Close())
 		})
+	}
+}
+
+func TestAMovedWALDirIsKnownByItsMark(t *testing.T) {
+	dir, walDir := written(t, false)
+	require.NoError(t, os.Rename(walDir, walDir+".moved"))
+	assert.Equal(t, 10, countAndClose(t, open(t, dir, options(walDir+".moved"))))
+}
+
+func TestACopyOfAWALDirDoesNotStandInForIt(t *testing.T) {
+	dir, walDir := newDirs(t)
+	s := open(t, dir, options(walDir))
+	write(t, s, 1, 10)
+	enginetest.ReadFiles(t, walDir).Write(t, walDir+".copy")
+	write(t, s, 11, 20)
+	require.NoError(t, s.Close())
+	requireRefused(t, dir, options(walDir+".copy"), "may have later writes")
+	assert.Equal(t, 20, countAndClose(t, open(t, dir, options(walDir))))
+}
+
+func TestDeletedWALsUnderFailoverAreRefused(t *testing.T) {
+	for _, flush := range []bool{false, true} {
+		dir, walDir := newDirs(t)
+		o := options(walDir)
+		o.WALFailover = &pebble.WALFailoverOptions{Secondary: wal.Dir{FS: vfs.Default, Dirname: walDir + "2"}}
+		o.WALFailover.UnhealthyOperationLatencyThreshold = func() (time.Duration, bool) { return time.Hour, true }
+		require.NoError(t, open(t, dir, o).Close())
+		s := open(t, dir, o)
+		write(t, s, 1, 10)
+		if flush {
+			require.NoError(t, s.Flush())
+		}
+		write(t, s, 11, 20)
+		require.NoError(t, s.Close())
+		for _, name := range logs(t, walDir) {
+			require.NoError(t, os.Remove(filepath.Join(walDir, name)))
+		}
+		requireRefused(t, dir, o, "none of the directories")
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/testkit/enginetest"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
+	"github.com/pmemkit/pmem/pebblefs"
 )
 
 // Memtables start small and double, so the first WALs use little of their room.
@@ -77,5 +78,22 @@ func TestACheckpointOpensOnlyApartFromItsOriginal(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestACheckpointOfADatabaseWithNoWALDir(t *testing.T) {
+	dir, walDir := newDirs(t)
+	s := open(t, dir, options(""))
+	write(t, s, 1, 10)
+	require.NoError(t, s.Checkpoint(dir+".checkpoint"))
+	require.NoError(t, s.Close())
+
+	_, strangers := written(t, true)
+	for range 2 {
+		_, err := pebblefs.Open(dir, options(strangers), nil)
+		require.ErrorIs(t, err, pebblefs.ErrWALDir)
+	}
+	for range 2 {
+		assert.Equal(t, 10, countAndClose(t, open(t, dir+".checkpoint", options(walDir))))
 	}
 }

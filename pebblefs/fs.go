@@ -111,23 +111,25 @@ func (w *walFS) Open(name string, opts ...vfs.OpenOption) (vfs.File, error) {
 
 // Remove is called for a WAL by Pebble's cleaner, for which no commit waits.
 func (w *walFS) Remove(name string) error {
-	if number, _, isLog := wal.ParseLogFilename(filepath.Base(name)); isLog {
-		d := w.hold(filepath.Dir(name))
-		defer w.release(d)
-		discard(d.takeIdle(name))
-		_ = noteRemoval(wal.Dir{FS: w.FS, Dirname: d.path}, number) // a full device needs the removal more
-	}
+	w.retire(name)
 	return w.FS.Remove(name)
 }
 
 // Rename is how Pebble archives a WAL.
 func (w *walFS) Rename(oldname, newname string) error {
-	if filepath.Ext(oldname) == ".log" {
-		d := w.hold(filepath.Dir(oldname))
-		defer w.release(d)
-		discard(d.takeIdle(oldname))
-	}
+	w.retire(oldname)
 	return w.FS.Rename(oldname, newname)
+}
+
+// retire precedes a file's leaving its directory.
+func (w *walFS) retire(name string) {
+	if number, _, isLog := wal.ParseLogFilename(filepath.Base(name)); isLog {
+		d := w.hold(filepath.Dir(name))
+		defer w.release(d)
+		discard(d.takeIdle(name))
+		_ = noteRemoval(wal.Dir{FS: w.FS, Dirname: d.path}, number) // a full device needs the removal more
+		_ = withhold(filepath.Join(d.path, markName), d.withheld)   // there may be no mark
+	}
 }
 
 // OpenDir tells how long a database is open, as Pebble holds its WAL directory throughout.

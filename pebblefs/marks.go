@@ -27,6 +27,8 @@ type mark struct {
 	Token string
 	// Removed is the last WAL that was removed while an earlier one stayed. A database that needs it is an old copy.
 	Removed uint64 `json:",omitempty"`
+	// Emptied is the last WAL whose removal left the directory with none.
+	Emptied uint64 `json:",omitempty"`
 }
 
 // expected is a WAL directory, as the database remembers it.
@@ -38,6 +40,10 @@ type expected struct {
 	Options uint64 `json:",omitempty"`
 	// Checkpoint is set during a checkpoint's first Open, which removes the WALs by which one is known.
 	Checkpoint bool `json:",omitempty"`
+	// Was is the path in Pebble's options file, during the first Open after the directory was moved or copied.
+	Was string `json:",omitempty"`
+	// Held is a WAL that the directory held at the end of Open, under failover.
+	Held uint64 `json:",omitempty"`
 }
 
 // needed reports whether the directory may hold writes that are nowhere else.
@@ -50,6 +56,8 @@ type markedDir struct {
 	mark      mark
 	logs      wal.Logs
 	needed    bool
+	listed    expected   // its entry in the list, if it has one
+	was       string     // the path by which Pebble knows it, if that is another
 	unlock    func()     // nil unless it is locked
 	held      *directory // nil unless it is locked and Pebble will write to it
 }
@@ -150,7 +158,7 @@ func (m *marks) prepare(d *markedDir) error {
 
 // commit follows Pebble's Open, which has flushed what the recovery directories held, and precedes the first
 // write to the others. So an Open that fails makes no new directory needed.
-func (m *marks) commit() (err error) {
+func (m *marks) commit(db *pebble.DB, o *pebble.Options) (err error) {
 	if m.skip {
 		return nil
 	}
@@ -160,14 +168,39 @@ func (m *marks) commit() (err error) {
 	}
 	for i, d := range m.dirs {
 		m.dirs[i].needed = !d.recovered
+		m.dirs[i].was = ""
 	}
-	return writeJSON(m.home, listName, m.list())
+	list := m.list()
+	if o.WALFailover != nil && !o.DisableWAL {
+		if err := m.noteHeld(db, list); err != nil {
+			return err
+		}
+	}
+	return writeJSON(m.home, listName, list)
+}
+
+// noteHeld waits for the first WAL, which under failover Pebble makes in the background.
+func (m *marks) noteHeld(db *pebble.DB, list []expected) error {
+	if err := db.LogData(nil, pebble.Sync); err != nil {
+		return err
+	}
+	for i, d := range m.dirs {
+		logs, err := scan(d.Dir)
+		if err != nil {
+			return err
+		}
+		if len(logs) > 0 && !d.recovered {
+			list[i].Held = uint64(logs[len(logs)-1].Num)
+		}
+	}
+	return nil
 }
 
 func (m *marks) list() []expected {
 	list := make([]expected, len(m.dirs))
 	for i, d := range m.dirs {
 		list[i] = expected{Dir: absolute(d.Dirname), Tokens: []string{d.mark.Token}, Options: m.state.options}
+		list[i].Was = d.was
 		if !d.needed {
 			list[i].Tokens = append(list[i].Tokens, "")
 		}
@@ -176,17 +209,28 @@ func (m *marks) list() []expected {
 }
 
 // noteRemoval precedes the removal of a WAL. Pebble may keep earlier ones to reuse, and an old copy of the database
-// would then find its first WAL, and miss this one.
+// would then find its first WAL, and miss this one. Under failover Pebble may also remove a directory's only WAL.
 func noteRemoval(d wal.Dir, number wal.NumWAL) error {
 	logs, err := scan(d)
-	if err != nil || len(logs) == 0 || logs[0].Num >= number {
+	if err != nil || len(logs) == 0 {
 		return err
+	}
+	isOnly := len(logs) == 1 && logs[0].Num == number
+	if !isOnly && logs[0].Num >= number {
+		return nil
 	}
 	current, err := readJSON[mark](d, markName)
-	if err != nil || current.Token == "" || current.Removed >= uint64(number) {
+	if err != nil || current.Token == "" {
 		return err
 	}
-	current.Removed = uint64(number)
+	switch {
+	case isOnly:
+		current.Emptied = uint64(number)
+	case current.Removed < uint64(number):
+		current.Removed = uint64(number)
+	default:
+		return nil
+	}
 	return writeJSON(d, markName, current)
 }
 

@@ -142,9 +142,11 @@ func TestAWALDirThatPebbleRefusedIsNotNeeded(t *testing.T) {
 	s := open(t, dir, options(""))
 	write(t, s, 1, 10)
 	require.NoError(t, s.Close())
+	refused := options(walDir)
+	refused.ErrorIfExists = true
 	for range 2 {
-		_, err := pebblefs.Open(dir, options(walDir), nil)
-		require.ErrorContains(t, err, "WALDir changed")
+		_, err := pebblefs.Open(dir, refused, nil)
+		require.ErrorIs(t, err, pebble.ErrDBAlreadyExists)
 	}
 	require.Equal(t, 10, countAndClose(t, open(t, dir, options(""))))
 

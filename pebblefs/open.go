@@ -83,8 +83,11 @@ func open(dir string, o *pebble.Options, primary *walFS) (*pebble.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	if marks.checkpoint {
-		recoverFromHome(dir, o)
+	if marks.checkpoint || marks.findsAll() {
+		o.Unsafe.AllowMissingWALDirs = true // Pebble's own check goes by the paths
+		if marks.checkpoint || marks.state.uses(dir) {
+			recoverFromHome(dir, o)
+		}
 	}
 	if o.ReadOnly {
 		return pebble.Open(dir, o)
@@ -105,15 +108,14 @@ func open(dir string, o *pebble.Options, primary *walFS) (*pebble.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := marks.commit(); err != nil {
+	if err := marks.commit(db, o); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
 }
 
-// recoverFromHome has Pebble replay a checkpoint's own WALs, and not ask for its original's.
+// recoverFromHome has Pebble replay the WALs beside the tables.
 func recoverFromHome(dir string, o *pebble.Options) {
-	o.Unsafe.AllowMissingWALDirs = true
 	isHome := func(d wal.Dir) bool { return sameDir(resolve(dir, d.Dirname), dir) }
 	named := append([]wal.Dir{{Dirname: cmp.Or(o.WALDir, dir)}}, o.WALRecoveryDirs...)
 	if o.WALFailover != nil {
