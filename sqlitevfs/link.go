@@ -71,8 +71,8 @@ func (v *walVFS) place(usual, database string) (string, error) {
 		return "", err
 	}
 	if !isNamedFor(path, usual) {
-		return "", fmt.Errorf("%w: the database has been moved or copied; replace the link %q with a copy of %q",
-			ErrWALDir, usual, path)
+		return "", fmt.Errorf("%w: the database has been moved or copied; first remove the link %q, "+
+			"and then put a copy of %q in its place", ErrWALDir, usual, path)
 	}
 	return path, nil
 }

@@ -54,7 +54,8 @@ func (v *walVFS) acceptBeside(usual string) error {
 	copied := slices.IndexFunc(wals, isCopied)
 	if copied >= 0 && !slices.ContainsFunc(wals, isSource) {
 		return fmt.Errorf("%w: %q is not the WAL that fits the database's stamp; replace it with a copy of %q, or "+
-			"remove %q if another SQLite has written to the database since", ErrWALDir, usual, wals[copied], usual+stampSuffix)
+			"remove %q if another SQLite has written to the database since",
+			ErrWALDir, usual, wals[copied], usual+stampSuffix)
 	}
 	// Checkpoints from this WAL write no stamps, so the present one would soon be false.
 	if os.Remove(usual+stampSuffix) != nil {
