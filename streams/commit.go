@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/pmemkit/pmem/internal/streams/format"
 	"github.com/pmemkit/pmem/wal"
@@ -14,6 +15,7 @@ type pending struct {
 	format.Header
 	records [][]byte // a place for the header, and the data
 	values  [][]byte // copies of those of its SetMeta steps
+	streams []*state // of each step, once it is queued
 	size    int64    // in the log
 	growth  usage    // the most that it adds
 	claim   claim
@@ -32,7 +34,14 @@ type call struct {
 	through uint64 // the log index to wait for
 	awaited bool   // another has waited for it, with success
 	err     error
+
+	// The usual batch is one step with one record, and takes no other allocation.
+	request [1]request
+	room    draftRoom
+	stream  [1]*state
 }
+
+var calls = sync.Pool{New: func() any { return new(call) }}
 
 // Commit makes all of a batch's changes or none, durably, with one barrier that it shares with other
 // callers. It does not change b. A batch takes up to 1.5 GiB, and one that changes nothing writes nothing.
@@ -50,7 +59,8 @@ func (s *Set) commit(b *Batch) (last uint64, err error) {
 		return 0, s.wrap("commit to", err)
 	}
 	s.cleaner.yield()
-	c := &call{requests: requests}
+	c := calls.Get().(*call)
+	c.requests, c.streams = append(c.request[:0], requests...), c.stream[:0]
 	s.submit(c)
 	if errors.Is(c.err, wal.ErrFull) {
 		s.makeRoom(c)
@@ -58,7 +68,10 @@ func (s *Set) commit(b *Batch) (last uint64, err error) {
 	if err := s.conclude(c); err != nil {
 		return 0, err
 	}
-	return c.last, nil
+	// Its batch has been applied, so nothing refers to it.
+	last, *c = c.last, call{}
+	calls.Put(c)
+	return last, nil
 }
 
 // conclude waits for a call that has been ordered or refused. A refusal may rest on batches that are not yet durable.
@@ -102,7 +115,7 @@ func (s *Set) writable() error {
 }
 
 func (s *Set) admit(c *call) error {
-	d, last, err := s.resolve(c.requests)
+	d, last, err := s.resolve(c.requests, &c.room)
 	if err != nil {
 		return err
 	}
@@ -151,7 +164,7 @@ func (s *Set) queue(p *pending) error {
 	s.inFlight = append(s.inFlight, p)
 	s.promised.add(p.growth, +1)
 	for i := range p.Steps {
-		s.index.order(&p.Steps[i])
+		p.streams = append(p.streams, s.index.order(&p.Steps[i]))
 	}
 	return nil
 }
@@ -194,7 +207,7 @@ func (s *Set) awaitAll() error {
 func (s *Set) applyOldest() {
 	p, live := s.inFlight[0], s.index.usage.live
 	s.inFlight[0], s.inFlight = nil, s.inFlight[1:]
-	s.index.apply(&p.Header, p.values)
+	s.index.apply(p)
 	s.promised.add(p.growth, -1)
 	s.cleaner.sinceCheckpoint += p.size
 	if p.claim != cleaning {

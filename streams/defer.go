@@ -33,7 +33,7 @@ func (s *Set) Defer(b *Batch) error {
 func (s *Set) tryDefer(requests []request) bool {
 	s.order.Lock()
 	defer s.order.Unlock()
-	d, _, err := s.resolve(requests)
+	d, _, err := s.resolve(requests, new(draftRoom))
 	if err != nil || s.writable() != nil || s.failed() {
 		return false
 	}

@@ -3,6 +3,7 @@ package streams
 import (
 	"bytes"
 	"fmt"
+	"slices"
 
 	"github.com/pmemkit/pmem/internal/streams/format"
 )
@@ -10,8 +11,9 @@ import (
 // draft is valid steps that have no place in the log yet.
 type draft struct {
 	steps   []format.Step
-	records [][]byte // a place for the header, and the data
-	streams map[string]outlook
+	records [][]byte           // a place for the header, and the data
+	streams map[string]outlook // nil if there is only one step, and latest is its stream's
+	latest  outlook
 	growth  usage // the most that it adds
 	adds    bool  // it has data, or makes a stream
 }
@@ -22,6 +24,13 @@ type outlook struct {
 	metaChanged bool // the index may not have its current meta
 	// step and record are one more than the positions of its latest step in the draft, and of that one's data.
 	step, record int
+}
+
+// draftRoom is the memory for a draft of one step and one record.
+type draftRoom struct {
+	step    [1]format.Step
+	size    [1]uint32
+	records [2][]byte
 }
 
 // add appends a step, or puts it in the place of the stream's latest if it supersedes that.
@@ -35,7 +44,10 @@ func (d *draft) add(step *format.Step, data [][]byte, after outlook) {
 		after.step, after.record = len(d.steps)+1, len(d.records)+1
 		d.steps, d.records = append(d.steps, *step), append(d.records, data...)
 	}
-	d.streams[step.Stream] = after
+	d.latest = after
+	if d.streams != nil {
+		d.streams[step.Stream] = after
+	}
 }
 
 func supersedes(step, latest *format.Step) bool {
@@ -48,7 +60,11 @@ func (d *draft) merge(later *draft) {
 	data, steps := later.records[1:], len(d.steps)
 	for i := range later.steps {
 		step := &later.steps[i]
-		d.add(step, data[:step.Records()], later.streams[step.Stream])
+		after, ok := later.streams[step.Stream]
+		if !ok {
+			after = later.latest
+		}
+		d.add(step, data[:step.Records()], after)
 		data = data[step.Records():]
 	}
 	if len(d.steps) > steps {
@@ -58,23 +74,23 @@ func (d *draft) merge(later *draft) {
 
 // resolve checks requests against all earlier batches, and drafts those that change something. last is the index before
 // the next of the last one's stream. The caller holds s.order, and the draft's map lasts only that long.
-func (s *Set) resolve(requests []request) (d draft, last uint64, err error) {
+func (s *Set) resolve(requests []request, room *draftRoom) (d draft, last uint64, err error) {
 	if err := s.leases.check(requests); err != nil {
 		return d, 0, err
 	}
-	const keptStreams = 8
-	if s.outlooks == nil || len(s.outlooks) > keptStreams {
-		s.outlooks = map[string]outlook{}
+	d = draft{steps: slices.Grow(room.step[:0], len(requests)), records: slices.Grow(room.records[:1], len(requests))}
+	if len(requests) > 1 {
+		d.streams = s.emptyOutlooks()
 	}
-	clear(s.outlooks)
-	d = draft{steps: make([]format.Step, 0, len(requests)), records: make([][]byte, 1, 1+len(requests)), streams: s.outlooks}
+	sizes := room.size[:0]
 	for i := range requests {
 		r := &requests[i]
 		before, ok := d.streams[r.stream]
 		if !ok {
 			before = s.outlookOf(r.stream)
 		}
-		step := r.step(before.next)
+		step := r.step(before.next, sizes)
+		sizes = step.Sizes[len(step.Sizes):]
 		after := outlook{metaChanged: before.metaChanged || changesMeta(r.kind)}
 		if after.extent, err = before.after(&step); err != nil {
 			return d, 0, fmt.Errorf("stream %q: %w", r.stream, err)
@@ -88,9 +104,19 @@ func (s *Set) resolve(requests []request) (d draft, last uint64, err error) {
 	return d, last, nil
 }
 
-// step returns r for a stream whose next index is given.
-func (r *request) step(next uint64) format.Step {
-	step := format.Step{Kind: r.kind, Stream: r.stream, Key: r.key, Index: r.index, Sizes: make([]uint32, len(r.records))}
+func (s *Set) emptyOutlooks() map[string]outlook {
+	const keptStreams = 8
+	if s.outlooks == nil || len(s.outlooks) > keptStreams {
+		s.outlooks = map[string]outlook{}
+	}
+	clear(s.outlooks)
+	return s.outlooks
+}
+
+// step returns r for a stream whose next index is given. Its sizes go into room, if they fit.
+func (r *request) step(next uint64, room []uint32) format.Step {
+	step := format.Step{Kind: r.kind, Stream: r.stream, Key: r.key, Index: r.index}
+	step.Sizes = slices.Grow(room, len(r.records))[:len(r.records)]
 	if r.kind == format.Append && !r.expects {
 		step.Index = next
 	}

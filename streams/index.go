@@ -25,21 +25,23 @@ func (x *index) names() []string {
 }
 
 // state is one stream. It is also kept for one that does not exist, while a batch or an iterator needs it.
+// What an append touches comes first, so that it shares cache lines.
 type state struct {
-	name      string
-	exists    bool
-	first     uint64
-	records   []format.Location // the zero value is a record whose place was lost
-	dropped   int               // how many have gone from the slice's ends since it was allocated
-	meta      map[string]value
-	liveBytes int64
-	oldest    uint64 // no live record or value lies before this index of the log
-
 	ordered      extent // once the batches in flight are durable
-	inFlight     int    // their steps
-	metaInFlight int    // those of them that may change the meta
-	iterators    map[*iterator]struct{}
-	changed      chan struct{} // closed at the next change; nil if nobody waits
+	inFlight     int32  // their steps
+	metaInFlight int32  // those of them that may change the meta
+
+	exists    bool
+	records   []format.Location // the zero value is a record whose place was lost
+	first     uint64
+	liveBytes int64
+	name      string
+	changed   chan struct{} // closed at the next change; nil if nobody waits
+
+	dropped   int // how many records have gone from the slice's ends since it was allocated
+	meta      map[string]value
+	oldest    uint64 // no live record or value lies before this index of the log
+	iterators map[*iterator]struct{}
 }
 
 type value struct {
@@ -100,10 +102,10 @@ func changesMeta(kind format.Kind) bool {
 	return kind == format.SetMeta || kind == format.DeleteMeta || kind == format.Delete
 }
 
-// order notes a valid step that is not yet durable.
-func (x *index) order(step *format.Step) {
+// order notes a valid step that is not yet durable, and returns its stream, if it has one.
+func (x *index) order(step *format.Step) *state {
 	if step.Stream == "" {
-		return
+		return nil
 	}
 	st := x.hold(step.Stream)
 	st.ordered, _ = st.ordered.after(step)
@@ -111,21 +113,21 @@ func (x *index) order(step *format.Step) {
 	if changesMeta(step.Kind) {
 		st.metaInFlight++
 	}
+	return st
 }
 
-// apply shows a batch whose steps have been ordered. values are those of its SetMeta steps.
-func (x *index) apply(h *format.Header, values [][]byte) {
-	at := h.At + 1
-	for i := range h.Steps {
-		step := &h.Steps[i]
-		if step.Stream == "" {
+// apply shows a batch whose steps have been ordered.
+func (x *index) apply(p *pending) {
+	at, values := p.At+1, p.values
+	for i, st := range p.streams {
+		step := &p.Steps[i]
+		if st == nil {
 			continue
 		}
 		var data []byte
 		if step.Kind == format.SetMeta {
 			data, values = values[0], values[1:]
 		}
-		st := x.streams[step.Stream]
 		x.applyStep(st, step, at, data)
 		at += step.Records()
 		st.inFlight--
@@ -134,7 +136,7 @@ func (x *index) apply(h *format.Header, values [][]byte) {
 		}
 		x.release(st)
 	}
-	x.next = h.At + 1 + h.Records
+	x.next = p.At + 1 + p.Records
 }
 
 // applyStep makes one change, whose data records start at the given index of the log.
@@ -181,7 +183,8 @@ func (x *index) append(st *state, at uint64, sizes []uint32) {
 	for i, size := range sizes {
 		st.records = append(st.records, format.At(at+uint64(i), size))
 	}
-	x.countRecords(st, old, len(st.records), +1)
+	// After a batch's header comes no record's neighbour, which spares a look at the last one.
+	x.countAfter(st, old, len(st.records), at > x.next+1, +1)
 }
 
 // reallocate leaves a long stream a sixteenth spare, where append would leave a quarter or more.

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 
 	"github.com/pmemkit/pmem/internal/streams/format"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -21,7 +22,11 @@ const (
 
 // openLog opens a set's log, and leaves any other as it is.
 func (s *Set) openLog(o wal.Options) (*wal.Log, error) {
-	// A writer becomes the owner of an older log that names none, so a reader looks first.
+	// A writer becomes the owner of an older log that names none, so a reader looks first, unless the log has a
+	// reserve, which under those formats only a set had.
+	if _, err := vfs.Stat(s.dir + "/reserve"); err == nil && !o.ReadOnly {
+		return wal.Open(s.dir, &o)
+	}
 	look := o
 	look.ReadOnly, look.RequirePmem = true, o.RequirePmem && o.ReadOnly
 	log, err := wal.Open(s.dir, &look)

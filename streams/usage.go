@@ -32,16 +32,29 @@ func stepSize(name string, index uint64) int64 {
 
 // countRecords adds a range of a stream's records to the usage, or with a sign of -1 takes it away.
 func (x *index) countRecords(st *state, from, to int, sign int64) {
+	x.countAfter(st, from, to, true, sign)
+}
+
+// countAfter is countRecords for a caller that may know the first record not to lie next to the one before.
+func (x *index) countAfter(st *state, from, to int, mayAdjoin bool, sign int64) {
+	if from >= len(st.records) {
+		return
+	}
 	var sum usage
-	for i := from; i < min(to, len(st.records)); i++ {
-		l := st.records[i]
+	adjoining := uint64(0) // the log index after the previous record's
+	if mayAdjoin && from > 0 {
+		adjoining = st.records[from-1].Index() + 1
+	}
+	named := stepSize(st.name, 0) - format.NumberSize(0)
+	for i, l := range st.records[from:min(to, len(st.records))] {
 		sum.live += recordSize(l.Size)
 		sum.places += format.RecordBound(l.Size)
 		sum.headers += format.NumberSize(uint64(l.Size))
 		// Neighbours in the log share a step.
-		if i == 0 || l.Index() != st.records[i-1].Index()+1 {
-			sum.headers += stepSize(st.name, st.first+uint64(i))
+		if l.Index() != adjoining || adjoining == 0 {
+			sum.headers += named + format.NumberSize(st.first+uint64(from+i))
 		}
+		adjoining = l.Index() + 1
 	}
 	st.liveBytes += sign * sum.live
 	x.usage.add(sum, sign)

@@ -78,4 +78,4 @@ func list[N uint32 | uint64](d *decoder) []N {
 }
 
 // NumberSize returns how many bytes a number takes.
-func NumberSize(n uint64) int64 { return int64(bits.Len64(n|1)+6) / 7 }
+func NumberSize(n uint64) int64 { return int64(uint32(bits.Len64(n|1)+6) / 7) }

@@ -52,7 +52,8 @@ func (s *Snapshot) Encode(b []byte) []byte {
 	var last uint64
 	for _, l := range s.Records {
 		step := int64(l.Index() - last)
-		b, last = appendNumbers(b, uint64(step<<1^step>>63), uint64(l.Size)), l.Index()
+		b = binary.AppendUvarint(binary.AppendVarint(b, step), uint64(l.Size))
+		last = l.Index()
 	}
 	b = appendNumbers(b, uint64(len(s.Meta)))
 	for _, v := range s.Meta {
