@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/ncruces/go-sqlite3 v0.38.0
-	github.com/pmemkit/pmem v0.0.0-20261230065709-6a084b2038f2
+	github.com/pmemkit/pmem v0.0.0-20270101080831-8eb843144a1f
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sys v0.50.0
 )
