@@ -108,10 +108,17 @@ func TestAFailureAtAnyStepOfMarkingIsPassing(t *testing.T) {
 	dir, walDir := written(t, false)
 	var failures int
 	for failAt := int32(1); ; failAt++ {
-		var renames atomic.Int32
+		var renames, marks atomic.Int32
 		o := options(walDir)
 		o.FS = errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
-			if op.Kind == errorfs.OpRename && filepath.Ext(op.Path) == ".new" && renames.Add(1) == failAt {
+			if op.Kind != errorfs.OpRename || filepath.Ext(op.Path) != ".new" {
+				return nil
+			}
+			// The mark is written again when Pebble removes a WAL, which it does in the background.
+			if filepath.Base(op.Path) == "PEBBLEFS-MARK.new" && marks.Add(1) > 1 {
+				return nil
+			}
+			if renames.Add(1) == failAt {
 				return errorfs.ErrInjected
 			}
 			return nil
