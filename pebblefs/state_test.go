@@ -1,6 +1,7 @@
 package pebblefs
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/binary"
 	"testing"
@@ -12,6 +13,7 @@ import (
 func FuzzParseUnflushed(f *testing.F) {
 	f.Add([]byte{comparerField, 1, 'c', unflushedField, 7}, uint64(300))
 	f.Add([]byte{comparerField, 0xff, 0xff, 0xff, 0x7f}, uint64(1))
+	f.Add([]byte{comparerField, 0xff}, uint64(6))
 	f.Add([]byte{}, uint64(1<<63))
 	f.Fuzz(func(t *testing.T, data []byte, number uint64) {
 		_, _ = parseUnflushed(bytes.NewReader(data)) // it must not panic
@@ -25,10 +27,11 @@ func FuzzParseUnflushed(f *testing.F) {
 		}
 		require.NoError(t, w.Close())
 		got, err := parseUnflushed(bytes.NewReader(manifest.Bytes()[:manifest.Len()-1])) // the last edit is torn
-		if err != nil {
-			require.ErrorContains(t, err, "overflow")
+		if _, malformed := parseEdit(bufio.NewReader(bytes.NewReader(data))); malformed != nil {
+			require.ErrorIs(t, err, malformed)
 			return
 		}
+		require.NoError(t, err)
 		require.Equal(t, number|1, got)
 	})
 }
