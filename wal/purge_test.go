@@ -255,9 +255,10 @@ func TestPurgeWritesOnlyWhereSomethingWasDropped(t *testing.T) {
 	s := newPurgeScene(t, root, options, false)
 	next := s.add("live", 1000)
 	s.add(secret, 3000)
-	dropped := s.log.Stats().LiveBytes
 	require.NoError(t, s.log.TruncateBack(next))
-	dropped -= s.log.Stats().LiveBytes
+	// On pmem the records take more than their live bytes, as they are padded.
+	segment := contentOf(t, s.log.Segments()[0].Path)
+	dropped := bytes.LastIndex(segment, []byte(secret)) - bytes.Index(segment, []byte(secret))
 	written := func() (n int64) {
 		spy.Take()
 		require.NoError(t, s.log.Purge(t.Context()))
