@@ -3,8 +3,8 @@ package wal
 import (
 	"slices"
 
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 // openDir opens the directory of this log or of a backup, so that new files there take after its control file.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/pmemkit/pmem/internal/log/commit"
+	"github.com/pmemkit/pmem/wal/internal/writer"
 )
 
 // Append adds records, which get consecutive indexes, and returns the last one's. They are
@@ -14,13 +14,13 @@ import (
 // An empty or nil record is a record. With no records, Append changes nothing and returns the
 // index before Bounds' next. One call takes up to 1.5 GiB.
 func (l *Log) Append(records ...[]byte) (last uint64, err error) {
-	return l.append(context.Background(), records, commit.Lead)
+	return l.append(context.Background(), records, writer.Lead)
 }
 
 // AppendAsync is Append without the wait: the records are copied and ordered now, and durable
 // soon. It blocks while about 4 MiB are queued. WaitDurable or Close tells how they fared.
 func (l *Log) AppendAsync(records ...[]byte) (last uint64, err error) {
-	return l.append(context.Background(), records, commit.Async)
+	return l.append(context.Background(), records, writer.Async)
 }
 
 // AppendContext is Append that waits for room where Append returns ErrFull. Calls that wait are
@@ -34,10 +34,10 @@ func (l *Log) AppendContext(ctx context.Context, records ...[]byte) (last uint64
 	if err := ctx.Err(); err != nil {
 		return 0, err
 	}
-	return l.append(ctx, records, commit.Watch)
+	return l.append(ctx, records, writer.Watch)
 }
 
-func (l *Log) append(ctx context.Context, records [][]byte, mode commit.Mode) (uint64, error) {
+func (l *Log) append(ctx context.Context, records [][]byte, mode writer.Mode) (uint64, error) {
 	if l.queue == nil || len(records) == 0 {
 		if err := l.writable(); err != nil {
 			return 0, l.wrap("append to", err)

@@ -9,12 +9,12 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/pmemkit/pmem/internal/log/backup"
-	"github.com/pmemkit/pmem/internal/log/control"
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/recovery"
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/backup"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/recovery"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 const (
@@ -131,7 +131,7 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 	if err != nil {
 		return err
 	}
-	file, err := control.Open(dir, false)
+	file, err := store.Open(dir, false)
 	if err != nil {
 		return err
 	}

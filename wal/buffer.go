@@ -4,11 +4,10 @@ import (
 	"errors"
 	"time"
 
-	"github.com/pmemkit/pmem/internal/log/buffer"
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/sink"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/medium"
 )
 
 // BufferStats describes the non-volatile buffer. It is zero without one, and a read-only Log has only the Path.
@@ -25,8 +24,8 @@ type BufferStats struct {
 
 // logBuffer is a writer's buffer, and zero without one. Only this file asks which.
 type logBuffer struct {
-	claimed  *buffer.Ring // until it is bound, and the Log's source has it
-	flusher  *buffer.Flusher
+	claimed  *medium.Ring // until it is bound, and the Log's source has it
+	flusher  *medium.RingFlusher
 	capacity int64
 }
 
@@ -61,29 +60,29 @@ func (l *Log) resolveBuffer() (err error) {
 // segmentMethod returns how the segments are made durable, and what they are on.
 func (l *Log) segmentMethod() (fileio.Method, mapping.Medium, error) {
 	options := l.options.file(l.dir)
-	method, medium, err := fileio.Resolve(l.lock.Path(), options)
-	if err != nil || l.options.BufferPath == "" || options.Method != fileio.Auto || medium != mapping.Forced {
-		return method, medium, err
+	method, kind, err := fileio.Resolve(l.lock.Path(), options)
+	if err != nil || l.options.BufferPath == "" || options.Method != fileio.Auto || kind != mapping.Forced {
+		return method, kind, err
 	}
 	// PMEM_IS_PMEM_FORCE is meant for the buffer. The disk behind it is written as it would be behind real pmem.
 	options.Method = fileio.OpenDirect
-	if method, medium, err := fileio.Resolve(l.lock.Path(), options); err == nil {
-		return method, medium, nil
+	if method, kind, err := fileio.Resolve(l.lock.Path(), options); err == nil {
+		return method, kind, nil
 	}
-	return fileio.Fdatasync, medium, nil
+	return fileio.Fdatasync, kind, nil
 }
 
-func (l *Log) bufferRequest() buffer.Request {
+func (l *Log) bufferRequest() medium.Request {
 	o := &l.options
-	return buffer.Request{
+	return medium.Request{
 		Path: o.BufferPath, Size: o.BufferSize, Mode: o.Mode, RequirePmem: o.RequirePmem, Log: l.control.State().Log, Home: l.path,
 		Dir: l.dir, Epoch: l.control.State().Epoch, Closed: l.control.State().Clean,
 	}
 }
 
 // newSource returns a Source that only reads.
-func (l *Log) newSource() *buffer.Reader {
-	return &buffer.Reader{Dir: l.path, Path: l.options.BufferPath}
+func (l *Log) newSource() *medium.Reader {
+	return &medium.Reader{Dir: l.path, Path: l.options.BufferPath}
 }
 
 // attachBuffer precedes recovery, and locks the buffer that the log crashed with. Failing that it
@@ -99,18 +98,18 @@ func (l *Log) attachBuffer() error {
 // claimBuffer takes the buffer that the options name, unless there is none or it has been taken.
 func (l *Log) claimBuffer() (err error) {
 	if l.options.BufferPath != "" && l.buffer.claimed == nil {
-		l.buffer.claimed, err = buffer.Claim(l.bufferRequest())
+		l.buffer.claimed, err = medium.Claim(l.bufferRequest())
 	}
 	return err
 }
 
 // openSink follows recovery, which has flushed and undone any old binding. It returns where commits end.
-func (l *Log) openSink(method fileio.Method) (sink.Sink, sink.Flusher, error) {
+func (l *Log) openSink(method fileio.Method) (medium.Sink, medium.Flusher, error) {
 	if err := l.claimBuffer(); err != nil {
 		return nil, nil, err
 	}
 	if l.buffer.claimed == nil {
-		return sink.New(method, l.lock)
+		return medium.New(method, l.lock)
 	}
 	if err := syncAncestors(l.options.BufferPath); err != nil {
 		return nil, nil, err
@@ -129,7 +128,7 @@ func (l *Log) openSink(method fileio.Method) (sink.Sink, sink.Flusher, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	commits, flusher := buffer.NewSink(ring, head, l.dir, l.lock)
+	commits, flusher := medium.NewBuffered(ring, head, l.dir, l.lock)
 	l.buffer.flusher, l.buffer.capacity = flusher, ring.Capacity()
 	return commits, flusher, nil
 }

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 // resolve returns dir as an absolute path without links. Cleaning it as text would not do: ".."

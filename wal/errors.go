@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/pmemkit/pmem/internal/log/commit"
-	"github.com/pmemkit/pmem/internal/log/control"
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/segment"
+	"github.com/pmemkit/pmem/wal/internal/store"
+	"github.com/pmemkit/pmem/wal/internal/writer"
 )
 
 // Test for these with errors.Is.
@@ -23,22 +23,22 @@ var (
 	// ErrGap means that no record has that index, because of Skip or Salvage. The error is a *GapError.
 	ErrGap = errors.New("index is in a gap")
 	// ErrLocked means that the log has another writer.
-	ErrLocked = control.ErrLocked
+	ErrLocked = store.ErrLocked
 	// ErrClosed means that the Log is closed. It matches fs.ErrClosed too.
-	ErrClosed = commit.ErrClosed
+	ErrClosed = writer.ErrClosed
 	// ErrReadOnly means that the Log was opened with ReadOnly.
 	ErrReadOnly = errors.New("log is open read-only")
 	// ErrTooLarge means that a record, a call or the meta can never fit. The log goes on.
-	ErrTooLarge = commit.ErrTooLarge
+	ErrTooLarge = writer.ErrTooLarge
 	// ErrFull means that MaxSize is reached or the disk is full, in which case the error matches
 	// ENOSPC too. Nothing was appended, and the log goes on.
-	ErrFull = commit.ErrFull
+	ErrFull = writer.ErrFull
 	// ErrFailed means that a write or sync failed, and wraps the cause. The call may or may not
 	// have taken effect. The Log takes no more changes; Close it and Open it again.
-	ErrFailed = commit.ErrFailed
+	ErrFailed = writer.ErrFailed
 	// ErrReplaced means that the log's path no longer names its files: someone has deleted, moved or
 	// replaced them. From a writer it matches ErrFailed too. The Log is of no more use; Close it.
-	ErrReplaced = control.ErrReplaced
+	ErrReplaced = store.ErrReplaced
 	// ErrOwner means that the log is another owner's, whom the text names. Nothing was changed.
 	ErrOwner = errors.New("log has another owner")
 	// ErrRolledBack means that the log may lack what it once acknowledged, and that its user cannot go on without

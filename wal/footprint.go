@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
 // A read-only follower has nobody to wake it, and looks this often: less so the longer it is idle.

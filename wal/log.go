@@ -14,15 +14,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/pmemkit/pmem/internal/log/buffer"
-	"github.com/pmemkit/pmem/internal/log/cache"
-	"github.com/pmemkit/pmem/internal/log/commit"
-	"github.com/pmemkit/pmem/internal/log/control"
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/manager"
-	"github.com/pmemkit/pmem/internal/log/recovery"
-	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/medium"
+	"github.com/pmemkit/pmem/wal/internal/pool"
+	"github.com/pmemkit/pmem/wal/internal/reader"
+	"github.com/pmemkit/pmem/wal/internal/recovery"
+	"github.com/pmemkit/pmem/wal/internal/segment"
+	"github.com/pmemkit/pmem/wal/internal/store"
+	"github.com/pmemkit/pmem/wal/internal/writer"
 )
 
 // Log is an open log.
@@ -37,16 +37,16 @@ type Log struct {
 	// whyUnsafe is why the directory's storage is known not to survive power loss, if it is.
 	whyUnsafe string
 
-	control *control.File
-	source  *buffer.Reader
+	control *store.File
+	source  *medium.Reader
 	catalog *segment.Catalog
-	cache   *cache.Cache // only Read and iterators use it
+	cache   *reader.Cache // only Read and iterators use it
 
 	// A writable Log has these.
-	lock    *control.Lock
-	manager *manager.Manager
-	tail    *manager.Tail
-	queue   *commit.Queue
+	lock    *store.Lock
+	manager *pool.Manager
+	tail    *pool.Tail
+	queue   *writer.Queue
 	buffer  logBuffer
 	// A read-only one has this.
 	follower *recovery.Follower
@@ -108,7 +108,7 @@ func (l *Log) closeTail(failed bool) error {
 			return errors.Join(err, l.tail.Abandon())
 		}
 	}
-	if err := l.tail.Close(func(state *format.Control) { buffer.Unbind(state, l.dir.Random()) }); err != nil {
+	if err := l.tail.Close(func(state *format.Control) { medium.Unbind(state, l.dir.Random()) }); err != nil {
 		return err
 	}
 	return l.source.Release()

@@ -8,11 +8,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/wal/internal/format"
 )
-
-// MaxMetaSize bounds a log's meta: all keys and values, and four bytes for each key.
-const MaxMetaSize = format.MaxMetaSize
 
 // metaQueue gathers the SetMeta calls that come during one update of the control file for the next.
 type metaQueue struct {

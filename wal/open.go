@@ -8,16 +8,15 @@ import (
 	"io/fs"
 
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/internal/log/cache"
-	"github.com/pmemkit/pmem/internal/log/commit"
-	"github.com/pmemkit/pmem/internal/log/control"
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/health"
-	"github.com/pmemkit/pmem/internal/log/manager"
-	"github.com/pmemkit/pmem/internal/log/recovery"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/pool"
+	"github.com/pmemkit/pmem/wal/internal/reader"
+	"github.com/pmemkit/pmem/wal/internal/recovery"
+	"github.com/pmemkit/pmem/wal/internal/store"
+	"github.com/pmemkit/pmem/wal/internal/writer"
 )
 
 // Open creates the log in dir, with any missing directories, or recovers the one that is there.
@@ -69,7 +68,7 @@ func locate(dir string, opts *Options) (l *Log, err error) {
 	if err := l.resolveBuffer(); err != nil {
 		return l, err
 	}
-	l.source, l.cache = l.newSource(), cache.New(l.options.CacheSize)
+	l.source, l.cache = l.newSource(), reader.New(l.options.CacheSize)
 	exists := false
 	if l.dir, err = l.openDir(l.path); err == nil {
 		exists, err = holdsLog(l.dir)
@@ -88,7 +87,7 @@ func locate(dir string, opts *Options) (l *Log, err error) {
 // peek refuses a log that is newer, or that admit refuses. It comes before the writer's lock, since taking that can
 // create or write its file. Other faults are left for the reading of the control file under the lock.
 func (l *Log) peek(admit func(*format.Control) error) error {
-	file, err := control.Open(l.dir, false)
+	file, err := store.Open(l.dir, false)
 	if err == nil {
 		return errors.Join(admit(file.State()), file.Close())
 	}
@@ -99,7 +98,7 @@ func (l *Log) peek(admit func(*format.Control) error) error {
 }
 
 func (l *Log) follow() (err error) {
-	if l.control, err = control.Open(l.dir, false); err != nil {
+	if l.control, err = store.Open(l.dir, false); err != nil {
 		return err
 	}
 	if err := l.requirePmemToRead(); err != nil {
@@ -140,11 +139,11 @@ func (l *Log) start() (err error) {
 	if err := l.peek(l.admitWriter); err != nil {
 		return err
 	}
-	if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
+	if l.lock, err = store.Acquire(l.dir, l.options.Mode); err != nil {
 		return err
 	}
-	config := manager.Config{File: l.options.file(l.dir), Mode: l.options.Mode, Size: l.options.SegmentSize, Preallocate: l.options.Preallocate}
-	method, medium, err := l.segmentMethod()
+	config := pool.Config{File: l.options.file(l.dir), Mode: l.options.Mode, Size: l.options.SegmentSize, Preallocate: l.options.Preallocate}
+	method, kind, err := l.segmentMethod()
 	if err != nil {
 		return err
 	}
@@ -156,8 +155,8 @@ func (l *Log) start() (err error) {
 		return err
 	}
 	device := l.control.Device()
-	config.OnPmem = health.OnPmem(medium, device)
-	if err := l.recover(method, medium, health.Shutdowns(device)); err != nil {
+	config.OnPmem = store.OnPmem(kind, device)
+	if err := l.recover(method, kind, store.Shutdowns(device)); err != nil {
 		return err
 	}
 	commits, flusher, err := l.openSink(method)
@@ -165,13 +164,13 @@ func (l *Log) start() (err error) {
 		return err
 	}
 	l.whyUnsafe = vfs.WhyUnsafe(l.path)
-	l.manager = manager.New(l.catalog, l.control, flusher, config)
-	l.tail = manager.NewTail(l.manager, commits, l.lock)
-	env := commit.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Cache: l.cache, Publish: l.tail.Publisher.Publish, Check: l.tail.Check, MakeRoom: l.tail.MakeRoom}
+	l.manager = pool.New(l.catalog, l.control, flusher, config)
+	l.tail = pool.NewTail(l.manager, commits, l.lock)
+	env := writer.Env{Encoder: &l.tail.Encoder, Sink: commits, Catalog: l.catalog, Cache: l.cache, Publish: l.tail.Publisher.Publish, Check: l.tail.Check, MakeRoom: l.tail.MakeRoom}
 	if l.options.DropOldest {
 		env.DropOldest = l.dropOldest
 	}
-	l.queue = commit.New(env, commit.Limits{RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay})
+	l.queue = writer.New(env, writer.Limits{RecordSize: l.options.MaxRecordSize, LiveBytes: l.options.MaxSize, Delay: l.options.CommitDelay})
 	l.catalog.Owned = func() error { return l.final(l.control.CheckOwn()) }
 	if err := l.preallocate(); err != nil {
 		return err
@@ -198,7 +197,7 @@ func (l *Log) openControl() error {
 		}
 		var id format.LogID
 		_, _ = rand.Read(id[:]) // cannot fail
-		if err := control.Create(l.dir, format.NewControl(id, format.OwnedBy(l.options.Owner)), l.options.Mode); err != nil {
+		if err := store.Create(l.dir, format.NewControl(id, format.OwnedBy(l.options.Owner)), l.options.Mode); err != nil {
 			return err
 		}
 	}
@@ -206,7 +205,7 @@ func (l *Log) openControl() error {
 }
 
 func (l *Log) takeControl() (err error) {
-	if l.control, err = control.Open(l.dir, true); err != nil {
+	if l.control, err = store.Open(l.dir, true); err != nil {
 		return err
 	}
 	// This keeps a second writer out even if the first one's lock file was deleted.
@@ -217,14 +216,14 @@ func (l *Log) takeControl() (err error) {
 	return err
 }
 
-func (l *Log) recover(method fileio.Method, medium mapping.Medium, shutdowns format.Shutdowns) (err error) {
+func (l *Log) recover(method fileio.Method, kind mapping.Medium, shutdowns format.Shutdowns) (err error) {
 	old := l.control.State()
 	if err := l.attachBuffer(); err != nil {
 		return err
 	}
 	var plan recovery.Plan
 	l.catalog, plan, err = l.files().Recover(l.lock, func(state *format.Control) {
-		state.Method, state.Medium, state.Shutdowns = uint8(method), uint8(medium), shutdowns
+		state.Method, state.Medium, state.Shutdowns = uint8(method), uint8(kind), shutdowns
 		state.Owner = format.OwnedBy(l.options.Owner)
 		if state.Backup != format.History { // which stays one while only its front is trimmed
 			state.Backup = format.NoBackup

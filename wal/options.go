@@ -7,18 +7,16 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/pmemkit/pmem/internal/log/cache"
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/reader"
 	"github.com/pmemkit/pmem/walfile"
 )
 
 const (
-	defaultSegmentSize   = 64 << 20
-	defaultMaxRecordSize = 64 << 20
-	defaultCacheSize     = 8 << 20
-	maxPreallocated      = 4096 // segments
+	defaultCacheSize = 8 << 20
+	maxPreallocated  = 4096 // segments
 )
 
 // Options configure Open. The zero value, like a nil *Options, is safe and fast. Only Owner binds
@@ -90,8 +88,8 @@ func (o *Options) withDefaults() (Options, error) {
 		filled = *o
 	}
 	filled.Mode = cmp.Or(filled.Mode, 0o600)
-	filled.SegmentSize = cmp.Or(filled.SegmentSize, defaultSegmentSize)
-	filled.MaxRecordSize = cmp.Or(filled.MaxRecordSize, defaultMaxRecordSize)
+	filled.SegmentSize = cmp.Or(filled.SegmentSize, DefaultSegmentSize)
+	filled.MaxRecordSize = cmp.Or(filled.MaxRecordSize, DefaultMaxRecordSize)
 	filled.CacheSize = cmp.Or(filled.CacheSize, defaultCacheSize)
 	filled.Logger = cmp.Or(filled.Logger, slog.Default())
 	err := filled.check()
@@ -124,7 +122,7 @@ func (o *Options) check() error {
 		return invalid("BufferSize %d is not between 64 KiB and 4 GiB", o.BufferSize)
 	case o.BufferSize != 0 && o.BufferPath == "":
 		return invalid("BufferSize needs a BufferPath")
-	case o.CacheSize > cache.MaxSize:
+	case o.CacheSize > reader.MaxSize:
 		return invalid("CacheSize %d is over 64 GiB", o.CacheSize)
 	case o.CommitDelay < 0:
 		return invalid("CommitDelay %v is negative", o.CommitDelay)

@@ -3,8 +3,8 @@ package wal
 import (
 	"fmt"
 
-	"github.com/pmemkit/pmem/internal/log/control"
-	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // AcceptRollback clears Recovery's RolledBack for the log in dir, whoever its owner is. It needs the writer's lock,
@@ -18,7 +18,7 @@ func AcceptRollback(dir string, opts *Options) (err error) {
 	if l.options.ReadOnly {
 		return ErrReadOnly
 	}
-	if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
+	if l.lock, err = store.Acquire(l.dir, l.options.Mode); err != nil {
 		return err
 	}
 	if err := l.takeControl(); err != nil {

@@ -1,10 +1,10 @@
 package wal
 
 import (
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 // powerSafe is Stats.PowerSafe.

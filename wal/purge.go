@@ -7,9 +7,9 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/segment"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
 // purgePiece is how much of the tail or the buffer is erased at a time, while appends wait.

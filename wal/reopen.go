@@ -3,8 +3,8 @@ package wal
 import (
 	"errors"
 
-	"github.com/pmemkit/pmem/internal/log/control"
-	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // Reopen is Open for the very files that l has open, and leaves l open. It returns ErrReplaced, and touches
@@ -43,7 +43,7 @@ func (l *Log) checkSame() error {
 		return err
 	}
 	known := l.control.State()
-	now, err := control.Open(l.dir, false)
+	now, err := store.Open(l.dir, false)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (l *Log) checkSame() error {
 	state := now.State()
 	restored := state.Backup != format.NoBackup && known.Backup == format.NoBackup
 	if state.Log != known.Log || state.Generation < known.Generation || restored {
-		return control.Replaced(l.path)
+		return store.Replaced(l.path)
 	}
 	return nil
 }

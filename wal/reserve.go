@@ -1,8 +1,8 @@
 package wal
 
 import (
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
 // Reserve is for a layer that must write in order to free space, as package streams does. It has the log set aside

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/pmemkit/pmem/internal/log/control"
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/recovery"
-	"github.com/pmemkit/pmem/internal/log/salvage"
-	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/mend"
+	"github.com/pmemkit/pmem/wal/internal/recovery"
+	"github.com/pmemkit/pmem/wal/internal/segment"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // SalvageOptions configure Salvage. The zero value, like a nil *SalvageOptions, uses no backup and keeps a copy of what changes.
@@ -72,14 +72,14 @@ func unusable(backup string, err error) error {
 func (l *Log) salvage(ctx context.Context, backups []*segment.Catalog, how *SalvageOptions) (report Report, err error) {
 	// A log without a lock file, such as a backup, gets one only if there is work to do.
 	if _, err := l.dir.Stat(l.dir.Join(format.LockName)); l.lock == nil && !how.DryRun && !errors.Is(err, fs.ErrNotExist) {
-		if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
+		if l.lock, err = store.Acquire(l.dir, l.options.Mode); err != nil {
 			return report, err
 		}
 	}
 	if l.hasWriter() {
 		return report, fmt.Errorf("%w; stop it first", ErrLocked)
 	}
-	plan, err := salvage.Prepare(ctx, l.files(), backups, l.options.Progress)
+	plan, err := mend.Prepare(ctx, l.files(), backups, l.options.Progress)
 	if err != nil {
 		return report, err
 	}
@@ -91,7 +91,7 @@ func (l *Log) salvage(ctx context.Context, backups []*segment.Catalog, how *Salv
 		return report, nil
 	}
 	if l.lock == nil { // a writer may come before the lock is taken, so the check is made again
-		if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
+		if l.lock, err = store.Acquire(l.dir, l.options.Mode); err != nil {
 			return Report{}, err
 		}
 		return l.salvage(ctx, backups, how)
@@ -109,9 +109,9 @@ func (l *Log) salvage(ctx context.Context, backups []*segment.Catalog, how *Salv
 
 // hasWriter reports whether another Log writes here, even one whose lock file or control file was deleted.
 func (l *Log) hasWriter() (live bool) {
-	if file, err := control.Open(l.dir, false); err == nil {
+	if file, err := store.Open(l.dir, false); err == nil {
 		live, _ = file.Announced()
 		_ = file.Close() // only read
 	}
-	return live || l.lock == nil && control.ReadLock(l.dir).Held
+	return live || l.lock == nil && store.ReadLock(l.dir).Held
 }

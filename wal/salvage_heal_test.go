@@ -11,9 +11,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 // requireExactSizes checks LiveBytes of a copy of the log, also as its front is truncated, which goes by the indexes.

@@ -15,9 +15,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 var (

@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/walfile"
 )
 

@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 // reopenGated is openGated for a log of 300 numbered records in small segments. Nothing is going on in the background.

@@ -5,7 +5,8 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/internal/log/commit"
+	"github.com/pmemkit/pmem/wal/internal/store"
+	"github.com/pmemkit/pmem/wal/internal/writer"
 	"github.com/pmemkit/pmem/walfile"
 )
 
@@ -21,6 +22,8 @@ type Stats struct {
 	Backup BackupKind
 	// RolledBack is Recovery's, as of now.
 	RolledBack bool
+	// MayHaveGaps is false if the log has never held a gap.
+	MayHaveGaps bool
 	// Method is the segments', and Medium what commits end on: the buffer if there is one. For a
 	// read-only Log they are the latest writer's.
 	Method walfile.Method
@@ -74,8 +77,9 @@ func (l *Log) Stats() Stats {
 	s.Version, s.Owner = int(state.Version), state.Owner.Name
 	s.Backup, s.RolledBack = backupKinds[state.Backup], state.RolledBack
 	s.First, s.Next = v.Bounds()
+	s.MayHaveGaps = state.Gapped
 	s.Dropped = l.dropped.Load()
-	var counts commit.Counts
+	var counts writer.Counts
 	if l.queue != nil {
 		counts, s.LiveBytes = l.queue.Counts()
 		s.DiskBytes, s.Syncs = l.manager.DiskBytes(), l.dir.Syncs()-l.syncsAtOpen+counts.Ungrouped
@@ -89,7 +93,7 @@ func (l *Log) Stats() Stats {
 	}
 	s.Appends, s.Records, s.Bytes, s.Commits = counts.Appends, counts.Records, counts.Bytes, counts.Commits
 	s.GroupSizes = histogram(counts.Groups[:], 1, math.MaxInt)
-	s.CommitLatency = histogram(counts.Latency.Buckets[:], commit.LatencyUnit, math.MaxInt64)
+	s.CommitLatency = histogram(counts.Latency.Buckets[:], writer.LatencyUnit, math.MaxInt64)
 	s.CommitLatencySum = counts.Latency.Sum
 	return s
 }
@@ -122,4 +126,21 @@ func histogram[T int | time.Duration](counts []uint64, unit, largest T) []Bucket
 	}
 	buckets[len(buckets)-1].Max = largest
 	return buckets
+}
+
+// WriterStatus says who writes a log.
+type WriterStatus struct {
+	// Live is true if a process has the log open for writing.
+	Live bool
+	// PID is the process of that writer, or of the one that crashed. It is 0 if that is not known.
+	PID int
+}
+
+// Writer returns the status of the log's writer, which may be this Log.
+func (l *Log) Writer() (WriterStatus, error) {
+	if l.closed.Load() {
+		return WriterStatus{}, l.wrap("inspect", ErrClosed)
+	}
+	live, process, err := store.FindWriter(l.dir)
+	return WriterStatus{live, int(process)}, l.wrap("inspect", err)
 }

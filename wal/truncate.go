@@ -1,8 +1,8 @@
 package wal
 
 import (
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/segment"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
 // TruncateFront drops the records below first, which may empty the log. Their segments are

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/pmemkit/pmem/internal/log/backup"
-	"github.com/pmemkit/pmem/internal/log/buffer"
-	"github.com/pmemkit/pmem/internal/log/control"
-	"github.com/pmemkit/pmem/internal/log/recovery"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/backup"
+	"github.com/pmemkit/pmem/wal/internal/medium"
+	"github.com/pmemkit/pmem/wal/internal/recovery"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // update is Backup to a directory that exists.
@@ -20,7 +20,7 @@ func (l *Log) update(ctx context.Context, source *recovery.Follower, dst string,
 		return err
 	}
 	defer dir.Close() //nolint:errcheck // it is synced if it is changed
-	file, err := control.Open(dir, true)
+	file, err := store.Open(dir, true)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s: %w, and holds no log; the first backup needs a new or empty directory", dst, fs.ErrExist)
 	}
@@ -32,7 +32,7 @@ func (l *Log) update(ctx context.Context, source *recovery.Follower, dst string,
 	if err := syncAncestors(dst); err != nil {
 		return err
 	}
-	return backup.Update(ctx, source, recovery.Log{Dir: dir, Control: file, Source: new(buffer.Reader)}, config)
+	return backup.Update(ctx, source, recovery.Log{Dir: dir, Control: file, Source: new(medium.Reader)}, config)
 }
 
 // backUpInto is Backup to a directory that is vacant.

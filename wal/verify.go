@@ -7,9 +7,9 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/pmemkit/pmem/internal/log/control"
-	"github.com/pmemkit/pmem/internal/log/format"
-	"github.com/pmemkit/pmem/internal/log/recovery"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/recovery"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // Range is the indexes from First up to but not including Next.
@@ -44,7 +44,7 @@ func Verify(ctx context.Context, dir string, opts *Options) (report Report, err 
 	l, err := locate(dir, existing(opts))
 	defer l.finish("verify", &err)
 	if err == nil {
-		l.control, err = control.Open(l.dir, false)
+		l.control, err = store.Open(l.dir, false)
 	}
 	if err == nil {
 		err = l.files().Verify(ctx, l.options.Progress, func(s *recovery.Report) error {
@@ -90,7 +90,7 @@ func (l *Log) repair(ctx context.Context) (report Report, err error) {
 	}
 	// A log without a lock file, such as a backup, gets one only if there is work to do.
 	if _, err := l.dir.Stat(l.dir.Join(format.LockName)); !errors.Is(err, fs.ErrNotExist) {
-		if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
+		if l.lock, err = store.Acquire(l.dir, l.options.Mode); err != nil {
 			return report, err
 		}
 	}
@@ -129,7 +129,7 @@ func (l *Log) lockLate(verified *format.Control) (err error) {
 	if l.lock != nil {
 		return nil
 	}
-	if l.lock, err = control.Acquire(l.dir, l.options.Mode); err != nil {
+	if l.lock, err = store.Acquire(l.dir, l.options.Mode); err != nil {
 		return err
 	}
 	now, err := l.control.Reload()

@@ -33,7 +33,7 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: failing-inputs
-          path: internal/log/format/testdata/fuzz
+          path: wal/internal/format/testdata/fuzz
 
   newest-raft:
     runs-on: ubuntu-24.04

@@ -16,7 +16,6 @@ import (
 	"github.com/pmemkit/pmem/bench/internal/fixture"
 	"github.com/pmemkit/pmem/bench/internal/harness"
 	"github.com/pmemkit/pmem/bench/internal/meter"
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -53,7 +52,7 @@ func (passageWorker) Handle(p passage) (sample harness.Sample, err error) {
 	if medium := log.Stats().Medium; (medium != pmem.MediumFile) != p.Pmem {
 		return nil, fmt.Errorf("%s has the wrong medium for this suite: %v", p.Dir, medium)
 	}
-	capacity := uint64(p.Cap / format.RecordSize(p.Size))
+	capacity := uint64(p.Cap / wal.RecordSize(p.Size))
 	c := cappedLog{passage: p, log: log, capacity: capacity, eighth: capacity / 8, cuts: make(chan uint64, 8)}
 	c.appendsEach = caps*capacity/uint64(p.Writers*p.Batch) + 1
 	return c.measure()

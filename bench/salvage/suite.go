@@ -15,7 +15,6 @@ import (
 
 	"github.com/pmemkit/pmem/bench/internal/fixture"
 	"github.com/pmemkit/pmem/bench/internal/harness"
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -106,6 +105,9 @@ func garbage(r *harness.Run, size int64) (harness.Sample, error) {
 	return sample, errors.Join(err, fixture.Discard(dir, r.Quick))
 }
 
+// dataStart is where docs/format.md puts a segment's first record.
+const dataStart = 4096
+
 // spoilRecord flips a bit in the data of a segment's record, which has the given size.
 func spoilRecord(path string, index uint64, size int) error {
 	content, err := os.ReadFile(path)
@@ -114,8 +116,9 @@ func spoilRecord(path string, index uint64, size int) error {
 	}
 	// An index is in its record's header, and then begins its data.
 	mark := binary.LittleEndian.AppendUint64(nil, index)
-	for at := format.DataStart; at+format.HeaderSize+size < len(content); at += format.Align {
-		if data := content[at+format.HeaderSize:]; bytes.HasPrefix(content[at+8:], mark) && bytes.HasPrefix(data, mark) {
+	header := int(wal.RecordSize(0))
+	for at := dataStart; at+header+size < len(content); at += len(mark) {
+		if data := content[at+header:]; bytes.HasPrefix(content[at+8:], mark) && bytes.HasPrefix(data, mark) {
 			data[size/2] ^= 1
 			return os.WriteFile(path, content, 0o600)
 		}
@@ -128,6 +131,6 @@ func fillWithGarbage(segment wal.Segment) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.CopyN(io.NewOffsetWriter(f, format.DataStart), rand.NewChaCha8([32]byte{}), segment.Size-format.DataStart)
+	_, err = io.CopyN(io.NewOffsetWriter(f, dataStart), rand.NewChaCha8([32]byte{}), segment.Size-dataStart)
 	return errors.Join(err, f.Close())
 }

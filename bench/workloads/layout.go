@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/wal"
 )
 
 // layout is where in memory a writer's records are.
@@ -73,7 +73,7 @@ func newSource(work load) (*source, error) {
 func (s *source) count(bytes int64) int64 {
 	var all int64
 	for _, record := range s.records {
-		all += format.RecordSize(len(record))
+		all += wal.RecordSize(len(record))
 	}
 	return bytes * int64(len(s.records)) / all
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/pmemkit/pmem/bench/internal/driver"
 	"github.com/pmemkit/pmem/bench/internal/fixture"
 	"github.com/pmemkit/pmem/bench/internal/harness"
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -118,7 +117,7 @@ func (l *ourLog) pass(work load, from *source, latencies *driver.Histogram) (har
 		if _, err := l.Append(batch...); err != nil {
 			return nil, err
 		}
-		if l.untilCheckpoint -= format.RecordSize(len(batch[0])) * int64(work.Batch); l.untilCheckpoint <= 0 {
+		if l.untilCheckpoint -= wal.RecordSize(len(batch[0])) * int64(work.Batch); l.untilCheckpoint <= 0 {
 			l.untilCheckpoint += l.setup.Checkpoint
 			l.checkpoints <- keep
 		}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pmemkit/pmem/internal/log/format"
 	streamformat "github.com/pmemkit/pmem/internal/streams/format"
 	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
@@ -20,10 +19,10 @@ func init() { subcommands = append(subcommands, newAppendCommand) }
 
 func newAppendCommand() *cobra.Command {
 	var opts wal.Options
-	segmentSize := sizeFlag{bytes: 64 << 20, least: format.MinSegmentSize, most: format.MaxSegmentSize}
-	maxRecordSize := sizeFlag{bytes: 64 << 20, least: 1, most: format.MaxRecordSize}
+	segmentSize := sizeFlag{bytes: wal.DefaultSegmentSize, least: wal.MinSegmentSize, most: wal.MaxSegmentSize}
+	maxRecordSize := sizeFlag{bytes: wal.DefaultMaxRecordSize, least: 1, most: wal.LargestRecord}
 	maxSize := sizeFlag{most: math.MaxInt64}
-	bufferSize := sizeFlag{least: format.MinRingSize, most: format.MaxRingSize}
+	bufferSize := sizeFlag{least: wal.MinBufferSize, most: wal.MaxBufferSize}
 	var asJSON bool
 	input := inputForm{kind: inputLines}
 	cmd := &cobra.Command{

@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -160,7 +159,7 @@ func (c copied) lines() []string {
 }
 
 // controlPath is not cleaned, as ".." may follow a link.
-func controlPath(dir string) string { return dir + "/" + format.ControlName }
+func controlPath(dir string) string { return dir + "/" + wal.ControlFile }
 
 // workersFlag is 0 for wal's default.
 type workersFlag int

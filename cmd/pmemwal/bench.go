@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/internal/log/format"
+	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
 )
 
@@ -27,7 +27,7 @@ const (
 func newBenchCommand() *cobra.Command {
 	writers, duration, method, bufferDir := writersFlag(1), runTimeFlag(5*time.Second), walfile.Auto, ""
 	size := sizeFlag{bytes: 256, least: 1, most: maxBenchRecord}
-	segmentSize := sizeFlag{bytes: 64 << 20, least: format.MinSegmentSize, most: maxBenchSegment}
+	segmentSize := sizeFlag{bytes: 64 << 20, least: wal.MinSegmentSize, most: maxBenchSegment}
 	cmd := &cobra.Command{
 		Use:   "bench DIR",
 		Short: "Time durable appends to a scratch log",

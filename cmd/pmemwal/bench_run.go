@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/cmd/pmemwal/internal/latency"
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"
@@ -42,7 +41,7 @@ func (p benchPlan) run(ctx context.Context, bar *progress) (r benchReport, err e
 }
 
 func (p benchPlan) runIn(ctx context.Context, scratch, buffer string, bar *progress) (benchReport, error) {
-	stored := format.RecordSize(p.size)
+	stored := wal.RecordSize(p.size)
 	log, err := wal.Open(scratch, &wal.Options{
 		Method: p.method, SegmentSize: p.segmentSize, BufferPath: buffer,
 		// The cap bounds the disk's use even if trimming falls behind.

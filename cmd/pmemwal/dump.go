@@ -94,13 +94,7 @@ fails ends in {"error":"..."}, which append refuses.`,
 			if !isLog {
 				return dump(t, t.Records, true)
 			}
-			var state status
-			if cmd.Flags().Changed("last") {
-				if state, err = readStatus(dir); err != nil {
-					return err
-				}
-			}
-			return dump(log, log.Scan, state.mayHaveGaps())
+			return dump(log, log.Scan, log.Stats().MayHaveGaps)
 		})
 	}
 	cmd.RunE = work(func(_ *cobra.Command, args []string) error {

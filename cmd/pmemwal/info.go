@@ -37,13 +37,13 @@ last two are base64.`,
 	segments := cmd.Flags().Bool("segments", false, "also list the segments and their indexes")
 	cmd.RunE = work(func(cmd *cobra.Command, args []string) error {
 		return withReadOnly(args[0], options(), func(log *wal.Log) error {
-			state, err := readStatus(args[0])
+			writer, err := log.Writer()
 			if err != nil {
 				return err
 			}
-			d := describe(log, state, *segments)
+			d := describe(log, status{writer.Live, writer.PID}, *segments)
 			d.DIMMs, d.BadBlocks = inspectLog(cmd, log)
-			if state.mayHaveGaps() {
+			if log.Stats().MayHaveGaps {
 				report, err := inspect(cmd, "listing gaps", wal.Verify, args[0], options())
 				if err != nil {
 					return err
@@ -183,4 +183,10 @@ func (s segmentFile) contents() string {
 
 func describeSizes(live, disk int64) string {
 	return fmt.Sprintf("%s live, %s on disk", humanize.IBytes(uint64(live)), humanize.IBytes(uint64(disk)))
+}
+
+// status is a wal.WriterStatus as JSON has it.
+type status struct {
+	WriterLive bool `json:"writer_live"`
+	WriterPID  int  `json:"writer_pid,omitempty"`
 }

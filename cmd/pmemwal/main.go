@@ -19,7 +19,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/internal/log/format"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -112,7 +111,7 @@ func version() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		module = info.Main.Version
 	}
-	return fmt.Sprintf("%s, back end %s, log format %d", cmp.Or(release, module, "(devel)"), pmem.Backend, format.Version)
+	return fmt.Sprintf("%s, back end %s, log format %d", cmp.Or(release, module, "(devel)"), pmem.Backend, wal.FormatVersion)
 }
 
 // A failure is an error from a command's work. Any other error comes from

@@ -1,0 +1,94 @@
+package pool
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/testkit/crashsim"
+	"github.com/pmemkit/pmem/wal/internal/format"
+)
+
+// cycle fills n segments and truncates them, and returns how many free files there then are.
+func (f *fixture) cycle(n uint64) int {
+	f.must(f.TruncateFront(f.appendUpTo(f.end().Segment+n), 1, f.end()))
+	return f.freeFiles()
+}
+
+func (f *fixture) freeFiles() int { return int(f.pool.freeBytes() / small) }
+
+func TestPoolFollowsRepeatedTruncations(t *testing.T) {
+	onBothMedia(t, small, func(t *testing.T, f *fixture) {
+		assert.Equal(t, minFree, f.cycle(20), "one large truncation gives its space back")
+		assert.Equal(t, 20, f.cycle(20))
+
+		f.fail(crashsim.OpCreate)
+		assert.Equal(t, 20, f.cycle(20))
+		for _, free := range f.pool.free {
+			assert.Equal(t, f.volume == crashsim.Pmem, free.open != nil, "whether %s is mapped", free.path)
+		}
+		f.cycle(1)
+		f.cycle(1)
+		assert.Equal(t, minFree, f.cycle(1))
+		f.assertFiles(sizes{f.end().Segment: small}, minFree)
+	})
+}
+
+func TestPoolGivesBackWhatGoesUnused(t *testing.T) {
+	onBothMedia(t, small, func(t *testing.T, f *fixture) {
+		f.cycle(20)
+		f.cycle(20)
+		f.TrimUnused()
+		require.Equal(t, 20, f.freeFiles())
+		f.appendUpTo(f.end().Segment + 1)
+		f.TrimUnused()
+		assert.Equal(t, periodsAhead, f.freeFiles())
+
+		f.appendUpTo(f.end().Segment + 20)
+		f.Rest()
+		assert.Zero(t, f.freeFiles())
+		assert.LessOrEqual(t, len(f.pool.mapped), minMapped)
+		assert.Zero(t, f.pool.claimed)
+	})
+}
+
+func TestFullDiskEmptiesThePool(t *testing.T) {
+	onBothMedia(t, small, func(t *testing.T, f *fixture) {
+		f.cycle(10)
+		require.Equal(t, 10, f.cycle(10))
+		f.machine.SetFree(f.volume, 0)
+		index := f.append(5 * small).Index
+		assert.Zero(t, f.freeFiles())
+		f.assertHolds(index-1, index+1)
+	})
+}
+
+func TestLogsShareALimitOnMappings(t *testing.T) {
+	first := claimMappings(0, 2*maxSharedMappings)
+	assert.Positive(t, first)
+	assert.LessOrEqual(t, first, maxSharedMappings)
+	assert.Zero(t, claimMappings(0, 5))
+	assert.Zero(t, claimMappings(first, 0))
+	assert.Equal(t, 5, claimMappings(0, 5))
+	assert.Zero(t, claimMappings(5, 0))
+}
+
+func TestWriterStaysWithinWhatIsPopulated(t *testing.T) {
+	onBothMedia(t, small, func(t *testing.T, f *fixture) {
+		if f.volume != crashsim.Pmem {
+			return
+		}
+		f.must(f.tail.MakeRoom(4 * piece))
+		tail := f.tail.file
+		tail.overtaken = true
+		assert.Equal(t, tail.Size(), tail.to.Load())
+
+		tail.to.Store(piece) // as if the goroutine had got no further
+		f.must(f.tail.MakeRoom(third))
+		assert.EqualValues(t, piece-format.Line, f.tail.Encoder.Limit)
+		f.append(piece)
+		assert.EqualValues(t, 2*piece, tail.to.Load())
+		f.assertHolds(1, 2)
+	})
+}

@@ -1,0 +1,151 @@
+package recovery
+
+import (
+	"errors"
+	"os"
+
+	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/segment"
+	"github.com/pmemkit/pmem/wal/internal/store"
+)
+
+// rewriteChunk is how much rewriteTail writes at a time.
+const rewriteChunk = 1 << 20
+
+// Recover ends the log at its last whole batch, and begins a new epoch there, with what also
+// changes. It empties and releases the buffer, which must be attached. It returns the log's Catalog.
+func (l Log) Recover(lock *store.Lock, also func(*format.Control)) (*segment.Catalog, Plan, error) {
+	defer l.dropBehind(l.Control.State())()
+	old := l.Control.State()
+	plan, err := l.scan(old)
+	if err != nil {
+		return nil, plan, err
+	}
+	if _, err := store.UnshareSegment(l.Dir, old.Log, plan.End.Segment); err != nil {
+		return nil, plan, err
+	}
+	next := *old
+	next.BeginEpoch(format.NextEpoch(old.Epoch, l.Dir.Random()), plan.End.Index, plan.End.Index)
+	next.Checkpoint, next.LastSegment = plan.End, min(old.LastSegment, plan.End.Segment)
+	next.Clean, next.Buffer, next.Volatile = false, format.Binding{}, false
+	also(&next)
+	catalog := l.Catalog(&next, plan.End)
+	if err = catalog.CheckTail(); err == nil {
+		err = l.apply(plan, &next, lock)
+	}
+	if err != nil {
+		catalog.Close()
+		return nil, plan, err
+	}
+	// What cannot be removed is left for the next time.
+	for _, name := range plan.garbage {
+		if !l.KeepFree || !old.Log.IsFree(name) {
+			_ = l.Dir.Remove(l.Dir.Join(name))
+		}
+	}
+	for sequence := plan.End.Segment + 1; sequence <= old.LastSegment; sequence++ {
+		_ = l.Dir.Remove(catalog.Path(sequence))
+	}
+	return catalog, plan, l.Source.Release()
+}
+
+func (l Log) apply(plan Plan, next *format.Control, lock *store.Lock) error {
+	// The new checkpoint vouches for all that precedes it, so all of that is made durable first:
+	// the last writer may have been killed before any of its syncs.
+	old := l.Control.State()
+	if err := l.Control.Sync(); err != nil {
+		return err
+	}
+	if err := l.rewriteTail(old, plan.unsynced, plan.End); err != nil {
+		return err
+	}
+	if err := l.upgrade(next); err != nil {
+		return err
+	}
+	if err := l.Dir.SyncDir(l.Dir.Path()); err != nil {
+		return err
+	}
+	if err := l.Control.Announce(lock, &format.End{Durable: plan.End, Epoch: old.Epoch}); err != nil {
+		return err
+	}
+	return l.Control.Update(func(state *format.Control) {
+		next.Generation = state.Generation
+		*state = *next
+	})
+}
+
+// upgrade stores what had to be inferred of an older log, before the lock file, which may have told it, is written.
+// It also labels the last segment, unless that is known to name the owner.
+func (l Log) upgrade(next *format.Control) error {
+	old := l.Control.State()
+	if old.Labelled {
+		return nil
+	}
+	next.Labelled = true
+	if err := l.label(next); err != nil || old.Version == format.Version {
+		return err
+	}
+	return l.Control.Update(func(*format.Control) {})
+}
+
+func (l Log) label(state *format.Control) error {
+	if state.Empty() {
+		return nil
+	}
+	files := l.files(state)
+	defer files.Close()
+	header, err := files.Header(files.View(), state.LastSegment)
+	if err != nil {
+		return err
+	}
+	return l.Patch(files.Path(state.LastSegment), func(file *vfs.File) error {
+		_, err := file.WriteAt(state.Owner.Label(header.Salt), format.SegmentHeaderSize)
+		return err
+	})
+}
+
+// rewriteTail makes some records of one segment durable there. It writes them again from verified
+// bytes, because after a failed sync the page cache holds them as clean, and another sync alone
+// would skip them.
+func (l Log) rewriteTail(state *format.Control, from, to format.Position) error {
+	if !from.Before(to) {
+		return nil
+	}
+	catalog := l.Catalog(state, state.FarEnd())
+	defer catalog.Close()
+	file, err := l.Dir.Open(catalog.Path(to.Segment), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	if err = Rewrite(catalog.Cursor(catalog.View(), from, segment.CursorOptions{}), to, file); err == nil {
+		err = file.Datasync()
+	}
+	return errors.Join(err, file.Close())
+}
+
+// Rewrite checksums the records from the cursor up to a place in its segment, and writes them at their offsets in file.
+func Rewrite(cursor *segment.Cursor, to format.Position, file *vfs.File) error {
+	var chunk []byte
+	for cursor.Position().Before(to) {
+		start := cursor.Position().Offset
+		h, err := cursor.Header()
+		if err != nil {
+			return err
+		}
+		record, err := cursor.Verify(h)
+		if err != nil {
+			return err
+		}
+		cursor.Pass(h)
+		end := cursor.Position()
+		chunk = append(append(chunk, record...), make([]byte, int(end.Offset-start)-len(record))...)
+		if len(chunk) >= rewriteChunk || end.SamePlace(to) {
+			if _, err := file.WriteAt(chunk, end.Offset-int64(len(chunk))); err != nil {
+				return err
+			}
+			chunk = chunk[:0]
+		}
+	}
+	return nil
+}
