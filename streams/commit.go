@@ -83,6 +83,35 @@ func (s *Set) conclude(c *call) error {
 	return s.wrap("commit to", cmp.Or(s.await(c.through), c.err))
 }
 
+// submit orders c, alone or in a group. The leader does the work of all, so that the others sleep only once, and the
+// index stays in one core's cache.
+func (s *Set) submit(c *call) {
+	if !s.order.TryLock() {
+		s.order.Do(c, s.orderGroup, s.awaitGroup)
+		return
+	}
+	defer s.order.Unlock()
+	s.orderCall(c)
+}
+
+func (s *Set) orderGroup(calls []*call) {
+	for _, c := range calls {
+		s.orderCall(c)
+	}
+}
+
+func (s *Set) awaitGroup(calls []*call) {
+	var through uint64
+	for _, c := range calls {
+		through = max(through, c.through)
+	}
+	// After a failure each caller finds out for itself, as the earlier batches may be durable.
+	awaited := s.await(through) == nil
+	for _, c := range calls {
+		c.awaited = awaited
+	}
+}
+
 // try is orderCall that takes the lock.
 func (s *Set) try(c *call) {
 	s.order.Lock()

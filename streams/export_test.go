@@ -34,17 +34,15 @@ func (s *Set) asCleaner(step func() error) error {
 	return step()
 }
 
-// InOneCrowd starts each call once the one before has joined a crowd, and returns their errors.
-func (s *Set) InOneCrowd(calls ...func() error) []error {
+// InOneGroup starts each call once the one before has joined a group, and returns their errors.
+func (s *Set) InOneGroup(calls ...func() error) []error {
 	var callers sync.WaitGroup
 	errs := make([]error, len(calls))
 	s.order.Lock()
 	for i, call := range calls {
 		callers.Go(func() { errs[i] = call() })
 		for joined := false; !joined; runtime.Gosched() {
-			s.lobby.mu.Lock()
-			joined = s.lobby.forming != nil && len(s.lobby.forming.calls) > i
-			s.lobby.mu.Unlock()
+			joined = s.order.Joined() > i
 		}
 	}
 	s.order.Unlock()

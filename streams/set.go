@@ -18,6 +18,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/pmemkit/pmem/internal/group"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -44,14 +45,13 @@ type Set struct {
 	// The locks are taken in this order.
 	cleaner cleaner
 
-	order    sync.Mutex         // held while a batch is checked and given its place in the log
+	order    group.Queue[*call] // held while a batch is checked and given its place in the log
 	next     uint64             // the log index of the next batch
 	header   []byte             // for encoding
 	outlooks map[string]outlook // for resolving
 	deferred deferred
 	leases   leases
 	logBytes atomic.Int64
-	lobby    lobby
 
 	mu       sync.Mutex // never held across I/O
 	index    index      // as of the batches that are durable

@@ -11,7 +11,7 @@ import (
 	"github.com/pmemkit/pmem/wal"
 )
 
-func TestEachCallerInACrowdGetsItsOwnResult(t *testing.T) {
+func TestEachCallerInAGroupGetsItsOwnResult(t *testing.T) {
 	t.Parallel()
 	set := open(t, testenv.MemDir(t), &wal.Options{MaxSize: 1 << 20})
 	appendAt := func(index uint64, size int) func() error {
@@ -25,7 +25,7 @@ func TestEachCallerInACrowdGetsItsOwnResult(t *testing.T) {
 		}
 	}
 	const half = 500 << 10
-	errs := set.InOneCrowd(appendAt(1, half), appendAt(1, 10), appendAt(2, 10), appendAt(3, half))
+	errs := set.InOneGroup(appendAt(1, half), appendAt(1, 10), appendAt(2, 10), appendAt(3, half))
 	require.NoError(t, errs[0])
 	require.ErrorIs(t, errs[1], streams.ErrConflict)
 	require.NoError(t, errs[2])
