@@ -2,7 +2,6 @@ package wal
 
 import (
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -196,7 +195,7 @@ func (l *Log) openControl() error {
 			return err
 		}
 		var id format.LogID
-		_, _ = rand.Read(id[:]) // cannot fail
+		l.dir.FillRandom(id[:])
 		if err := store.Create(l.dir, format.NewControl(id, format.OwnedBy(l.options.Owner)), l.options.Mode); err != nil {
 			return err
 		}

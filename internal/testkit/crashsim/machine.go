@@ -13,6 +13,7 @@ package crashsim
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -116,6 +117,7 @@ type Interceptor func(Call) Outcome
 // Machine is a running computer's storage, and a vfs.FS. It is safe for concurrent use.
 type Machine struct {
 	root    string
+	seed    uint64
 	unmount func()
 	memory  memory
 
@@ -128,7 +130,7 @@ type Machine struct {
 var mounted atomic.Uint64
 
 // Boot mounts a copy of s at a path of its own, with nothing open, mapped or locked. The seed
-// decides what failed calls leave behind.
+// decides what failed calls leave behind, and the random bytes that are drawn for its files.
 func Boot(s *State, seed uint64) *Machine {
 	root, _ := filepath.Abs(fmt.Sprintf("/crashsim-%d", mounted.Add(1))) // rooted already, but for a drive letter
 	return BootAt(root, s, seed)
@@ -136,7 +138,7 @@ func Boot(s *State, seed uint64) *Machine {
 
 // BootAt is Boot at the given absolute path.
 func BootAt(root string, s *State, seed uint64) *Machine {
-	m := &Machine{root: root, state: s.clone(), chance: newChance(seed)}
+	m := &Machine{root: root, seed: seed, state: s.clone(), chance: newChance(seed)}
 	m.unmount = vfs.Mount(root, m)
 	return m
 }
@@ -160,6 +162,17 @@ func (m *Machine) Kill() *State {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.snapshot()
+}
+
+// FillRandom implements vfs.Seeded.
+func (m *Machine) FillRandom(b []byte) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	source := rand.NewPCG(m.seed, m.state.Entropy)
+	for i := range b {
+		b[i] = byte(source.Uint64())
+	}
+	m.state.Entropy = source.Uint64()
 }
 
 // Mark shows the Interceptor a moment between calls.

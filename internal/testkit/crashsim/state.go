@@ -16,6 +16,7 @@ type State struct {
 	LastID   int
 	Changes  []change // to directories, not yet durable, oldest first
 	Capacity map[string]int64
+	Entropy  uint64 // moves on with each draw, so that a reboot with the same seed repeats none
 
 	undrained []flush // only to explain a Failure; a copy has none
 }
@@ -60,7 +61,10 @@ func (s *State) add(volume string, dir bool) *node {
 
 // clone copies the nodes that have a name, or could have one after power loss.
 func (s *State) clone() *State {
-	c := &State{Nodes: make(map[int]*node, len(s.Nodes)), LastID: s.LastID, Changes: slices.Clone(s.Changes), Capacity: map[string]int64{}}
+	c := &State{
+		Nodes: make(map[int]*node, len(s.Nodes)), LastID: s.LastID, Changes: slices.Clone(s.Changes),
+		Capacity: map[string]int64{}, Entropy: s.Entropy,
+	}
 	maps.Copy(c.Capacity, s.Capacity)
 	var visit func(id int)
 	visit = func(id int) {

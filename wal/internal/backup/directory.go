@@ -2,7 +2,6 @@ package backup
 
 import (
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,7 +22,7 @@ var partialSuffix = regexp.MustCompile(`^\.[A-Z2-7]{8}\.partial$`)
 
 // partialPath returns a new path beside dst.
 func partialPath(dst string) string {
-	return filepath.Join(filepath.Dir(dst), partialStem(dst)+"."+rand.Text()[:8]+".partial")
+	return filepath.Join(filepath.Dir(dst), partialStem(dst)+"."+vfs.RandomText(dst)[:8]+".partial")
 }
 
 func partialStem(dst string) string {

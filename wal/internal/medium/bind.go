@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -198,7 +197,7 @@ func (r *Ring) Bind(request Request, head format.End) (format.Binding, error) {
 		}
 	}
 	binding := format.Binding{Path: request.Path, Home: request.Home}
-	_, _ = rand.Read(binding.Nonce[:]) // cannot fail
+	request.Dir.FillRandom(binding.Nonce[:])
 	r.endKey = format.EndKey(binding.Nonce)
 	header := format.RingHeader{Log: request.Log, Nonce: binding.Nonce, Capacity: r.capacity, Home: format.HomeOf(request.Home)}.Encode()
 	header = append(header, r.shutdowns.Encode(r.endKey)...)
