@@ -47,7 +47,8 @@ func (r *Region) Batch(fn func(w io.WriterAt) error) (err error) {
 	r.batches.addOpen(1)
 	defer func() {
 		r.batches.addOpen(-1)
-		if persistErr := r.write(0, 0, r.persistBatches); persistErr != nil && !errors.Is(err, persistErr) {
+		persistErr := r.write(0, 0, r.persistBatches)
+		if persistErr != nil && !errors.Is(err, persistErr) {
 			err = errors.Join(err, persistErr)
 		}
 	}()
@@ -92,11 +93,15 @@ func (r *Region) storeInBatch(p []byte, off int64) error {
 	stored := mapping.Range{Off: off, N: int64(len(p))}
 	if len(b.pending) == 0 {
 		b.hasPending.Store(true)
-	} else if last := &b.pending[len(b.pending)-1]; r.medium == MediumFile || last.Off+last.N == off {
-		*last = last.Union(stored) // msync skips the clean pages in between
-		return nil
+	} else {
+		last := &b.pending[len(b.pending)-1]
+		if r.medium == MediumFile || last.Off+last.N == off {
+			*last = last.Union(stored) // msync skips the clean pages in between
+			return nil
+		}
 	}
-	if b.pending = append(b.pending, stored); len(b.pending) == maxPending {
+	b.pending = append(b.pending, stored)
+	if len(b.pending) == maxPending {
 		return r.persistPending()
 	}
 	return nil

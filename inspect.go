@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/pmemkit/pmem/internal/sys/mapping"
@@ -69,7 +71,8 @@ func inspectDir(dir string) (Device, error) {
 	path := filepath.Join(dir, ".inspect-"+rand.Text())
 	f, err := vfs.Open(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return unknownDevice, opError("inspect", dir, fmt.Errorf("cannot create a file there; name one instead: %w", errors.Unwrap(err)))
+		err = fmt.Errorf("cannot create a file there; name one instead: %w", errors.Unwrap(err))
+		return unknownDevice, opError("inspect", dir, err)
 	}
 	device, err := inspectFile(f)
 	return device, errors.Join(err, packageError(f.Close()), packageError(vfs.Remove(path)))
@@ -77,9 +80,52 @@ func inspectDir(dir string) (Device, error) {
 
 func inspectFile(f *vfs.File) (Device, error) {
 	medium, err := mapping.Probe(f)
-	if err != nil && !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, syscall.ENODEV) { // what cannot be mapped is a file
+	unmappable := errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.ENODEV) // and so a plain file
+	if err != nil && !unmappable {
 		return unknownDevice, packageError(err)
 	}
 	health := nvdimm.Inspect(f)
-	return Device{Medium: Medium(medium), ID: health.ID, UnsafeShutdowns: health.UnsafeShutdowns, NUMANode: health.NUMANode}, nil
+	return Device{
+		Medium:          Medium(medium),
+		ID:              health.ID,
+		UnsafeShutdowns: health.UnsafeShutdowns,
+		NUMANode:        health.NUMANode,
+	}, nil
+}
+
+// Medium says what lies under a mapping, and so how writes to it become durable.
+// As text it is "file", "pmem" or "forced".
+type Medium int
+
+const (
+	// MediumFile is ordinary storage, made durable by msync.
+	MediumFile Medium = iota
+	// MediumPmem is persistent memory, a DAX file or device, made durable by
+	// flushing the CPU's caches.
+	MediumPmem
+	// MediumForced is treated as persistent memory, and never counts as power-safe. It is ordinary storage
+	// under PMEM_IS_PMEM_FORCE=1, where on a disk msync follows each fence; DAX on volatile memory;
+	// or pmem without eADR whose flushes libpmem skips under PMEM_NO_FLUSH=1.
+	MediumForced
+)
+
+// String returns the medium's name.
+func (m Medium) String() string { return mapping.Medium(m).String() }
+
+// MarshalText returns the medium's name.
+func (m Medium) MarshalText() ([]byte, error) {
+	if !mapping.Medium(m).Valid() {
+		return nil, fmt.Errorf("pmem: unknown medium %d", int(m))
+	}
+	return []byte(m.String()), nil
+}
+
+// UnmarshalText accepts a medium's name in any letter case.
+func (m *Medium) UnmarshalText(text []byte) error {
+	i := slices.Index(mapping.MediumNames, strings.ToLower(string(text)))
+	if i < 0 {
+		return fmt.Errorf("pmem: unknown medium %q (want one of %s)", text, strings.Join(mapping.MediumNames, ", "))
+	}
+	*m = Medium(i)
+	return nil
 }

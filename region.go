@@ -233,3 +233,24 @@ func (r *Region) rangeError(op string, off, n int64) error {
 func (r *Region) alignmentError(op string, off int64) error {
 	return &fs.PathError{Op: op, Path: r.path, Err: invalidf("offset %d is not a multiple of 8", off)}
 }
+
+// An Extent is Len bytes at offset Off of a file, a device or a [Region].
+type Extent struct{ Off, Len int64 }
+
+var errReadOnly = fmt.Errorf("the region is read-only: %w", fs.ErrPermission)
+
+// invalidf describes a bad argument.
+func invalidf(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), fs.ErrInvalid)
+}
+
+func opError(op, path string, err error) error {
+	return packageError(&fs.PathError{Op: op, Path: path, Err: err})
+}
+
+func packageError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("pmem: %w", err)
+}
