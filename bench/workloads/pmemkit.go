@@ -17,6 +17,7 @@ import (
 	"github.com/pmemkit/pmem/bench/internal/driver"
 	"github.com/pmemkit/pmem/bench/internal/fixture"
 	"github.com/pmemkit/pmem/bench/internal/harness"
+	"github.com/pmemkit/pmem/internal/latency"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -84,7 +85,7 @@ func (l *ourLog) round(work load, from *source) (harness.Sample, error) {
 	if _, err := l.pass(leadIn, from, nil); err != nil {
 		return nil, err
 	}
-	return measure(work, func(latencies *driver.Histogram) (harness.Sample, error) {
+	return measure(work, func(latencies *latency.Histogram) (harness.Sample, error) {
 		stop := l.follow(work.Followers)
 		sample, err := l.pass(work, from, latencies)
 		return sample, errors.Join(err, stop(sample))
@@ -92,19 +93,19 @@ func (l *ourLog) round(work load, from *source) (harness.Sample, error) {
 }
 
 // measure makes a round of one or two passes.
-func measure(work load, pass func(*driver.Histogram) (harness.Sample, error)) (harness.Sample, error) {
+func measure(work load, pass func(*latency.Histogram) (harness.Sample, error)) (harness.Sample, error) {
 	sample, err := pass(nil)
 	if err != nil || !work.Timed {
 		return sample, err
 	}
-	latencies := new(driver.Histogram)
+	latencies := new(latency.Histogram)
 	_, err = pass(latencies)
-	maps.Copy(sample, latencies.Sample())
+	maps.Copy(sample, driver.Percentiles(latencies))
 	return sample, err
 }
 
 // pass appends, and returns the rate in records. It times every call, unless latencies is nil.
-func (l *ourLog) pass(work load, from *source, latencies *driver.Histogram) (harness.Sample, error) {
+func (l *ourLog) pass(work load, from *source, latencies *latency.Histogram) (harness.Sample, error) {
 	count, keep := from.count(work.Bytes), uint64(from.count(l.setup.Tail))
 	var done int64
 	var ended time.Duration
@@ -181,7 +182,7 @@ func (l *ourLog) receive(ctx context.Context, from uint64) (count int64, err err
 type newLogs setup
 
 func (n newLogs) round(work load, from *source) (harness.Sample, error) {
-	return measure(work, func(latencies *driver.Histogram) (harness.Sample, error) {
+	return measure(work, func(latencies *latency.Histogram) (harness.Sample, error) {
 		start := time.Now()
 		l, err := openLog(setup(n))
 		if err != nil {

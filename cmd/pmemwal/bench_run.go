@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pmemkit/pmem/cmd/pmemwal/internal/latency"
+	"github.com/pmemkit/pmem/internal/latency"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/walfile"

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem"
-	"github.com/pmemkit/pmem/cmd/pmemwal/internal/latency"
+	"github.com/pmemkit/pmem/internal/latency"
 	"github.com/pmemkit/pmem/walfile"
 )
 

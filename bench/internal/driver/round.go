@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/bench/internal/harness"
+	"github.com/pmemkit/pmem/internal/latency"
 )
 
 const (
@@ -42,7 +43,7 @@ type Meter struct {
 	// the distance to the next trim from one round to the next.
 	Written   atomic.Int64
 	trimming  sync.Mutex
-	latencies []Histogram
+	latencies []latency.Histogram
 }
 
 func (m *Meter) stride(load Load) int {
@@ -55,7 +56,7 @@ func (m *Meter) stride(load Load) int {
 // Round runs load, and returns its figures.
 func (m *Meter) Round(load Load) (harness.Sample, error) {
 	if len(m.latencies) < load.Writers {
-		m.latencies = make([]Histogram, load.Writers)
+		m.latencies = make([]latency.Histogram, load.Writers)
 	}
 	clear(m.latencies)
 	var start time.Time
@@ -86,9 +87,9 @@ func (m *Meter) Round(load Load) (harness.Sample, error) {
 
 	timed := &m.latencies[0]
 	for i := 1; i < load.Writers; i++ {
-		timed.merge(&m.latencies[i])
+		timed.Merge(&m.latencies[i])
 	}
-	sample := timed.Sample()
+	sample := Percentiles(timed)
 	if m.stride(load) > 1 { // The rare stalls are most likely among the appends that were not timed.
 		delete(sample, P9999)
 		delete(sample, Longest)
@@ -101,7 +102,7 @@ func (m *Meter) Round(load Load) (harness.Sample, error) {
 }
 
 // write is one writer's loop. It adds a latency for each stride of appends.
-func (m *Meter) write(record []byte, start time.Time, load Load, limit int64, latencies *Histogram) error {
+func (m *Meter) write(record []byte, start time.Time, load Load, limit int64, latencies *latency.Histogram) error {
 	stride, trimBytes := m.stride(load), int64(m.Setup.TrimBytes())
 	// No contender takes more room than a 32-byte header and padding to a cache line.
 	step := int64(stride * ((len(record) + 32 + 63) &^ 63))
@@ -135,5 +136,15 @@ func (m *Meter) write(record []byte, start time.Time, load Load, limit int64, la
 		if ended >= load.Time || m.Setup.Growing && written >= limit {
 			return nil
 		}
+	}
+}
+
+// Percentiles has those of the latencies to within 1%, and the longest exactly, in nanoseconds.
+func Percentiles(latencies *latency.Histogram) harness.Sample {
+	return harness.Sample{
+		P50:     float64(latencies.Quantile(0.5)),
+		P99:     float64(latencies.Quantile(0.99)),
+		P9999:   float64(latencies.Quantile(0.9999)),
+		Longest: float64(latencies.Max()),
 	}
 }

@@ -7,18 +7,20 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/pmemkit/pmem/internal/latency"
 )
 
 func TestHistogramIsWithinAPercentAndKeepsTheOneStall(t *testing.T) {
-	var all, stalled Histogram
-	for latency := range time.Duration(100_000) {
-		all.Add(latency)
+	var all, stalled latency.Histogram
+	for took := range time.Duration(100_000) {
+		all.Add(took)
 	}
 	stalled.Add(time.Hour + 1)
-	all.merge(&stalled)
+	all.Merge(&stalled)
 
-	sample := all.Sample()
-	assert.Equal(t, 100.0, all.quantile(0.001))
+	sample := Percentiles(&all)
+	assert.Equal(t, time.Duration(100), all.Quantile(0.001))
 	assert.InEpsilon(t, 50_000, sample[P50], 0.01)
 	assert.InEpsilon(t, 99_000, sample[P99], 0.01)
 	assert.InEpsilon(t, 99_990, sample[P9999], 0.01)
