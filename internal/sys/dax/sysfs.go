@@ -35,6 +35,9 @@ func (n Node) Attribute(name string) string {
 	return value
 }
 
+// Name returns the kernel's name for the device, such as pmem0.
+func (n Node) Name() string { return filepath.Base(string(n)) }
+
 // Parent returns the directory above.
 func (n Node) Parent() Node { return Node(filepath.Dir(string(n))) }
 
@@ -43,7 +46,7 @@ func (n Node) Region() Node { return Node(regionPath.FindString(string(n))) }
 
 // IsDAX reports whether the node is a DAX device's.
 func (n Node) IsDAX() bool {
-	return n != "" && filepath.Base(string(NodeAt(n.Path("subsystem")))) == "dax"
+	return n != "" && NodeAt(n.Path("subsystem")).Name() == "dax"
 }
 
 // Disk returns the disk of a partition, and any other node itself.
@@ -54,19 +57,26 @@ func (n Node) Disk() Node {
 	return n
 }
 
-// Leaves returns the devices at the bottom of any partitions, device mapper and RAID.
-func (n Node) Leaves() []Node {
+// maxStack bounds the layers of devices that are followed.
+const maxStack = 16
+
+// Leaves returns the devices at the bottom of any partitions, device mapper and RAID: at least one, unless n is empty.
+func (n Node) Leaves() []Node { return n.leaves(maxStack) }
+
+func (n Node) leaves(depth int) []Node {
 	if n == "" {
 		return nil
 	}
 	disk := n.Disk()
 	lower, _ := os.ReadDir(disk.Path("slaves")) // a plain device may have no such directory
-	if len(lower) == 0 {
-		return []Node{disk}
-	}
 	var leaves []Node
 	for _, entry := range lower {
-		leaves = append(leaves, NodeAt(disk.Path("slaves/"+entry.Name())).Leaves()...)
+		if depth > 0 {
+			leaves = append(leaves, NodeAt(disk.Path("slaves/"+entry.Name())).leaves(depth-1)...)
+		}
+	}
+	if leaves == nil {
+		return []Node{disk}
 	}
 	slices.Sort(leaves)
 	return slices.Compact(leaves)

@@ -1,8 +1,6 @@
 package nvdimm
 
 import (
-	"path/filepath"
-
 	"github.com/pmemkit/pmem/internal/sys/dax"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
@@ -43,7 +41,7 @@ func badInDisks(device dax.Node) (bad []DiskSpan, err error) {
 			return nil, err
 		}
 		for _, span := range spans {
-			bad = append(bad, DiskSpan{filepath.Base(string(leaf)), span})
+			bad = append(bad, DiskSpan{leaf.Name(), span})
 		}
 	}
 	return bad, nil
