@@ -24,8 +24,7 @@ const (
 	headerSize  = 31
 	commitMark  = 1 << 30 // above any zone's offset
 
-	maxIndex    = math.MaxInt64
-	maxCallSize = 3 << 29 // the log's limit, checked here before the entries are copied
+	maxIndex = math.MaxInt64
 	// maxKept bounds the buffer that stays allocated between calls.
 	maxKept = 4 << 20
 )

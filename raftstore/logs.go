@@ -116,7 +116,8 @@ func checkEntries(entries []*raft.Log, maxSize int) error {
 		case encodedSize(entry) > int64(maxSize):
 			return fmt.Errorf("raftstore: entry %d, of %d bytes, is %w: MaxRecordSize is %d", entry.Index, encodedSize(entry), wal.ErrTooLarge, maxSize)
 		}
-		if size += encodedSize(entry); size > maxCallSize {
+		size += encodedSize(entry)
+		if size > wal.MaxBatchSize { // checked before the entries are copied
 			return fmt.Errorf("raftstore: entries of over 1.5 GiB in one call are %w", wal.ErrTooLarge)
 		}
 	}

@@ -21,9 +21,6 @@ import (
 	"github.com/pmemkit/pmem/wal"
 )
 
-// largestRecord is the log's limit. Raft has none, and a leader steps down over an entry that its store refuses.
-const largestRecord = 1 << 30
-
 // Store is a raft.LogStore and StableStore, and from raft 1.8 on a CommitTrackingLogStore. Every change
 // is durable when its call returns. After a failed write, it reopens the log. It is safe for concurrent use.
 type Store struct {
@@ -66,7 +63,8 @@ func open(dir string, opts *wal.Options, migrating bool) (_ *Store, err error) {
 	if opts != nil {
 		s.options = *opts
 	}
-	s.options.MaxRecordSize = cmp.Or(s.options.MaxRecordSize, largestRecord)
+	// Raft has no limit, and a leader steps down over an entry that its store refuses.
+	s.options.MaxRecordSize = cmp.Or(s.options.MaxRecordSize, wal.LargestRecord)
 	if s.options.DropOldest {
 		return nil, invalid("DropOldest would drop entries that no snapshot covers")
 	}

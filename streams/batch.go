@@ -79,7 +79,8 @@ func (r *request) check(maxRecordSize int) error {
 	}
 	for _, data := range r.records {
 		if len(data) > maxRecordSize {
-			return fmt.Errorf("a record of %d bytes is %w: MaxRecordSize is %d", len(data), wal.ErrTooLarge, maxRecordSize)
+			return fmt.Errorf("a record of %d bytes is %w: MaxRecordSize is %d",
+				len(data), wal.ErrTooLarge, maxRecordSize)
 		}
 	}
 	return checkName(r.stream)

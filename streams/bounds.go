@@ -44,13 +44,15 @@ type extent struct {
 // after returns the extent that follows a step.
 func (e extent) after(step *format.Step) (extent, error) {
 	old := e
-	switch index := step.Index; step.Kind {
+	index := step.Index
+	switch step.Kind {
 	case format.Append:
 		if index != e.next {
 			return old, fmt.Errorf("asked for %d: %w", index, &ConflictError{step.Stream, e.next})
 		}
 		if step.Records() > math.MaxUint64-e.next {
-			return old, fmt.Errorf("the next index, %d, is %w: no more can be given out until Reset", e.next, wal.ErrTooLarge)
+			return old, fmt.Errorf("the next index, %d, is %w: no more can be given out until Reset",
+				e.next, wal.ErrTooLarge)
 		}
 		e.next += step.Records()
 	case format.TruncateFront:

@@ -75,7 +75,8 @@ func (s *Set) snapshot(piece []byte, name string) []byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	snapshot := format.Snapshot{Name: name, AsOf: s.index.next}
-	if st := s.index.streams[name]; st != nil && st.exists {
+	st := s.index.streams[name]
+	if st != nil && st.exists {
 		snapshot.First, snapshot.Records = st.first, st.records
 		for key, v := range st.meta {
 			snapshot.Meta = append(snapshot.Meta, format.Value{Key: key, Location: v.Location})

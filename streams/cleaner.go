@@ -70,8 +70,8 @@ func (s *Set) startCleaner() error {
 	return nil
 }
 
-// stopCleaner follows the last batch of any caller. It ends with a checkpoint, so that the next Open has nothing to replay.
-// Without one, or if the set cannot shrink, nothing is lost.
+// stopCleaner follows the last batch of any caller. It ends with a checkpoint, so that the next Open has nothing to
+// replay. Without one, or if the set cannot shrink, nothing is lost.
 func (s *Set) stopCleaner() {
 	c := &s.cleaner
 	err := s.awaitAll() // the log's Close reports a failure
@@ -131,7 +131,8 @@ func (s *Set) due() work {
 		return c.rung
 	case c.askedAt != c.changedBytes && (spare < n.headroom()/2 || spare > 2*n.headroom() || s.held.Load() < c.asked):
 		return holding
-	case c.sinceCheckpoint > max(s.options.SegmentSize/4, checkpointSpacing*c.checkpoint.size) && s.hasRoomForCheckpoint():
+	case c.sinceCheckpoint > max(s.options.SegmentSize/4, checkpointSpacing*c.checkpoint.size) &&
+		s.hasRoomForCheckpoint():
 		return checkpointing
 	case s.reclaimingIsDue():
 		return reclaiming
@@ -146,7 +147,8 @@ func (s *Set) wakeCleaner() {
 	if !s.reclaimingIsDue() {
 		c.dueAt = 0
 	}
-	if outrun := c.dueAt > 0 && logBytes > c.dueAt+s.options.SegmentSize; outrun != c.outrun.Load() {
+	outrun := c.dueAt > 0 && logBytes > c.dueAt+s.options.SegmentSize
+	if outrun != c.outrun.Load() {
 		c.outrun.Store(outrun)
 	}
 	if c.running {

@@ -122,7 +122,8 @@ func (s *Set) try(c *call) {
 // orderCall checks a caller's batch against all the earlier ones, and queues it. The caller holds s.order.
 func (s *Set) orderCall(c *call) {
 	c.through, c.awaited = 0, false
-	if c.err = s.writable(); c.err != nil {
+	c.err = s.writable()
+	if c.err != nil {
 		return
 	}
 	if c.ctx != nil && c.ctx.Err() != nil {

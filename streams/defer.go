@@ -15,8 +15,8 @@ type deferred struct {
 }
 
 // Defer checks a batch as Commit does, and copies it. It is made with the next Commit, ahead of that one's own steps,
-// or at Close. Until then readers do not see it, and a crash loses it. That suits what is cheap to lose, such as how far
-// a raft group has committed.
+// or at Close. Until then readers do not see it, and a crash loses it. That suits what is cheap to lose, such as
+// how far a raft group has committed.
 //
 // Defer commits at once if the set is full, or if over 32 KiB would be waiting.
 func (s *Set) Defer(b *Batch) error {

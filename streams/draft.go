@@ -92,7 +92,8 @@ func (s *Set) resolve(requests []request, room *draftRoom) (d draft, last uint64
 		step := r.step(before.next, sizes)
 		sizes = step.Sizes[len(step.Sizes):]
 		after := outlook{metaChanged: before.metaChanged || changesMeta(r.kind)}
-		if after.extent, err = before.after(&step); err != nil {
+		after.extent, err = before.after(&step)
+		if err != nil {
 			return d, 0, fmt.Errorf("stream %q: %w", r.stream, err)
 		}
 		last = after.next - 1
@@ -143,12 +144,14 @@ func (d *draft) count(step *format.Step, before, after extent) {
 
 // outlookOf returns a stream as the batches that are ordered or deferred leave it. The caller holds s.order.
 func (s *Set) outlookOf(name string) outlook {
-	if o, ok := s.deferred.streams[name]; ok {
+	o, ok := s.deferred.streams[name]
+	if ok {
 		return o
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if st := s.index.streams[name]; st != nil {
+	st := s.index.streams[name]
+	if st != nil {
 		return outlook{extent: st.ordered, metaChanged: st.metaInFlight > 0}
 	}
 	return outlook{extent: extent{bounds: unwritten}}
@@ -172,7 +175,8 @@ func (s *Set) changesValue(r *request, before outlook) bool {
 func (s *Set) value(name, key string) (v value, found bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if st := s.index.streams[name]; st != nil {
+	st := s.index.streams[name]
+	if st != nil {
 		v, found = st.meta[key]
 	}
 	return v, found

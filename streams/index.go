@@ -58,7 +58,8 @@ func (st *state) bounds() bounds {
 
 // record returns nil outside the bounds.
 func (st *state) record(index uint64) *format.Location {
-	if b := st.bounds(); index < b.first || index >= b.next {
+	b := st.bounds()
+	if index < b.first || index >= b.next {
 		return nil
 	}
 	return &st.records[index-st.first]
@@ -165,7 +166,8 @@ func (x *index) applyStep(st *state, step *format.Step, at uint64, data []byte) 
 	case format.MoveRecord:
 		x.moveRecords(st, step, at)
 	case format.MoveMeta:
-		if v, ok := st.meta[step.Key]; ok && v.Index() <= step.From {
+		v, ok := st.meta[step.Key]
+		if ok && v.Index() <= step.From {
 			st.meta[step.Key] = value{format.At(at, v.Size), v.data}
 		}
 	default:
@@ -199,7 +201,8 @@ func (x *index) moveRecords(st *state, step *format.Step, at uint64) {
 	from, to := st.position(step.Index), st.position(step.Index+step.Records())
 	x.countRecords(st, from, to+1, -1)
 	for i := from; i < to; i++ {
-		if l := &st.records[i]; l.Index() <= step.From {
+		l := &st.records[i]
+		if l.Index() <= step.From {
 			nth := st.first + uint64(i) - step.Index
 			*l = format.At(at+nth, max(l.Size, step.Sizes[nth]))
 		}
@@ -251,7 +254,8 @@ func (x *index) setExists(st *state, exists bool) {
 }
 
 func (x *index) setMeta(st *state, key string, v value) {
-	if old, ok := st.meta[key]; ok {
+	old, ok := st.meta[key]
+	if ok {
 		x.countValue(st, key, old.Size, -1)
 	}
 	if st.meta == nil {
@@ -262,7 +266,8 @@ func (x *index) setMeta(st *state, key string, v value) {
 }
 
 func (x *index) deleteMeta(st *state, key string) {
-	if v, ok := st.meta[key]; ok {
+	v, ok := st.meta[key]
+	if ok {
 		x.countValue(st, key, v.Size, -1)
 		delete(st.meta, key)
 	}

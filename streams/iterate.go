@@ -37,7 +37,8 @@ type iterator struct {
 func (st *state) cutIterators(from, next uint64) {
 	for it := range st.iterators {
 		it.truncated = it.truncated || it.next > from
-		if it.cuts++; !it.follows {
+		it.cuts++
+		if !it.follows {
 			it.stop = min(it.stop, next)
 		}
 	}
@@ -105,12 +106,15 @@ func (it *iterator) begin() error {
 	}
 	it.set.mu.Lock()
 	defer it.set.mu.Unlock()
-	if b := it.set.index.streams[it.name].bounds(); !it.follows {
-		if it.stop = b.next; (it.next < b.first || it.next > b.next) && !it.set.closed.Load() {
+	b := it.set.index.streams[it.name].bounds()
+	if !it.follows {
+		it.stop = b.next
+		if (it.next < b.first || it.next > b.next) && !it.set.closed.Load() {
 			return b.outside(it.next)
 		}
 	}
-	if it.state = it.set.index.hold(it.name); it.state.iterators == nil {
+	it.state = it.set.index.hold(it.name)
+	if it.state.iterators == nil {
 		it.state.iterators = map[*iterator]struct{}{}
 	}
 	it.state.iterators[it] = struct{}{}
@@ -128,7 +132,8 @@ func (it *iterator) end() {
 func (it *iterator) look() (cuts int, changed <-chan struct{}, done bool, err error) {
 	it.set.mu.Lock()
 	defer it.set.mu.Unlock()
-	switch st := it.state; {
+	st := it.state
+	switch {
 	case it.set.closed.Load():
 		err = wal.ErrClosed
 	case it.truncated:

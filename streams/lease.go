@@ -159,7 +159,8 @@ func (s *Set) closeHolders() (first error) {
 func (s *Stream) LostKeys() (keys []string) {
 	s.set.mu.Lock()
 	defer s.set.mu.Unlock()
-	if st := s.set.index.streams[s.name]; st != nil {
+	st := s.set.index.streams[s.name]
+	if st != nil {
 		for key, v := range st.meta {
 			if v.data == nil {
 				keys = append(keys, key)

@@ -43,7 +43,8 @@ func (s *Set) Losses(ctx context.Context) (Losses, error) {
 	losses := Losses{Changes: s.missedChanges}
 	for _, name := range s.Names() {
 		s.mu.Lock()
-		if st := s.index.streams[name]; st != nil {
+		st := s.index.streams[name]
+		if st != nil {
 			losses.add(st, holes)
 		}
 		s.mu.Unlock()

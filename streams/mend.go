@@ -41,10 +41,12 @@ func (l *loader) loseFront() {
 
 // replayStep applies a step, after changing its stream as the lost batches must have.
 func (l *loader) replayStep(st *state, step *format.Step, at uint64) {
-	if _, known := l.asOf[st.name]; l.unanchored != nil && !known {
+	_, known := l.asOf[st.name]
+	if l.unanchored != nil && !known {
 		l.assemble(st, step, at)
 	}
-	switch b := st.bounds(); {
+	b := st.bounds()
+	switch {
 	case step.Kind == format.Append && step.Index < b.next:
 		l.cutUnseen(st, step.Index)
 	case step.Kind == format.TruncateFront && (step.Index < b.first || step.Index > b.next),
@@ -124,7 +126,8 @@ func (l *loader) assemble(st *state, step *format.Step, at uint64) {
 		}
 		l.widen(st, b)
 	case format.MoveMeta:
-		if _, ok := st.meta[step.Key]; !ok && !c.meta && !c.deleted[step.Key] {
+		_, ok := st.meta[step.Key]
+		if !ok && !c.meta && !c.deleted[step.Key] {
 			l.index.setMeta(st, step.Key, value{Location: format.At(at, step.Sizes[0])})
 			l.index.setExists(st, true)
 		}

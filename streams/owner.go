@@ -71,7 +71,8 @@ func checkOwner(log *wal.Log, readOnly bool) error {
 func endsInBatches(log *wal.Log, first, next uint64) bool {
 	for index := next - 1; index >= first && next-index <= rescueReach; index-- {
 		data, _ := log.Read(index) // one that cannot be read is no sign
-		if _, ok := format.ParseHeader(data, index); ok {
+		_, ok := format.ParseHeader(data, index)
+		if ok {
 			return true
 		}
 	}

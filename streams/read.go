@@ -52,7 +52,8 @@ func eachIntact(log *wal.Log, from uint64, use func(wal.Record) bool, lost func(
 	for {
 		var failure error
 		for record, err := range log.Scan(from) {
-			if failure = err; err != nil {
+			failure = err
+			if err != nil {
 				break
 			}
 			if !use(record) {

@@ -43,7 +43,8 @@ func (s *Set) plan(diskFull bool) step {
 	p := step{size: size, cut: min(end, first+1+uint64(float64(end-first)*float64(size)/float64(logBytes)))}
 	p.survivors = s.survivors(p.cut)
 	// The estimate took all records to be of one size.
-	if n := fitting(p.survivors, size-size/8); n < len(p.survivors) {
+	n := fitting(p.survivors, size-size/8)
+	if n < len(p.survivors) {
 		p.cut, p.survivors, p.size = p.survivors[n].Index(), p.survivors[:n], 0
 	}
 	return p

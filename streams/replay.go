@@ -16,7 +16,8 @@ type keyAt struct {
 }
 
 func (k keyAt) fill(data []byte) {
-	if v, ok := k.stream.meta[k.key]; ok && v.data == nil && v.Index() == k.Index() {
+	v, ok := k.stream.meta[k.key]
+	if ok && v.data == nil && v.Index() == k.Index() {
 		k.stream.meta[k.key] = value{v.Location, append([]byte{}, data...)}
 	}
 }

@@ -215,7 +215,8 @@ func (s *Set) tryWithReserve(c *call) {
 	// The set may only have outgrown what it holds, or the log may need the headroom.
 	n := s.needsNow(c.growth)
 	for _, headroom := range []int64{n.headroom(), 0} {
-		if c.err = s.hold(n.diskFloor(growing) + headroom); c.err != nil {
+		c.err = s.hold(n.diskFloor(growing) + headroom)
+		if c.err != nil {
 			return
 		}
 		s.try(c)
@@ -228,7 +229,8 @@ func (s *Set) tryWithReserve(c *call) {
 	}
 	s.order.Lock()
 	defer s.order.Unlock()
-	if c.err = s.draw(c.size); c.err == nil {
+	c.err = s.draw(c.size)
+	if c.err == nil {
 		s.orderCall(c)
 	}
 }

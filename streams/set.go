@@ -19,15 +19,12 @@ import (
 	"sync/atomic"
 
 	"github.com/pmemkit/pmem/internal/group"
+	"github.com/pmemkit/pmem/internal/streams/format"
 	"github.com/pmemkit/pmem/wal"
 )
 
-// These are wal's.
-const (
-	defaultSegmentSize   = 64 << 20
-	defaultMaxRecordSize = 64 << 20
-	largestRecord        = 1 << 30
-)
+// MaxNameSize is the length in bytes of the longest name of a stream.
+const MaxNameSize = format.MaxName
 
 // Set is an open set of streams.
 type Set struct {
@@ -82,16 +79,18 @@ func Open(dir string, opts *wal.Options) (*Set, error) {
 	if o.Owner != Owner {
 		return nil, s.wrap("open", fmt.Errorf("%w: a set's Owner is %q, and not %.64q", fs.ErrInvalid, Owner, o.Owner))
 	}
-	if o.MaxRecordSize >= 0 && o.MaxRecordSize <= largestRecord && o.MaxSize >= 0 { // else the log refuses them
-		o.MaxRecordSize, o.MaxSize = largestRecord, 0 // the set applies both, to callers alone
+	if o.MaxRecordSize >= 0 && o.MaxRecordSize <= wal.LargestRecord && o.MaxSize >= 0 { // else the log refuses them
+		o.MaxRecordSize, o.MaxSize = wal.LargestRecord, 0 // the set applies both, to callers alone
 	}
-	s.options.SegmentSize = cmp.Or(s.options.SegmentSize, defaultSegmentSize)
-	s.options.MaxRecordSize = cmp.Or(s.options.MaxRecordSize, defaultMaxRecordSize)
+	s.options.SegmentSize = cmp.Or(s.options.SegmentSize, wal.DefaultSegmentSize)
+	s.options.MaxRecordSize = cmp.Or(s.options.MaxRecordSize, wal.DefaultMaxRecordSize)
 	var err error
-	if s.log, err = s.openLog(o); err != nil {
+	s.log, err = s.openLog(o)
+	if err != nil {
 		return nil, err
 	}
-	if err = s.load(); err == nil && !o.ReadOnly {
+	err = s.load()
+	if err == nil && !o.ReadOnly {
 		err = s.startCleaner()
 	}
 	if err != nil {
@@ -126,8 +125,10 @@ type Stats struct {
 	Streams int
 	// LiveBytes is the size of the streams' records and values, each counted as the log counts a record.
 	LiveBytes int64
-	// RewrittenBytes is how much of those has been copied to reclaim space, and CheckpointBytes the size of the checkpoints.
-	RewrittenBytes, CheckpointBytes int64
+	// RewrittenBytes is how much of those has been copied to reclaim space.
+	RewrittenBytes int64
+	// CheckpointBytes is the size of the checkpoints.
+	CheckpointBytes int64
 	// ReserveBytes is the disk space that is held, beside the log, for reclaiming on a full disk.
 	ReserveBytes int64
 	// ReclaimFailure is the text of the error that ended the last attempt to reclaim space, or empty.
@@ -154,10 +155,11 @@ func (s *Set) Backup(ctx context.Context, dst string, opts *wal.BackupOptions) e
 	switch {
 	case opts == nil:
 	case opts.Next != 0:
-		return s.wrap("back up", fmt.Errorf("%w: Next is an index of the log, and could cut a batch in two", fs.ErrInvalid))
+		const why = "Next is an index of the log, and could cut a batch in two"
+		return s.wrap("back up", fmt.Errorf("%w: %s", fs.ErrInvalid, why))
 	case opts.History:
-		return s.wrap("back up", fmt.Errorf("%w: a set can keep no History, as reclaiming drops records before a backup sees them",
-			fs.ErrInvalid))
+		const why = "a set can keep no History, as reclaiming drops records before a backup sees them"
+		return s.wrap("back up", fmt.Errorf("%w: %s", fs.ErrInvalid, why))
 	}
 	return s.log.Backup(ctx, dst, opts)
 }

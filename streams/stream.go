@@ -55,7 +55,8 @@ func (s *Stream) Meta(key string) ([]byte, bool) {
 func (s *Stream) MetaKeys() (keys []string) {
 	s.set.mu.Lock()
 	defer s.set.mu.Unlock()
-	if st := s.set.index.streams[s.name]; st != nil {
+	st := s.set.index.streams[s.name]
+	if st != nil {
 		for key, v := range st.meta {
 			if v.data != nil {
 				keys = append(keys, key)
@@ -109,7 +110,8 @@ func (s *Stream) ReadInto(buf []byte, index uint64) ([]byte, error) {
 		case err != nil:
 			return nil, s.wrap(err)
 		case at == failed && s.set.options.ReadOnly && at >= s.set.cleaner.first:
-			return nil, s.wrap(fmt.Errorf("%w: a writer has moved or dropped record %d since Open", wal.ErrNotFound, index))
+			err := fmt.Errorf("%w: a writer has moved or dropped record %d since Open", wal.ErrNotFound, index)
+			return nil, s.wrap(err)
 		case at == failed: // it was not moved, but lost from the log's front
 			return nil, &wal.GapError{First: index, Next: index + 1}
 		}
@@ -128,7 +130,8 @@ func (s *Stream) locate(index uint64) (at uint64, err error) {
 	s.set.mu.Lock()
 	defer s.set.mu.Unlock()
 	st := s.set.index.streams[s.name]
-	if l := st.record(index); l != nil {
+	l := st.record(index)
+	if l != nil {
 		return l.Index(), nil
 	}
 	return 0, st.bounds().outside(index)

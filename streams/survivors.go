@@ -57,7 +57,8 @@ func fitting(survivors []survivor, size int64) int {
 func (s *Set) survivors(cut uint64) (found []survivor) {
 	for _, name := range s.names() {
 		s.mu.Lock()
-		if st := s.index.streams[name]; st != nil && st.oldest < cut {
+		st := s.index.streams[name]
+		if st != nil && st.oldest < cut {
 			found = st.appendSurvivors(found, bounds{s.cleaner.first, cut}, s.index.next)
 		}
 		s.mu.Unlock()
@@ -129,13 +130,15 @@ func (s *Set) copyOf(survivors []survivor, buf []byte) (*pending, error) {
 		switch {
 		case v.value != nil:
 			data = v.value.data
-			p.Steps = append(p.Steps, format.Step{Kind: format.MoveMeta, Stream: v.stream.name, Key: v.value.key, From: from})
+			step := format.Step{Kind: format.MoveMeta, Stream: v.stream.name, Key: v.value.key, From: from}
+			p.Steps = append(p.Steps, step)
 		case errors.Is(err, wal.ErrGap):
 			return nil
 		case err != nil: // a damaged record stays, as a backup may yet heal it
 			return fmt.Errorf("record %d of stream %q cannot be moved: %w", v.index, v.stream.name, err)
 		case !v.follows(previous):
-			p.Steps = append(p.Steps, format.Step{Kind: format.MoveRecord, Stream: v.stream.name, Index: v.index, From: from})
+			step := format.Step{Kind: format.MoveRecord, Stream: v.stream.name, Index: v.index, From: from}
+			p.Steps = append(p.Steps, step)
 		}
 		step := &p.Steps[len(p.Steps)-1]
 		buf, previous = append(buf, data...), v

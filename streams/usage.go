@@ -1,6 +1,11 @@
 package streams
 
-import "github.com/pmemkit/pmem/internal/streams/format"
+import (
+	"math"
+
+	"github.com/pmemkit/pmem/internal/streams/format"
+	"github.com/pmemkit/pmem/wal"
+)
 
 // usage is what the streams' contents take in the log.
 type usage struct {
@@ -23,7 +28,9 @@ func (u *usage) add(more usage, sign int64) {
 }
 
 // recordSize returns what a record counts as in the log's LiveBytes.
-func recordSize[N int | int64 | uint32](length N) int64 { return (32 + int64(length) + 7) &^ 7 }
+func recordSize[N int | uint32](length N) int64 {
+	return wal.RecordSize(int(min(length, math.MaxInt32))) // an int may have 32 bits
+}
 
 // stepSize returns what a step takes in a header, but for its key and its list of sizes.
 func stepSize(name string, index uint64) int64 {
@@ -98,7 +105,8 @@ func (st *state) droppedBy(step *format.Step) (size int64) {
 	case format.Reset:
 		dropped = st.records
 	case format.SetMeta, format.DeleteMeta:
-		if v, ok := st.meta[step.Key]; ok {
+		v, ok := st.meta[step.Key]
+		if ok {
 			return recordSize(v.Size)
 		}
 	case format.Delete:

@@ -27,9 +27,9 @@ func (w *waiters) wake() {
 	}
 }
 
-func lock(ctx context.Context, turn chan<- struct{}) error {
+func lock(ctx context.Context, mutex chan<- struct{}) error {
 	select {
-	case turn <- struct{}{}:
+	case mutex <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

@@ -26,7 +26,8 @@ func (w *walk) run() error {
 	if w.next > end {
 		w.next = end
 	}
-	err := eachIntact(w.log, w.next, func(r wal.Record) bool { return r.Index < end && w.visit(r, end) }, func(_, _ uint64) {})
+	visit := func(r wal.Record) bool { return r.Index < end && w.visit(r, end) }
+	err := eachIntact(w.log, w.next, visit, func(_, _ uint64) {})
 	if errors.Is(err, wal.ErrCorrupt) {
 		w.damage, err = err, nil
 	}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	streamformat "github.com/pmemkit/pmem/internal/streams/format"
 	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
 )
@@ -67,8 +66,8 @@ lines that arrive together are one batch. A stream cannot have a gap.
 			return errors.New("--drop-oldest and --stream exclude each other: it would drop what other streams need")
 		case toStream && input.allowsGaps:
 			return errors.New("--allow-gaps and --stream exclude each other: a stream cannot have a gap")
-		case toStream && (*selected.stream == "" || len(*selected.stream) > streamformat.MaxName):
-			return fmt.Errorf("--stream wants a name of 1 to %d bytes", streamformat.MaxName)
+		case toStream && (*selected.stream == "" || len(*selected.stream) > streams.MaxNameSize):
+			return fmt.Errorf("--stream wants a name of 1 to %d bytes", streams.MaxNameSize)
 		case bufferSize.bytes != 0 && opts.BufferPath == "":
 			return errors.New("--buffer-size needs --buffer")
 		case opts.DropOldest && maxSize.bytes == 0:

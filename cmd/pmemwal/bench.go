@@ -27,7 +27,7 @@ const (
 func newBenchCommand() *cobra.Command {
 	writers, duration, method, bufferDir := writersFlag(1), runTimeFlag(5*time.Second), walfile.Auto, ""
 	size := sizeFlag{bytes: 256, least: 1, most: maxBenchRecord}
-	segmentSize := sizeFlag{bytes: 64 << 20, least: wal.MinSegmentSize, most: maxBenchSegment}
+	segmentSize := sizeFlag{bytes: wal.DefaultSegmentSize, least: wal.MinSegmentSize, most: maxBenchSegment}
 	cmd := &cobra.Command{
 		Use:   "bench DIR",
 		Short: "Time durable appends to a scratch log",

@@ -129,7 +129,8 @@ func (h *Header) Encode(b []byte) []byte {
 func ParseHeader(b []byte, at uint64) (h Header, ok bool) {
 	b, ok = bytes.CutPrefix(b, []byte(magic))
 	d := decoder{rest: b, failed: !ok}
-	if h.At, h.Records = d.number(), d.number(); h.At != at || h.Records >= ^at {
+	h.At, h.Records = d.number(), d.number()
+	if h.At != at || h.Records >= ^at {
 		return Header{}, false
 	}
 	taken, previous, from := uint64(0), "", uint64(0)
@@ -140,7 +141,8 @@ func ParseHeader(b []byte, at uint64) (h Header, ok bool) {
 		}
 		has := fieldsOf[s.Kind]
 		if has.stream {
-			if name := d.string(); name != "" {
+			name := d.string()
+			if name != "" {
 				previous = name
 			}
 			s.Stream = previous
@@ -185,7 +187,8 @@ const Version = 1
 // AnchorKey is the key of the log's meta under which a set keeps its Anchor.
 const AnchorKey = "pmemkit/streams"
 
-// Anchor marks a log as a set's. It has the log indexes of the last two Checkpoint steps, and 0 for the start of the log.
+// Anchor marks a log as a set's. It has the log indexes of the last two Checkpoint steps, and 0 for the start
+// of the log.
 type Anchor struct{ Version, Latest, Previous uint64 }
 
 // Encode returns the anchor's bytes. They have one length, so that storing them never needs space.

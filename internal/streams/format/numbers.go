@@ -38,17 +38,20 @@ func (d *decoder) require(ok bool) {
 
 func (d *decoder) number() uint64 {
 	n, size := binary.Uvarint(d.rest)
-	if d.require(size > 0); d.failed {
+	d.require(size > 0)
+	if d.failed {
 		return 0
 	}
 	d.rest = d.rest[size:]
 	return n
 }
 
-// count reads the number of items that follow, each of a byte or more. So no input makes a reader allocate out of proportion.
+// count reads the number of items that follow, each of a byte or more. So no input makes a reader allocate out of
+// proportion.
 func (d *decoder) count() int {
 	n := d.number()
-	if d.require(n <= uint64(len(d.rest))); d.failed {
+	d.require(n <= uint64(len(d.rest)))
+	if d.failed {
 		return 0
 	}
 	return int(n)

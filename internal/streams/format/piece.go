@@ -5,7 +5,8 @@ import (
 	"math"
 )
 
-// Location is where a record or a value lies in the log. Its halves keep it to 12 bytes, as memory holds one for each record.
+// Location is where a record or a value lies in the log. Its halves keep it to 12 bytes, as memory holds one for
+// each record.
 type Location struct{ low, high, Size uint32 }
 
 // At returns the Location of size bytes at an index of the log.
