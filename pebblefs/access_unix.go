@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/wal"
+
+	"github.com/pmemkit/pmem/internal/sys/perm"
 )
 
 // isNative reports whether d exists, and is the system's directory of that name.
@@ -39,31 +41,9 @@ func lockDir(path string) (unlock func(), err error) {
 	}, nil
 }
 
-// withheldFrom returns the permissions that a file must lack, lest it let in someone whom one of the gates keeps out.
-func withheldFrom(file fs.FileInfo, gates []fs.FileInfo) (withheld fs.FileMode) {
-	for _, gate := range gates {
-		pass := fs.FileMode(0o4)
-		if gate.IsDir() {
-			pass = 0o1
-		}
-		groupPasses := gate.Mode()&(pass<<3) != 0
-		allPass := groupPasses && gate.Mode()&pass != 0
-		switch {
-		case allPass:
-		case groupPasses && groupOf(gate) == groupOf(file):
-			withheld |= 0o007
-		default:
-			withheld |= 0o077
-		}
-	}
-	return withheld
-}
-
-func groupOf(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Gid }
-
 // gatesOf describes what a reader of a database must get past: the directories that lead to it, and its manifest,
 // if it has one yet.
-func gatesOf(dir, manifest string) (gates []fs.FileInfo, err error) {
+func gatesOf(dir, manifest string) (gates []perm.Access, err error) {
 	dir, err = filepath.Abs(dir)
 	if err == nil {
 		dir, err = filepath.EvalSymlinks(dir)
@@ -71,20 +51,11 @@ func gatesOf(dir, manifest string) (gates []fs.FileInfo, err error) {
 	if err != nil {
 		return nil, err
 	}
+	gates, err = perm.Gates(dir, "")
 	if info, err := os.Stat(manifest); err == nil {
-		gates = append(gates, info)
+		gates = append(gates, perm.ReadGate(info))
 	}
-	for {
-		info, err := os.Stat(dir)
-		if err != nil {
-			return nil, err
-		}
-		gates = append(gates, info)
-		if filepath.Dir(dir) == dir {
-			return gates, nil
-		}
-		dir = filepath.Dir(dir)
-	}
+	return gates, err
 }
 
 // narrowDir closes a marked WAL directory to those whom the database keeps out, and returns what new WALs must lack.
@@ -101,7 +72,7 @@ func narrowDir(home, dir, manifest string) (withheld fs.FileMode, err error) {
 	narrow := func(path string) {
 		info, err := os.Stat(path)
 		if err == nil && info.Mode()&fs.ModeSticky == 0 {
-			_ = withhold(path, withheldFrom(info, gates))
+			_ = withhold(path, perm.Withheld(info, gates))
 		}
 	}
 	shared := false
@@ -119,5 +90,5 @@ func narrowDir(home, dir, manifest string) (withheld fs.FileMode, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return withheldFrom(newFile, gates), nil
+	return perm.Withheld(newFile, gates), nil
 }

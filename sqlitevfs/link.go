@@ -14,6 +14,8 @@ import (
 
 	"github.com/ncruces/go-sqlite3"
 	"github.com/ncruces/go-sqlite3/vfs"
+
+	"github.com/pmemkit/pmem/internal/sys/perm"
 )
 
 // ErrWALDir means that a database's WAL is not in WALDir, where it was left, or is that of another database,
@@ -98,7 +100,7 @@ func (v *walVFS) makeLink(usual, database string) error {
 }
 
 func makeWAL(path, usual, database string) error {
-	allowed, err := accessIn(filepath.Dir(path), database)
+	allowed, err := perm.In(filepath.Dir(path), database)
 	if err != nil {
 		return err
 	}
@@ -106,14 +108,14 @@ func makeWAL(path, usual, database string) error {
 	if err != nil {
 		return err
 	}
-	wal, err := allowed.create(path)
+	wal, err := allowed.Create(path)
 	if err != nil {
 		return err
 	}
 	if err := wal.Close(); err != nil {
 		return err
 	}
-	stamps, err := allowed.create(path + stampSuffix)
+	stamps, err := allowed.Create(path + stampSuffix)
 	if err != nil {
 		return err
 	}
@@ -159,7 +161,7 @@ func unlessMissing(err error) error {
 }
 
 func syncParent(path string) error {
-	if !isUnix {
+	if !perm.Supported {
 		return nil // no directory can be synced, and the driver syncs none
 	}
 	dir, err := os.Open(filepath.Dir(path))
@@ -175,8 +177,8 @@ func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is
 type linkedFile struct{ *os.File }
 
 func openLinked(path, usual, database string) (vfs.File, *tie, error) {
-	besideLink, linkErr := accessIn(filepath.Dir(usual), database)
-	besideWAL, walErr := accessIn(filepath.Dir(path), database)
+	besideLink, linkErr := perm.In(filepath.Dir(usual), database)
+	besideWAL, walErr := perm.In(filepath.Dir(path), database)
 	if err := errors.Join(linkErr, walErr); err != nil {
 		return nil, nil, err
 	}
@@ -205,3 +207,18 @@ func (linkedFile) Unlock(vfs.LockLevel) error                      { return nil 
 func (linkedFile) CheckReservedLock() (bool, error)                { return false, nil }
 func (linkedFile) SectorSize() int                                 { return 4096 }
 func (linkedFile) DeviceCharacteristics() vfs.DeviceCharacteristic { return 0 }
+
+// guardBeside makes or narrows a WAL beside its database, which the driver would make by the umask alone.
+// If it cannot, the driver's own attempt says why.
+func guardBeside(wal, database string) {
+	if !perm.Supported {
+		return
+	}
+	allowed, err := perm.In(filepath.Dir(wal), database)
+	if err != nil {
+		return
+	}
+	if f, err := allowed.OpenOrCreate(wal); err == nil {
+		_ = f.Close() // nothing was written
+	}
+}

@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+
+	"github.com/pmemkit/pmem/internal/sys/perm"
 )
 
 // stampSuffix is added to the link's path for the database's stamp, and to the WAL's for the stamps that it fits.
@@ -40,7 +42,7 @@ func readStamps(f *os.File) (stamps fitting, err error) {
 }
 
 func stampsOf(path string) (fitting, error) {
-	f, err := os.OpenFile(path+stampSuffix, os.O_RDONLY|noFollow, 0)
+	f, err := os.OpenFile(path+stampSuffix, os.O_RDONLY|perm.NoFollow, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fitting{}, nil
 	}
@@ -93,7 +95,7 @@ type tie struct {
 	final         stamp    // the database's, once that checkpoint is complete
 }
 
-func openTie(link, wal string, besideLink, besideWAL access) (*tie, error) {
+func openTie(link, wal string, besideLink, besideWAL perm.Access) (*tie, error) {
 	databaseStamp, err := openStamps(link, besideLink)
 	if err != nil {
 		return nil, err
@@ -106,8 +108,8 @@ func openTie(link, wal string, besideLink, besideWAL access) (*tie, error) {
 }
 
 // openStamps makes the directory durable too, since whoever made the file, or the link, may not have done so yet.
-func openStamps(path string, allowed access) (*os.File, error) {
-	f, err := allowed.openOrCreate(path + stampSuffix)
+func openStamps(path string, allowed perm.Access) (*os.File, error) {
+	f, err := allowed.OpenOrCreate(path + stampSuffix)
 	if err != nil {
 		return nil, err
 	}

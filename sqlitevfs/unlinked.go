@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/pmemkit/pmem/internal/sys/perm"
 )
 
 // birthplaceOffset is where a WAL's stamps are followed by the path at which it was made.
@@ -104,7 +106,7 @@ func isCopied(wal string) bool {
 
 // readPart returns as much as can be read.
 func readPart(path string, offset, length int64) []byte {
-	f, err := os.OpenFile(path, os.O_RDONLY|noFollow, 0)
+	f, err := os.OpenFile(path, os.O_RDONLY|perm.NoFollow, 0)
 	if err != nil {
 		return nil
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/ncruces/go-sqlite3/vfs"
 
 	"github.com/pmemkit/pmem"
+	"github.com/pmemkit/pmem/internal/sys/perm"
 )
 
 // Options configure a VFS. A nil *Options means the defaults.
@@ -59,7 +60,7 @@ func (v *walVFS) check(name string) (err error) {
 		return fmt.Errorf("a VFS has that name already: %w", fs.ErrExist)
 	case v.WALDir == "":
 		return nil
-	case !isUnix:
+	case !perm.Supported:
 		return fmt.Errorf("WALDir needs a link that is durable, and that SQLite refuses: %w", errors.ErrUnsupported)
 	}
 	if v.WALDir, err = filepath.Abs(v.WALDir); err != nil {

@@ -1,15 +1,16 @@
 //go:build unix
 
-package sqlitevfs
+package perm
 
 import (
 	"io/fs"
 	"syscall"
 )
 
+// Supported says whether files have owners and modes here. NoFollow is the flag that refuses to open a link.
 const (
-	isUnix   = true
-	noFollow = syscall.O_NOFOLLOW
+	Supported = true
+	NoFollow  = syscall.O_NOFOLLOW
 )
 
 func ownerOf(info fs.FileInfo) (user, group int) {
