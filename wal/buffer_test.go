@@ -1,7 +1,6 @@
 package wal_test
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"fmt"
@@ -165,18 +164,6 @@ func runBufferedVictim(t *testing.T, dir string) {
 	}
 }
 
-func startChild(t *testing.T, name string, env ...string) *victim {
-	v := &victim{cmd: testenv.Command(t, name, env...)}
-	v.cmd.Stderr = &v.stderr
-	_, err := v.cmd.StdinPipe() // open until the child is gone
-	require.NoError(t, err)
-	pipe, err := v.cmd.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, v.cmd.Start())
-	v.output = bufio.NewReader(pipe)
-	return v
-}
-
 func TestKilledWriterWithABufferLosesNothing(t *testing.T) {
 	if dir := os.Getenv(victimDirVar); dir != "" {
 		runBufferedVictim(t, dir)
@@ -186,7 +173,7 @@ func TestKilledWriterWithABufferLosesNothing(t *testing.T) {
 	for round, buffer := range []string{"a", "a", "b", "a", "a", "b"} {
 		writer := startChild(t, t.Name(), forceVar+"="+[]string{"", "1"}[round%2], victimDirVar+"="+dir,
 			victimBufferVar+"="+filepath.Join(root, buffer), victimRoundVar+"="+strconv.Itoa(round))
-		writer.await(10 + 23*round)
+		writer.Await(10 + 23*round)
 		writer.kill(t, acknowledged)
 		reader := openLog(t, dir, wal.Options{ReadOnly: true})
 		requireSurvivors(t, reader, acknowledged)
@@ -206,8 +193,7 @@ func TestAnotherProcessSeesRecordsInTheRing(t *testing.T) {
 		root := testenv.MemDir(t)
 		dir := filepath.Join(root, "log")
 		writer := startChild(t, t.Name(), forceVar+"="+force, victimDirVar+"="+root)
-		line, _ := writer.output.ReadString('\n')
-		require.Equal(t, victimStarted+"\n", line)
+		writer.expect(t, victimStarted)
 		requireRecords(t, openLog(t, dir, wal.Options{ReadOnly: true}), kilos(50))
 		requireFlawless(t, dir)
 		writer.kill(t, nil)

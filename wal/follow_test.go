@@ -1,7 +1,6 @@
 package wal_test
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"fmt"
@@ -189,7 +188,7 @@ func TestReadOnlyFollowerOutlivesKilledWriters(t *testing.T) {
 	}
 	for round, method := range []walfile.Method{walfile.Fdatasync, walfile.PmemDrain, walfile.Msync} {
 		writer := startVictim(t, dir, method, round)
-		writer.await(100)
+		writer.Await(100)
 		followTo(uint64(len(followed)) + 101)
 		writer.kill(t, acknowledged)
 		followTo(boundsOf(reader)[1])
@@ -219,14 +218,8 @@ func TestReadOnlyLogSeesNoRecordBeforeItIsDurable(t *testing.T) {
 	early := openLog(t, dir, wal.Options{ReadOnly: true})
 	records, _ := startFollower(t.Context(), early, 3)
 
-	writer := testenv.Command(t, t.Name(), heldWriterDirVar+"="+dir)
-	input, err := writer.StdinPipe()
-	require.NoError(t, err)
-	output, err := writer.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, writer.Start())
-	line, _ := bufio.NewReader(output).ReadString('\n')
-	require.Equal(t, "held\n", line)
+	writer := startChild(t, t.Name(), heldWriterDirVar+"="+dir)
+	writer.expect(t, "held")
 
 	for _, reader := range []*wal.Log{early, openLog(t, dir, wal.Options{ReadOnly: true})} {
 		requireNumbered(t, reader, 1, 3)
@@ -235,7 +228,7 @@ func TestReadOnlyLogSeesNoRecordBeforeItIsDurable(t *testing.T) {
 	}
 	time.Sleep(2 * glance)
 	require.Empty(t, records)
-	require.NoError(t, input.Close())
+	require.NoError(t, writer.Input.Close())
 	assert.Equal(t, wal.Record{Index: 3, Data: numbered(3)}, receive(t, records))
 	require.NoError(t, writer.Wait())
 }

@@ -208,18 +208,13 @@ func TestFollowerInAnotherProcessIsToldOfAGap(t *testing.T) {
 		return
 	}
 	dir := testenv.MemDir(t)
-	writer := testenv.Command(t, t.Name(), victimDirVar+"="+dir)
-	input, err := writer.StdinPipe()
-	require.NoError(t, err)
-	output, err := writer.StdoutPipe()
-	require.NoError(t, errors.Join(err, writer.Start()))
-	line, _ := bufio.NewReader(output).ReadString('\n')
-	require.Equal(t, victimStarted+"\n", line)
+	writer := startChild(t, t.Name(), victimDirVar+"="+dir)
+	writer.expect(t, victimStarted)
 	followOverGap(t, openLog(t, dir, wal.Options{ReadOnly: true}), func() {
-		_, err := fmt.Fprintln(input)
+		_, err := fmt.Fprintln(writer.Input)
 		require.NoError(t, err)
 	})
-	require.NoError(t, errors.Join(input.Close(), writer.Wait()))
+	require.NoError(t, errors.Join(writer.Input.Close(), writer.Wait()))
 }
 
 func TestRepairOfALogWithGaps(t *testing.T) {

@@ -1,13 +1,10 @@
 package wal_test
 
 import (
-	"bufio"
 	"bytes"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
@@ -76,56 +73,40 @@ func runVictim(t *testing.T, dir string) {
 }
 
 // A victim is a writing process, seen from the test that kills it.
-type victim struct {
-	cmd    *exec.Cmd
-	output *bufio.Reader
-	stderr bytes.Buffer
-	lines  []string
+type victim struct{ *testenv.Child }
+
+func startChild(t *testing.T, name string, env ...string) victim {
+	return victim{testenv.Start(t, testenv.Command(t, name, env...))}
 }
 
-func startVictim(t *testing.T, dir string, method walfile.Method, round int) *victim {
+func startVictim(t *testing.T, dir string, method walfile.Method, round int) victim {
 	force := ""
 	if method == walfile.PmemDrain {
 		force = "1"
 	}
-	v := &victim{cmd: testenv.Command(t, "TestKilledWriterLosesNothing", forceVar+"="+force,
-		victimDirVar+"="+dir, victimMethodVar+"="+method.String(), victimRoundVar+"="+strconv.Itoa(round))}
-	v.cmd.Stderr = &v.stderr
-	pipe, err := v.cmd.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, v.cmd.Start())
-	v.output = bufio.NewReader(pipe)
-	line, _ := v.output.ReadString('\n')
-	require.Equal(t, victimStarted+"\n", line)
+	v := startChild(t, "TestKilledWriterLosesNothing", forceVar+"="+force,
+		victimDirVar+"="+dir, victimMethodVar+"="+method.String(), victimRoundVar+"="+strconv.Itoa(round))
+	v.expect(t, victimStarted)
 	return v
 }
 
-// await reads n more acknowledgements, or all if the victim fails, which kill reports.
-func (v *victim) await(n int) {
-	for range n {
-		line, err := v.output.ReadString('\n')
-		if err != nil {
-			return
-		}
-		v.lines = append(v.lines, line)
-	}
+func (v victim) expect(t *testing.T, want string) {
+	t.Helper()
+	line, _ := v.Line()
+	require.Equal(t, want, line)
 }
 
 // kill ends the victim and adds its calls, by their last index, to acknowledged.
-func (v *victim) kill(t *testing.T, acknowledged map[uint64]callID) {
-	require.NoError(t, v.cmd.Process.Kill())
-	rest, err := io.ReadAll(v.output)
-	require.NoError(t, err)
-	require.Error(t, v.cmd.Wait())
-	require.Empty(t, v.stderr.String())
-	output := strings.Join(v.lines, "") + string(rest)
-	for line := range strings.Lines(output) {
+func (v victim) kill(t *testing.T, acknowledged map[uint64]callID) {
+	ledger := v.Kill(t)
+	require.Empty(t, v.Complaints.String())
+	for i, line := range ledger {
 		var (
 			last uint64
 			call callID
 		)
 		_, err := fmt.Sscanln(line, &last, &call.writer, &call.serial)
-		require.NoError(t, err, "the writer failed:\n%s", output[strings.Index(output, line):])
+		require.NoError(t, err, "the writer failed:\n%s", strings.Join(ledger[i:], "\n"))
 		_, taken := acknowledged[last]
 		require.False(t, taken, "index %d was given out twice", last)
 		acknowledged[last] = call
@@ -183,7 +164,7 @@ func killInTurn(t *testing.T, methods ...walfile.Method) {
 	for round, method := range methods {
 		writer := startVictim(t, dir, method, round)
 		if round != 2 { // that one dies at once, most likely while it recovers
-			writer.await(1 + random.IntN(150))
+			writer.Await(1 + random.IntN(150))
 		}
 		time.Sleep(time.Duration(random.IntN(2000)) * time.Microsecond)
 		writer.kill(t, acknowledged)
@@ -201,9 +182,9 @@ func killInTurn(t *testing.T, methods ...walfile.Method) {
 func TestLockDiesWithItsWriter(t *testing.T) {
 	dir, acknowledged := t.TempDir(), map[uint64]callID{}
 	writer := startVictim(t, dir, walfile.Auto, 0)
-	writer.await(1)
+	writer.Await(1)
 	require.ErrorIs(t, openError(t, dir, wal.Options{}), wal.ErrLocked)
-	writer.await(10)
+	writer.Await(10)
 	writer.kill(t, acknowledged)
 	requireSurvivors(t, openLog(t, dir, wal.Options{}), acknowledged)
 }

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"bufio"
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -50,27 +48,18 @@ func writeUntilKilled(t *testing.T, dir, round string) {
 
 // runAndKill returns how many changes each writer had acknowledged.
 func runAndKill(t *testing.T, dir, round string, random *rand.Rand) (acknowledged [killWriters]int) {
-	child := testenv.Command(t, t.Name(), dirEnv+"="+dir, roundEnv+"="+round)
-	var stderr strings.Builder
-	child.Stderr = &stderr
-	pipe, err := child.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, child.Start())
-
+	child := testenv.Start(t, testenv.Command(t, t.Name(), dirEnv+"="+dir, roundEnv+"="+round))
 	// Counting writes, not time, gets as far on a slow machine.
-	remaining, delay := 1+random.IntN(400), time.Duration(random.IntN(3000))*time.Microsecond
-	for lines := bufio.NewScanner(pipe); lines.Scan(); {
+	lasted := child.Await(1 + random.IntN(400))
+	time.Sleep(time.Duration(random.IntN(3000)) * time.Microsecond)
+	for _, line := range child.Kill(t) {
 		var writer int
-		_, err := fmt.Sscan(lines.Text(), &writer)
-		require.NoError(t, err, "the child printed %q", lines.Text())
+		_, err := fmt.Sscan(line, &writer)
+		require.NoError(t, err, "the child printed %q", line)
 		acknowledged[writer]++
-		if remaining--; remaining == 0 {
-			time.AfterFunc(delay, func() { _ = child.Process.Kill() })
-		}
 	}
-	require.Error(t, child.Wait())
-	require.LessOrEqual(t, remaining, 0, "the child ended by itself: %s", &stderr)
-	require.NotRegexp(t, "panic|DATA RACE|snapshot failed", stderr.String())
+	require.True(t, lasted, "the child ended by itself: %s", &child.Complaints)
+	require.NotRegexp(t, "panic|DATA RACE|snapshot failed", child.Complaints.String())
 	return acknowledged
 }
 

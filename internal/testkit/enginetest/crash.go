@@ -1,7 +1,6 @@
 package enginetest
 
 import (
-	"bufio"
 	"bytes"
 	"fmt"
 	"math/rand/v2"
@@ -12,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 )
 
 // Rig runs workers on one database, on forced pmem.
@@ -44,24 +45,25 @@ func (r *Rig) Run(t *testing.T, writes int) (failure string) {
 	cmd := exec.CommandContext(t.Context(), self, "-engine.dir", r.Dir, "-engine.wal", r.WALDir,
 		fmt.Sprint("-engine.plain=", r.Plain), fmt.Sprint("-engine.check=", writes == 0))
 	cmd.Env = append(os.Environ(), "PMEM_IS_PMEM_FORCE=1", "GORACE=atexit_sleep_ms=0 halt_on_error=1")
-	stdout, err := cmd.StdoutPipe()
-	require.NoError(t, err)
-	var said, stderr strings.Builder
-	cmd.Stderr = &stderr
-	require.NoError(t, cmd.Start())
+	worker := testenv.Start(t, cmd)
+	var said strings.Builder
 
 	found, goal := r.Found, r.Acked+writes
-	for lines := bufio.NewScanner(stdout); lines.Scan(); {
-		known, err := r.Enter(lines.Text())
+	for {
+		line, ok := worker.Line()
+		if !ok {
+			break
+		}
+		known, err := r.Enter(line)
 		require.NoError(t, err)
 		if !known {
-			fmt.Fprintln(&said, lines.Text())
+			fmt.Fprintln(&said, line)
 		} else if writes > 0 && r.Acked == goal {
 			require.NoError(t, cmd.Process.Kill())
 		}
 	}
 	if err := cmd.Wait(); err != nil && (writes == 0 || r.Acked < goal) {
-		return fmt.Sprintf("%v\n%s%s", err, &said, &stderr)
+		return fmt.Sprintf("%v\n%s%s", err, &said, &worker.Complaints)
 	}
 	require.Equal(t, found+Writers, r.Found)
 	return ""
