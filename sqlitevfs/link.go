@@ -182,7 +182,7 @@ func openLinked(path, usual, database string) (vfs.File, *tie, error) {
 	if err := errors.Join(linkErr, walErr); err != nil {
 		return nil, nil, err
 	}
-	f, err := besideWAL.open(path)
+	f, err := besideWAL.Open(path)
 	if err != nil {
 		return nil, nil, err
 	}

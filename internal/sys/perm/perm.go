@@ -140,8 +140,8 @@ func (a Access) Create(path string) (*os.File, error) {
 	return f, nil
 }
 
-// open opens a file, and takes from its mode what exceeds this access, unless only its owner can.
-func (a Access) open(path string) (*os.File, error) {
+// Open opens a file, and takes from its mode what exceeds this access, unless only its owner can.
+func (a Access) Open(path string) (*os.File, error) {
 	f, err := os.OpenFile(path, os.O_RDWR|NoFollow, 0)
 	if err != nil {
 		return nil, err
@@ -163,7 +163,7 @@ func (a Access) open(path string) (*os.File, error) {
 func (a Access) OpenOrCreate(path string) (*os.File, error) {
 	f, err := a.Create(path)
 	if errors.Is(err, fs.ErrExist) {
-		return a.open(path)
+		return a.Open(path)
 	}
 	return f, err
 }
