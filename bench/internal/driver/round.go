@@ -94,7 +94,7 @@ func (m *Meter) Round(load Load) (harness.Sample, error) {
 		delete(sample, P9999)
 		delete(sample, Longest)
 	}
-	appends := float64(timed.total) * float64(m.stride(load))
+	appends := float64(timed.Count()) * float64(m.stride(load))
 	sample[Rate] = appends / elapsed.Seconds()
 	sample["cpu-ns/op"] = float64(cpu) / appends
 	sample[Allocs] = float64(after.Mallocs-before.Mallocs) / appends
