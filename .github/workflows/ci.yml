@@ -20,7 +20,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        group: [static, tests, crashes, users, benchmarks] # as in ci/all
+        group: [static, root, modules, crashes, users] # as in ci/checks.sh
+        include:
+          - { group: static, tool: linter }
+          - { group: users, tool: apidiff }
     steps:
       - uses: actions/checkout@v4
         with:
@@ -29,7 +32,7 @@ jobs:
         with:
           go-version: 1.26.x
           cache-dependency-path: "**/go.sum"
-      - run: ci/install
+      - run: ci/install packages ${{ matrix.tool }}
       - run: ci/all ${{ matrix.group }}
 
   oldest-go:

@@ -9,6 +9,29 @@ permissions:
   contents: read
 
 jobs:
+  checks:
+    name: ${{ matrix.command }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        command:
+          - ci/all nightly
+          - ci/outside --all
+          - ci/emulate --all
+          - PMEM_IS_PMEM_FORCE=1 go test -short -tags=libpmem ./wal
+          - ci/test -tags=libpmem && ci/modules -tags=libpmem
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # ci/outside reads earlier commits
+      - uses: actions/setup-go@v5
+        with:
+          go-version: 1.26.x
+      - run: ci/install packages barman
+      - run: ${{ matrix.command }}
+
   crash:
     runs-on: ubuntu-24.04
     timeout-minutes: 180
@@ -22,7 +45,7 @@ jobs:
 
   fuzz:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
@@ -33,7 +56,7 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: failing-inputs
-          path: wal/internal/format/testdata/fuzz
+          path: "**/testdata/fuzz"
 
   newest-raft:
     runs-on: ubuntu-24.04
@@ -53,7 +76,7 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version: 1.26.x
-      - run: ci/install
+      - run: ci/install wine
       - run: ci/wine
 
   benchmarks:
@@ -64,7 +87,7 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version: 1.26.x
-      - run: ci/install
+      - run: ci/install packages
       - run: bench/run -targets -out "$RUNNER_TEMP/results"
       - uses: actions/upload-artifact@v4
         with:

@@ -144,7 +144,7 @@ func equal[T any](what string, got, want T) error {
 
 func failsWith(index uint64, got, want error) error {
 	if !errors.Is(got, want) {
-		return fmt.Errorf("index %d: got the error %v, want %v", index, got, want)
+		return fmt.Errorf("index %d: got the error %v, want %v", index, got, want) //nolint:errorlint // either may be nil
 	}
 	return nil
 }
