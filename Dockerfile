@@ -1,4 +1,4 @@
-# Go, PMDK and an emulated NVDIMM machine. Mount a module at /src; see docs/emulation.md.
+# Go, PMDK and an emulated NVDIMM machine. Mount a module at /src; see docs/testing.md.
 # BASE is any amd64 Debian image with Go on its PATH.
 ARG BASE=golang:1.26-bookworm
 FROM ${BASE}

@@ -21,7 +21,7 @@ import (
 )
 
 func TestThePagesSnippetsAreTheseExamples(t *testing.T) {
-	enginetest.CheckSnippets(t, "../docs/etcdraft.md", "example_test.go")
+	enginetest.CheckSnippets(t, "../docs/raft.md", "example_test.go", "../raftstore/boltcheck/example_test.go")
 }
 
 // counter is a state machine that counts its entries.

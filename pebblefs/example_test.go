@@ -15,7 +15,7 @@ import (
 )
 
 func TestThePagesSnippetsAreExamples(t *testing.T) {
-	enginetest.CheckSnippets(t, "../docs/pebble.md", "example_test.go")
+	enginetest.CheckSnippets(t, "../docs/pebble-sqlite.md", "example_test.go", "../sqlitevfs/example_test.go")
 }
 
 func ExampleOpen() {

@@ -86,5 +86,5 @@ func TestConnectionsOpenAndCloseAtOnce(t *testing.T) {
 }
 
 func TestThePagesSnippetsAreTheExamples(t *testing.T) {
-	enginetest.CheckSnippets(t, "../docs/sqlite.md", "example_test.go")
+	enginetest.CheckSnippets(t, "../docs/pebble-sqlite.md", "example_test.go", "../pebblefs/example_test.go")
 }

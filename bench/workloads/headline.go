@@ -14,7 +14,7 @@ import (
 	"github.com/pmemkit/pmem/bench/internal/harness"
 )
 
-// drawHeadline draws the README's chart: a panel for each size of record, with every size of checkpoint.
+// drawHeadline draws the manual's chart: a panel for each size of record, with every size of checkpoint.
 func drawHeadline(r *harness.Run) error {
 	if r.Out == "" {
 		return nil

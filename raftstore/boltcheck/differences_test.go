@@ -16,7 +16,7 @@ import (
 	"github.com/pmemkit/pmem/wal"
 )
 
-// These are rows of the table in docs/raft.md. Each begins with entries 1 to 5.
+// These are differences that docs/raft.md lists. Each begins with entries 1 to 5.
 func TestDocumentedDifferences(t *testing.T) {
 	for name, row := range map[string]struct {
 		do         func(store) error

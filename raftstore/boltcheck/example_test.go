@@ -17,7 +17,7 @@ import (
 )
 
 func TestThePagesSnippetsAreTheseExamples(t *testing.T) {
-	enginetest.CheckSnippets(t, "../../docs/raft.md", "example_test.go")
+	enginetest.CheckSnippets(t, "../../docs/raft.md", "example_test.go", "../../etcdraft/example_test.go")
 }
 
 func runNode(dataDir string) error {
