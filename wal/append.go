@@ -2,8 +2,8 @@ package wal
 
 import (
 	"context"
-	"errors"
 
+	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/writer"
 )
 
@@ -38,15 +38,15 @@ func (l *Log) AppendContext(ctx context.Context, records ...[]byte) (last uint64
 }
 
 func (l *Log) append(ctx context.Context, records [][]byte, mode writer.Mode) (uint64, error) {
-	if l.queue == nil || len(records) == 0 {
+	if l.options.ReadOnly || len(records) == 0 {
 		if err := l.writable(); err != nil {
 			return 0, l.wrap("append to", err)
 		}
-		return l.catalog.View().End().Index - 1, nil
+		return l.reader.Catalog.View().End().Index - 1, nil
 	}
-	last, err := l.queue.Append(ctx, records, mode)
-	if err != nil && !errors.Is(err, ctx.Err()) {
-		err = l.wrap("append to", err)
+	last, err := l.writer.Append(ctx, records, mode)
+	if err != nil {
+		err = l.wrapUnlessDone(ctx, "append to", err)
 	}
 	return last, err
 }
@@ -54,29 +54,14 @@ func (l *Log) append(ctx context.Context, records [][]byte, mode writer.Mode) (u
 // WaitDurable waits until the record with the given index is durable. It returns nil for 0 and
 // for an index dropped from the front, and ErrNotFound for one that this Log has not given out.
 func (l *Log) WaitDurable(ctx context.Context, index uint64) error {
-	v, err := l.view()
-	if err != nil || index < v.End().Index {
-		return l.wrap("wait for", err)
+	v, err := l.reader.View()
+	first, next := v.Bounds()
+	switch {
+	case err != nil || index < next:
+	case l.options.ReadOnly:
+		err = segment.Outside(index, first, next)
+	default:
+		err = l.writer.WaitDurable(ctx, index)
 	}
-	if l.queue != nil {
-		l.queue.AwaitQueued(ctx, index)
-	}
-	for {
-		// The end is read last, so that a commit cannot slip between these.
-		version, pending := l.catalog.Changed.Version(), false
-		if l.queue != nil {
-			pending, err = l.queue.Given(index), l.queue.Err()
-		}
-		switch first, next := l.catalog.View().Bounds(); {
-		case index < next:
-			return nil
-		case err != nil:
-			return l.wrap("wait for", err)
-		case !pending:
-			return l.wrap("wait for", outside(index, first, next))
-		case ctx.Err() != nil:
-			return ctx.Err()
-		}
-		l.catalog.Changed.Wait(ctx, version, index, nil)
-	}
+	return l.wrapUnlessDone(ctx, "wait for", err)
 }

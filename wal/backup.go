@@ -6,15 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
+
+	"github.com/pmemkit/pmem/wal/internal/reader"
+	"github.com/pmemkit/pmem/wal/internal/writer"
 
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
-	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/backup"
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
-	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 const (
@@ -94,36 +92,27 @@ type BackupOptions struct {
 //   - ErrNotFound if dst is a history, and this log was Reset or has dropped records that dst lacks;
 //   - ErrLocked if another update is under way.
 func (l *Log) Backup(ctx context.Context, dst string, opts *BackupOptions) error {
-	err := l.backup(ctx, dst, cmp.Or(opts, new(BackupOptions)))
-	if err == nil || errors.Is(err, ctx.Err()) {
-		return err
-	}
-	return l.wrap("back up", err)
+	return l.wrapUnlessDone(ctx, "back up", l.backup(ctx, dst, cmp.Or(opts, new(BackupOptions))))
 }
 
-func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err error) {
+func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) error {
 	config, err := opts.config()
 	if err != nil {
 		return err
 	}
-	config.Modes = recovery.Modes{File: l.options.Mode | 0o600, Dir: l.options.dirMode() | 0o700}
-	resolved, found, err := lookAt(dst)
-	switch {
-	case err != nil:
+	config.Mode, config.KeepsMode = l.options.Mode|0o600, l.keepsMode
+	destination, err := backup.Locate(dst, config)
+	if err != nil {
 		return err
-	case found == occupied && !opts.Update:
-		return fmt.Errorf("%s: %w; a backup needs a new or empty directory, unless it is an update", dst, fs.ErrExist)
-	case found != occupied && opts.MustExist:
-		return fmt.Errorf("%s holds no backup to update: %w", dst, fs.ErrNotExist)
 	}
 	// A Log that has failed, or cannot write, still has durable records to copy.
-	if err := l.change("", l.commitQueued); errors.Is(err, ErrClosed) {
+	if err := l.change("", (*writer.Writer).Commit); errors.Is(err, ErrClosed) {
 		return ErrClosed
 	}
 	// The copy reads as another process would, so it holds nothing that the Log needs.
-	dir, err := l.openDir(l.path)
+	files, err := l.openFiles(l.files.Dir.Path())
 	if err == nil {
-		defer dir.Close() //nolint:errcheck // only read
+		defer files.Close() //nolint:errcheck // only read
 	}
 	if err := l.control.CheckPath(); err != nil {
 		return fmt.Errorf("%w (%w)", err, fs.ErrNotExist)
@@ -131,86 +120,19 @@ func (l *Log) backup(ctx context.Context, dst string, opts *BackupOptions) (err 
 	if err != nil {
 		return err
 	}
-	file, err := store.Open(dir, false)
-	if err != nil {
-		return err
-	}
-	defer file.Close() //nolint:errcheck // only read
-	files := recovery.Log{Dir: dir, Control: file, Source: l.newSource()}
-	defer files.Source.Close() //nolint:errcheck // only read
-	source, err := files.Follow()
+	source, err := reader.Follow(files)
 	if err != nil {
 		return err
 	}
 	defer source.Close() //nolint:errcheck // only read
-
-	switch found {
-	case occupied:
-		return l.update(ctx, source, resolved, config)
-	case vacant:
-		return backUpInto(ctx, source, dir, resolved, config)
-	}
-	partial, err := backup.Copy(ctx, source, dir, resolved, config)
-	if err != nil {
-		return err
-	}
-	return publish(partial, resolved)
-}
-
-func (l *Log) commitQueued() error {
-	_, err := l.queue.Flush()
-	return err
-}
-
-// destination is what is at a backup's path.
-type destination int
-
-const (
-	absent destination = iota
-	vacant
-	occupied
-)
-
-// lookAt resolves dst, and says what is there.
-func lookAt(dst string) (resolved string, found destination, err error) {
-	if resolved, err = resolve(dst); err != nil {
-		return "", absent, err
-	}
-	if _, err = vfs.Stat(resolved); err == nil {
-		if names, err := vfs.ReadDir(resolved); err == nil && backup.Vacant(names) {
-			return resolved, vacant, nil
-		}
-		return resolved, occupied, nil
-	}
-	if !errors.Is(err, fs.ErrNotExist) {
-		return "", absent, err
-	}
-	if target, err := os.Readlink(resolved); err == nil {
-		return "", absent, fmt.Errorf("%s is a link to %s: %w", dst, target, fs.ErrNotExist)
-	}
-	return resolved, absent, nil
-}
-
-// publish gives a finished copy its name, or else removes it.
-func publish(partial, dst string) error {
-	err := vfs.RenameNoReplace(partial, dst)
-	if err == nil {
-		if err = syncAncestors(dst); err == nil {
-			return nil
-		}
-		// The name may be durable even so. No file goes until it is known not to be.
-		if vfs.RenameNoReplace(dst, partial) != nil || vfs.SyncDir(filepath.Dir(dst)) != nil {
-			return err
-		}
-	}
-	_ = backup.Discard(partial) // what is left is no log
-	return err
+	return destination.Write(ctx, source)
 }
 
 func (o *BackupOptions) config() (backup.Config, error) {
 	config := backup.Config{
 		Workers: cmp.Or(o.Workers, defaultBackupWorkers), BlockSize: cmp.Or(o.BlockSize, defaultBackupBlock),
 		BytesPerSecond: o.BytesPerSecond, Progress: o.Progress, Next: o.Next, History: o.History,
+		Update: o.Update, MustExist: o.MustExist,
 	}
 	switch {
 	case o.Workers < 0 || o.Workers > maxBackupWorkers:

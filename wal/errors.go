@@ -1,9 +1,12 @@
 package wal
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
+
+	"github.com/pmemkit/pmem/wal/internal/reader"
 
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/segment"
@@ -17,7 +20,7 @@ var (
 	ErrNotFound = segment.ErrNotFound
 	// ErrTruncated means that TruncateBack or Reset cut the log below an iterator's position,
 	// or that a read-only Log had counted a record whose commit turns out to have failed.
-	ErrTruncated = errors.New("log was cut below the reader")
+	ErrTruncated = reader.ErrTruncated
 	// ErrCorrupt means that stored bytes are damaged. The error is a *CorruptionError.
 	ErrCorrupt = format.ErrCorrupt
 	// ErrGap means that no record has that index, because of Skip or Salvage. The error is a *GapError.
@@ -25,7 +28,7 @@ var (
 	// ErrLocked means that the log has another writer.
 	ErrLocked = store.ErrLocked
 	// ErrClosed means that the Log is closed. It matches fs.ErrClosed too.
-	ErrClosed = writer.ErrClosed
+	ErrClosed = store.ErrClosed
 	// ErrReadOnly means that the Log was opened with ReadOnly.
 	ErrReadOnly = errors.New("log is open read-only")
 	// ErrTooLarge means that a record, a call or the meta can never fit. The log goes on.
@@ -35,15 +38,15 @@ var (
 	ErrFull = writer.ErrFull
 	// ErrFailed means that a write or sync failed, and wraps the cause. The call may or may not
 	// have taken effect. The Log takes no more changes; Close it and Open it again.
-	ErrFailed = writer.ErrFailed
+	ErrFailed = store.ErrFailed
 	// ErrReplaced means that the log's path no longer names its files: someone has deleted, moved or
 	// replaced them. From a writer it matches ErrFailed too. The Log is of no more use; Close it.
 	ErrReplaced = store.ErrReplaced
 	// ErrOwner means that the log is another owner's, whom the text names. Nothing was changed.
-	ErrOwner = errors.New("log has another owner")
+	ErrOwner = store.ErrOwner
 	// ErrRolledBack means that the log may lack what it once acknowledged, and that its user cannot go on without
 	// that. Nothing was changed.
-	ErrRolledBack = errors.New("log is rolled back")
+	ErrRolledBack = store.ErrRolledBack
 	// ErrVersion means that the log was written by a newer release, in a newer format.
 	ErrVersion = format.ErrVersion
 )
@@ -103,7 +106,7 @@ func (e advised) Error() string {
 func (e advised) Unwrap() error { return e.CorruptionError }
 
 // wrap puts an error in the form that callers get.
-func (l *Log) wrap(op string, err error) error {
+func (s *site) wrap(op string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -115,19 +118,19 @@ func (l *Log) wrap(op string, err error) error {
 	if errors.As(err, &damage) && !errors.Is(err, ErrFailed) {
 		switch {
 		case damage.Buffer:
-			return advised{corruption(damage), l.name, "bring it back, or go on without its records"}
+			return advised{corruption(damage), s.name, "bring it back, or go on without its records"}
 		case damage.Shutdown:
-			return advised{corruption(damage), l.name, "acknowledged records may be lost, so restore the log from a replica, or accept what is left"}
+			return advised{corruption(damage), s.name, "acknowledged records may be lost, so restore the log from a replica, or accept what is left"}
 		}
 		return corruption(damage)
 	}
-	return fmt.Errorf("wal: %s %s: %w", op, l.name, err)
+	return fmt.Errorf("wal: %s %s: %w", op, s.name, err)
 }
 
-// outside describes an index that is not among the records from first up to next.
-func outside(index, first, next uint64) error {
-	if first == next {
-		return fmt.Errorf("%w: asked for %d, and the log is empty at %d", ErrNotFound, index, next)
+// wrapUnlessDone is wrap that leaves the error of ctx as it is.
+func (s *site) wrapUnlessDone(ctx context.Context, op string, err error) error {
+	if errors.Is(err, ctx.Err()) {
+		return err
 	}
-	return fmt.Errorf("%w: asked for %d, and the log holds %d to %d", ErrNotFound, index, first, next-1)
+	return s.wrap(op, err)
 }

@@ -1,11 +1,8 @@
 package wal
 
+import "github.com/pmemkit/pmem/internal/invariant"
+
+func init() { invariant.Enabled = true }
+
 // QueuedMetaCalls returns how many SetMeta calls wait for the next update.
-func (l *Log) QueuedMetaCalls() int {
-	l.metaQueue.mu.Lock()
-	defer l.metaQueue.mu.Unlock()
-	if l.metaQueue.forming == nil {
-		return 0
-	}
-	return len(l.metaQueue.forming.calls)
-}
+func (l *Log) QueuedMetaCalls() int { return l.writer.QueuedMetaCalls() }

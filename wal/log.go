@@ -12,51 +12,27 @@ package wal
 import (
 	"errors"
 	"sync"
-	"sync/atomic"
 
-	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/medium"
-	"github.com/pmemkit/pmem/wal/internal/pool"
 	"github.com/pmemkit/pmem/wal/internal/reader"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
-	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
 	"github.com/pmemkit/pmem/wal/internal/writer"
 )
 
 // Log is an open log.
 type Log struct {
-	name     string // the directory as the caller gave it
-	path     string // absolute, so that it outlives a change of working directory
-	dir      *vfs.Dir
-	options  Options
+	site
 	recovery Recovery
-	// keepsMode says that the options gave no Mode, so new files get the control file's.
-	keepsMode bool
 	// whyUnsafe is why the directory's storage is known not to survive power loss, if it is.
 	whyUnsafe string
+	control   *store.Control
+	reader    reader.Reader
 
-	control *store.File
-	source  *medium.Reader
-	catalog *segment.Catalog
-	cache   *reader.Cache // only Read and iterators use it
+	// With Options.ReadOnly, the follower keeps the reader up to date. Otherwise the writer does.
+	follower *reader.Follower
+	writer   *writer.Writer
 
-	// A writable Log has these.
-	lock    *store.Lock
-	manager *pool.Manager
-	tail    *pool.Tail
-	queue   *writer.Queue
-	buffer  logBuffer
-	// A read-only one has this.
-	follower *recovery.Follower
-
-	changeMu    sync.Mutex // held by truncations, Reset, SetMeta and Close
-	metaQueue   metaQueue
-	closed      atomic.Bool
-	dropped     atomic.Uint64
-	idle        idleWatch
-	syncsAtOpen uint64
+	closing sync.Mutex
 }
 
 // Recovery says what Open found.
@@ -85,78 +61,42 @@ func (l *Log) Recovery() Recovery { return l.recovery }
 // Close commits what is queued and releases the log. It returns ErrFailed if a write or sync has
 // failed, now or earlier.
 func (l *Log) Close() error {
-	l.changeMu.Lock()
-	defer l.changeMu.Unlock()
-	if l.closed.Swap(true) {
+	l.closing.Lock()
+	defer l.closing.Unlock()
+	if !l.reader.Close() {
 		return l.wrap("close", ErrClosed)
 	}
 	var err error
-	if l.queue != nil {
-		l.idle.stop()
-		err = l.queue.Close(l.closeTail)
-	}
-	return l.wrap("close", errors.Join(err, l.release()))
-}
-
-func (l *Log) closeTail(failed bool) error {
-	if failed {
-		l.rescueBuffered()
-		return l.tail.Abandon()
-	}
-	if l.holdsOnlySpace() {
-		if err := l.tail.DropSegments(); err != nil {
-			return errors.Join(err, l.tail.Abandon())
-		}
-	}
-	if err := l.tail.Close(func(state *format.Control) { medium.Unbind(state, l.dir.Random()) }); err != nil {
-		return err
-	}
-	return l.source.Release()
-}
-
-// files returns what recovery needs of the log.
-func (l *Log) files() recovery.Log {
-	return recovery.Log{Dir: l.dir, Control: l.control, Source: l.source, KeepCache: l.options.KeepCache, KeepFree: l.options.Preallocate > 0}
-}
-
-// release closes whichever parts are open. The lock goes last.
-func (l *Log) release() (err error) {
-	if l.follower != nil {
+	if l.options.ReadOnly {
 		err = l.follower.Close()
+	} else {
+		err = l.writer.Close()
 	}
-	if l.catalog != nil {
-		l.catalog.Close()
-	}
-	l.cache.Release()
-	err = errors.Join(err, l.closeBuffer())
-	if l.control != nil {
-		err = errors.Join(err, l.control.Close())
-	}
-	if l.lock != nil {
-		err = errors.Join(err, l.lock.Close())
-	}
-	return errors.Join(err, l.dir.Close())
+	l.reader.Cache.Release()
+	return l.wrap("close", errors.Join(err, l.files.Close()))
 }
 
 // writable returns why the log cannot be changed, or nil.
 func (l *Log) writable() error {
 	switch {
-	case l.closed.Load():
+	case l.reader.Closed():
 		return ErrClosed
-	case l.queue == nil:
+	case l.options.ReadOnly:
 		return ErrReadOnly
 	}
-	return l.queue.Err()
+	return l.writer.Err()
 }
 
-// view returns the log as it is now, which for a read-only Log means looking.
-func (l *Log) view() (*segment.View, error) {
-	var err error
-	if l.follower != nil {
-		err = l.follower.Refresh()
+// change has the writer carry out op.
+func (l *Log) change(op string, run func(*writer.Writer) error) error {
+	if err := l.writable(); err != nil {
+		return l.wrap(op, err)
 	}
-	if l.closed.Load() {
-		err = ErrClosed
-	}
-	return l.catalog.View(), err
+	return l.wrap(op, run(l.writer))
+}
+
+// state returns the latest control state that can be had.
+func (l *Log) state() *format.Control {
+	_, _ = l.reader.View() // a read reports what went wrong
+	return l.control.State()
 }

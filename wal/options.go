@@ -7,8 +7,10 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/pmemkit/pmem/wal/internal/store"
+	"github.com/pmemkit/pmem/wal/internal/writer"
+
 	"github.com/pmemkit/pmem/internal/sys/fileio"
-	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/reader"
 	"github.com/pmemkit/pmem/walfile"
@@ -83,10 +85,7 @@ type Options struct {
 
 // withDefaults checks o and fills it in.
 func (o *Options) withDefaults() (Options, error) {
-	var filled Options
-	if o != nil {
-		filled = *o
-	}
+	filled := *cmp.Or(o, new(Options))
 	filled.Mode = cmp.Or(filled.Mode, 0o600)
 	filled.SegmentSize = cmp.Or(filled.SegmentSize, DefaultSegmentSize)
 	filled.MaxRecordSize = cmp.Or(filled.MaxRecordSize, DefaultMaxRecordSize)
@@ -122,7 +121,7 @@ func (o *Options) check() error {
 		return invalid("BufferSize %d is not between 64 KiB and 4 GiB", o.BufferSize)
 	case o.BufferSize != 0 && o.BufferPath == "":
 		return invalid("BufferSize needs a BufferPath")
-	case o.CacheSize > reader.MaxSize:
+	case o.CacheSize > reader.MaxCacheSize:
 		return invalid("CacheSize %d is over 64 GiB", o.CacheSize)
 	case o.CommitDelay < 0:
 		return invalid("CommitDelay %v is negative", o.CommitDelay)
@@ -134,8 +133,11 @@ func invalid(text string, args ...any) error {
 	return fmt.Errorf("%w: %s", fs.ErrInvalid, fmt.Sprintf(text, args...))
 }
 
-func (o *Options) dirMode() fs.FileMode { return vfs.DirMode(o.Mode) }
-
-func (o *Options) file(dir *vfs.Dir) fileio.Options {
-	return fileio.Options{Dir: dir, Method: fileio.Method(o.Method), RequirePmem: o.RequirePmem && o.BufferPath == "", KeepCache: o.KeepCache}
+func (o *Options) forWriter() writer.Config {
+	return writer.Config{
+		Applicant: store.Applicant{Owner: o.Owner, RefuseRollback: o.RefuseRollback},
+		Method:    fileio.Method(o.Method), RequirePmem: o.RequirePmem, SegmentSize: o.SegmentSize,
+		Preallocate: o.Preallocate, MaxRecordSize: o.MaxRecordSize, CommitDelay: o.CommitDelay, BufferSize: o.BufferSize,
+		Retention: writer.Retention{MaxSize: o.MaxSize, DropOldest: o.DropOldest},
+	}
 }

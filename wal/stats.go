@@ -4,6 +4,11 @@ import (
 	"math"
 	"time"
 
+	"github.com/pmemkit/pmem/internal/sys/mapping"
+
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/medium"
+
 	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/wal/internal/store"
 	"github.com/pmemkit/pmem/wal/internal/writer"
@@ -60,6 +65,18 @@ type Stats struct {
 	CommitLatencySum time.Duration
 }
 
+// BufferStats describes the non-volatile buffer. It is zero without one, and a read-only Log has only the Path.
+type BufferStats struct {
+	Path string
+	// Method is "pmem_drain", or "msync" on an ordinary file, which is no faster than its disk.
+	Method string
+	// Capacity is how many bytes the ring holds, and Fill how many of them are not yet in a segment.
+	Capacity, Fill int64
+	// LagRecords is how many records that is, and Lag about how long the oldest has waited.
+	LagRecords uint64
+	Lag        time.Duration
+}
+
 // Bucket counts the values up to Max that are above the Max of the bucket before it. The last
 // bucket of a histogram has the largest value of its type.
 type Bucket[T int | time.Duration] struct {
@@ -69,33 +86,41 @@ type Bucket[T int | time.Duration] struct {
 
 // Stats returns the current figures. It never waits for the writer's I/O, and also works after Close.
 func (l *Log) Stats() Stats {
-	state, v := l.state(), l.catalog.View()
+	state := l.state()
 	s := Stats{
-		ID: state.Log.String(), Method: walfile.Method(state.Method), Medium: pmem.Medium(state.Medium),
-		PowerSafe: l.powerSafe(state), Buffer: l.bufferStats(state),
+		ID: state.Log.String(), Version: int(state.Version), Owner: state.Owner.Name, Backup: backupKinds[state.Backup],
+		RolledBack: state.RolledBack, MayHaveGaps: state.Gapped, PowerSafe: l.powerSafe(state),
+		Method: walfile.Method(state.Method), Medium: pmem.Medium(state.Medium),
 	}
-	s.Version, s.Owner = int(state.Version), state.Owner.Name
-	s.Backup, s.RolledBack = backupKinds[state.Backup], state.RolledBack
-	s.First, s.Next = v.Bounds()
-	s.MayHaveGaps = state.Gapped
-	s.Dropped = l.dropped.Load()
-	var counts writer.Counts
-	if l.queue != nil {
-		counts, s.LiveBytes = l.queue.Counts()
-		s.DiskBytes, s.Syncs = l.manager.DiskBytes(), l.dir.Syncs()-l.syncsAtOpen+counts.Ungrouped
-		s.ReservedBytes = l.manager.ReservedBytes()
-		if err := l.queue.Failure(); err != nil {
+	s.First, s.Next = l.reader.Catalog.View().Bounds()
+	var u writer.Usage
+	if l.options.ReadOnly {
+		found := l.follower.Found()
+		u.LiveBytes, u.DiskBytes = int64(found.Reach.Logical-found.State.First.Logical), l.reader.Catalog.DiskBytes()
+	} else {
+		u = l.writer.Usage()
+		if err := l.writer.Failure(); err != nil {
 			s.Failure = err.Error()
 		}
-	} else {
-		end, _ := l.follower.Durable()
-		s.LiveBytes, s.DiskBytes = int64(end.Logical-v.State.First.Logical), l.catalog.DiskBytes()
 	}
-	s.Appends, s.Records, s.Bytes, s.Commits = counts.Appends, counts.Records, counts.Bytes, counts.Commits
-	s.GroupSizes = histogram(counts.Groups[:], 1, math.MaxInt)
-	s.CommitLatency = histogram(counts.Latency.Buckets[:], writer.LatencyUnit, math.MaxInt64)
-	s.CommitLatencySum = counts.Latency.Sum
+	s.LiveBytes, s.DiskBytes, s.ReservedBytes = u.LiveBytes, u.DiskBytes, u.ReservedBytes
+	s.Appends, s.Records, s.Bytes, s.Commits = u.Appends, u.Records, u.Bytes, u.Commits
+	s.Syncs, s.Dropped, s.Buffer = u.Syncs, u.Dropped, bufferStats(state, u.Buffer)
+	s.GroupSizes = histogram(u.Groups[:], 1, math.MaxInt)
+	s.CommitLatency = histogram(u.Latency.Buckets[:], writer.LatencyUnit, math.MaxInt64)
+	s.CommitLatencySum = u.Latency.Sum
 	return s
+}
+
+func bufferStats(state *format.Control, b medium.Backlog) BufferStats {
+	if b.Capacity == 0 || state.Buffer.Path == "" {
+		return BufferStats{Path: state.Buffer.Path}
+	}
+	method := walfile.PmemDrain
+	if mapping.Medium(state.Medium) == mapping.File {
+		method = walfile.Msync
+	}
+	return BufferStats{state.Buffer.Path, method.String(), b.Capacity, b.Bytes, b.Records, b.Age}
 }
 
 // Segment is one of a log's files of records.
@@ -111,9 +136,9 @@ type Segment struct {
 // Segments lists the segments from that of the first record to the one being filled. Once
 // truncated, a file is recycled or emptied, unless it has another name: link one to keep it.
 func (l *Log) Segments() []Segment {
-	v, _ := l.view() // a read reports what went wrong
+	v, _ := l.reader.View() // a read reports what went wrong
 	var segments []Segment
-	for _, info := range l.catalog.Segments(v) {
+	for _, info := range l.reader.Catalog.Segments(v) {
 		segments = append(segments, Segment(info))
 	}
 	return segments
@@ -138,9 +163,9 @@ type WriterStatus struct {
 
 // Writer returns the status of the log's writer, which may be this Log.
 func (l *Log) Writer() (WriterStatus, error) {
-	if l.closed.Load() {
+	if l.reader.Closed() {
 		return WriterStatus{}, l.wrap("inspect", ErrClosed)
 	}
-	live, process, err := store.FindWriter(l.dir)
+	live, process, err := store.FindWriter(l.files.Dir)
 	return WriterStatus{live, int(process)}, l.wrap("inspect", err)
 }

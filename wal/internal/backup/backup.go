@@ -9,13 +9,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"slices"
 
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
+	"github.com/pmemkit/pmem/wal/internal/reader"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
@@ -27,19 +28,21 @@ var errOvertaken = errors.New("the log was cut meanwhile")
 
 // Config says how to copy.
 type Config struct {
-	Workers        int
-	BlockSize      int
-	Cache          pagecache.Cache
-	Modes          recovery.Modes
-	BytesPerSecond int64                   // 0 is no limit
-	Progress       func(done, total int64) // may be nil; called on Copy's goroutine
-	Next           uint64                  // the copy ends before this index, unless it is 0
-	History        bool                    // the copy keeps what the log drops from its front, from now on
+	Workers           int
+	BlockSize         int
+	Cache             pagecache.Cache
+	Mode              fs.FileMode
+	KeepsMode         bool // new files get that of a control file instead
+	Update, MustExist bool
+	BytesPerSecond    int64                   // 0 is no limit
+	Progress          func(done, total int64) // may be nil; called on Write's goroutine
+	Next              uint64                  // the copy ends before this index, unless it is 0
+	History           bool                    // the copy keeps what the log drops from its front, from now on
 }
 
 type backup struct {
 	Config
-	source *recovery.Follower
+	source *reader.Follower
 	dir    *vfs.Dir
 	meter  meter
 	// copied lists the segments in dir, which are durable and consecutive.
@@ -49,47 +52,10 @@ type backup struct {
 	held format.Range
 }
 
-func newBackup(source *recovery.Follower, dir *vfs.Dir, config Config) *backup {
+func newBackup(source *reader.Follower, dir *vfs.Dir, config Config) *backup {
 	b := &backup{Config: config, source: source, dir: dir, owner: source.Catalog.View().State.Owner}
 	b.meter.rate, b.meter.progress, b.meter.reports = config.BytesPerSecond, config.Progress, make(chan report)
 	return b
-}
-
-// Copy makes a durable copy of the log in a new directory beside dst, and returns its path. The
-// caller renames or discards it. After an error or a panic nothing is left.
-func Copy(ctx context.Context, source *recovery.Follower, sourceDir *vfs.Dir, dst string, config Config) (path string, err error) {
-	sweep(sourceDir, dst)
-	target, err := createPartial(sourceDir, dst, config.Modes)
-	if err != nil {
-		return "", err
-	}
-	defer func() {
-		if path == "" {
-			_ = target.discard() // what is left is no log
-		}
-	}()
-	b := newBackup(source, target.Dir, config)
-	if err := b.retry(ctx, b.fill); err != nil {
-		return "", err
-	}
-	if err := target.release(); err != nil {
-		return "", err
-	}
-	return target.Path(), nil
-}
-
-// Fill is Copy into a directory that is Vacant. Until it is whole, a file there says that it is no log.
-func Fill(ctx context.Context, source *recovery.Follower, dir *vfs.Dir, config Config) error {
-	marker, err := claim(dir, config.Modes.File)
-	if err != nil {
-		return err
-	}
-	whole := false
-	defer func() { unclaim(dir, marker, whole) }()
-	b := newBackup(source, dir, config)
-	err = b.retry(ctx, b.fill)
-	whole = err == nil
-	return err
 }
 
 // retry runs attempt on new snapshots until no truncation overtakes it. With an error, attempt returns the segment that met it.
@@ -203,7 +169,7 @@ func (b *backup) finish(s segment.Snapshot) error {
 	if err := b.dir.SyncDir(b.dir.Path()); err != nil {
 		return err
 	}
-	if err := store.Create(b.dir, &state, b.Modes.File); err != nil {
+	if err := store.Create(b.dir, &state, b.Mode); err != nil {
 		return err
 	}
 	return b.dir.SyncDir(b.dir.Path())

@@ -53,7 +53,7 @@ func (s side) lacks(other side, end format.Position) (uint64, error) {
 	cursor := s.cursor(s.first)
 	defer cursor.Close()
 	for at := s.first; at.Before(end) && at.Before(s.last); at = cursor.Position() {
-		h, err := cursor.Header()
+		h, err := cursor.Skip()
 		if errors.Is(err, format.ErrCorrupt) {
 			_, err = cursor.Resume()
 			if err == nil {
@@ -63,7 +63,6 @@ func (s side) lacks(other side, end format.Position) (uint64, error) {
 		if err != nil {
 			return 0, err
 		}
-		cursor.Pass(h)
 		first, next := max(at.Index, other.first.Index), min(h.Index, other.next)
 		if h.Flags&format.Gap == 0 || first >= next {
 			continue
@@ -198,11 +197,12 @@ func (c comparison) sameRecords(from format.Position) (format.Position, error) {
 	defer theirs.Close()
 	end := from
 	for ours.Position().Before(c.dst.last) && theirs.Position().Before(c.log.last) {
-		h, want, err := recordAt(theirs)
+		h, want, err := theirs.Step()
 		if err != nil {
 			return from, err
 		}
-		own, got, err := recordAt(ours)
+		at := ours.Position()
+		own, got, err := ours.Step()
 		if segment.ExceptDamage(err) != nil {
 			return from, err
 		}
@@ -211,35 +211,27 @@ func (c comparison) sameRecords(from format.Position) (format.Position, error) {
 			break
 		}
 		// The copy has no way to what lies behind its own seal, or under its own gap.
-		at := ours.Position()
 		if err == nil && (own.Flags&format.Seal != 0 || at.After(h).Before(at.After(own))) {
 			break
 		}
 		// What a salvage has bridged is shared if a later record is.
-		theirs.Pass(h)
-		ours.Pass(h)
 		if same {
 			end = ours.Position()
+		} else {
+			ours.MoveTo(c.dst.view, at)
+			ours.Pass(h)
 		}
 	}
 	if !from.Before(end) && !c.log.first.Before(end) {
 		return end, nil // nothing is shared
 	}
 	known, err := c.dst.find(end.Index)
-	if end.Logical = known.Logical; errors.Is(err, format.ErrCorrupt) {
+	end.Logical = known.Logical
+	if errors.Is(err, format.ErrCorrupt) {
 		end.Logical = min(max(known.Logical, c.dst.first.Logical), c.dst.last.Logical) // an estimate, as after a salvage
 		err = nil
 	}
 	return end, err
-}
-
-func recordAt(cursor *segment.Cursor) (format.Header, []byte, error) {
-	h, err := cursor.Header()
-	if err != nil {
-		return h, nil, err
-	}
-	record, err := cursor.Verify(h)
-	return h, record, err
 }
 
 // pastEnd returns the copy's position after the records that the log has dropped from its front,

@@ -13,7 +13,6 @@ import (
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
@@ -38,13 +37,13 @@ type partial struct {
 }
 
 // createPartial makes one beside dst. It and its files take after those of source.
-func createPartial(source *vfs.Dir, dst string, modes recovery.Modes) (p partial, err error) {
+func createPartial(source *vfs.Dir, dst string, mode fs.FileMode) (p partial, err error) {
 	path := partialPath(dst)
 	// Missing parents stay their maker's, so the log's user must be able to pass through them.
-	if err := vfs.MkdirAll(vfs.Parent(path), modes.Dir|0o011); err != nil {
+	if err := vfs.MkdirAll(vfs.Parent(path), vfs.DirMode(mode)|0o011); err != nil {
 		return p, err
 	}
-	if err = vfs.MkdirAll(path, modes.Dir); err == nil {
+	if err = vfs.MkdirAll(path, vfs.DirMode(mode)); err == nil {
 		p.Dir, err = openUnlessLink(path)
 	}
 	if err != nil {
@@ -52,7 +51,7 @@ func createPartial(source *vfs.Dir, dst string, modes recovery.Modes) (p partial
 		return p, err
 	}
 	if err = source.AdoptDir(p.Dir); err == nil {
-		p.lock, err = p.Open(p.Join(format.LockName), os.O_RDWR|os.O_CREATE|os.O_EXCL, modes.File)
+		p.lock, err = p.Open(p.Join(format.LockName), os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
 	}
 	if err != nil {
 		_ = p.discard() // it is empty
@@ -102,7 +101,7 @@ func (p partial) discard() error {
 	return vfs.Remove(p.Path())
 }
 
-// Discard removes a directory that Copy returned.
+// Discard removes a directory that holds a copy.
 func Discard(path string) error {
 	dir, err := openUnlessLink(path)
 	if err != nil {
@@ -167,15 +166,15 @@ func abandoned(path string) bool {
 	return err == nil && !locked
 }
 
-// Vacant reports whether a directory with these names may be filled: it is empty, or a dead Fill has left them.
-func Vacant(names []string) bool {
+// vacant reports whether a directory with these names may be filled: it is empty, or a dead backup has left them.
+func vacant(names []string) bool {
 	unfinished := slices.Contains(names, format.PartialName) && !slices.Contains(names, format.ControlName)
 	return !slices.ContainsFunc(names, func(name string) bool {
 		return name != "lost+found" && (!unfinished || name != format.PartialName && foreign(name))
 	})
 }
 
-// claim durably marks a Vacant directory as being filled, and returns the marker, locked.
+// claim durably marks a vacant directory as being filled, and returns the marker, locked.
 func claim(dir *vfs.Dir, mode fs.FileMode) (*vfs.File, error) {
 	path := dir.Join(format.PartialName)
 	marker, err := dir.Open(path, os.O_RDWR|os.O_CREATE, mode)
@@ -186,7 +185,7 @@ func claim(dir *vfs.Dir, mode fs.FileMode) (*vfs.File, error) {
 		return nil, errors.Join(cmp.Or(err, fmt.Errorf("%w, which is filling %s", store.ErrLocked, dir.Path())), marker.Close())
 	}
 	names, err := dir.ReadDir(dir.Path())
-	if err == nil && !Vacant(names) { // another backup has just finished
+	if err == nil && !vacant(names) { // another backup has just finished
 		unclaim(dir, marker, true)
 		return nil, fmt.Errorf("%s: %w", dir.Path(), fs.ErrExist)
 	}
@@ -205,6 +204,6 @@ func unclaim(dir *vfs.Dir, marker *vfs.File, whole bool) {
 	gone := whole || empty(dir, func(string) bool { return false }) == nil && dir.SyncDir(dir.Path()) == nil
 	_ = marker.Close() // nothing was written
 	if gone {
-		_ = dir.Remove(dir.Join(format.PartialName)) // a whole log ignores it, and the next Fill takes it over
+		_ = dir.Remove(dir.Join(format.PartialName)) // a whole log ignores it, and the next backup takes it over
 	}
 }

@@ -160,8 +160,7 @@ func (b *backup) copySegment(ctx context.Context, j *job, input, block []byte) (
 	if err != nil {
 		return err
 	}
-	trailer := j.result.Trailer()
-	if err := out.Put(trailer, header.Size-int64(len(trailer))); err != nil {
+	if err := out.Put(j.result.Trailer()); err != nil {
 		return err
 	}
 	return out.Finish()
@@ -173,7 +172,7 @@ func (b *backup) openSegment(header format.SegmentHeader, live vfs.Span, block [
 	if header.Sequence >= b.held.First && header.Sequence < b.held.Next {
 		return pagecache.Resume(b.dir, path, header.Size, live, b.Cache, block)
 	}
-	out, err := pagecache.Create(b.dir, path, header.Size, live, b.Modes.File, b.Cache, block)
+	out, err := pagecache.Create(b.dir, path, header.Size, live, b.Mode, b.Cache, block)
 	if err != nil {
 		return nil, err
 	}

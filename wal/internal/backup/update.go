@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 
-	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
+	"github.com/pmemkit/pmem/wal/internal/reader"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
@@ -17,21 +17,33 @@ import (
 // new bytes lie outside it until the last one.
 type update struct {
 	*backup
-	target  recovery.Log
-	control *store.File
-	lock    *store.Lock // taken once there is something to change
+	control *store.Control
+	lock    store.LazyLock // taken once there is something to change
 }
 
-// Update makes target, whose control file is writable, equal to the log.
-func Update(ctx context.Context, source *recovery.Follower, target recovery.Log, config Config) error {
-	u := &update{backup: newBackup(source, target.Dir, config), target: target, control: target.Control}
-	defer func() {
-		if u.lock != nil {
-			_ = u.lock.Close() // it holds nothing that must last
-		}
-	}()
-	if next := u.control.State().Checkpoint.Index; u.Next != 0 && u.Next < next {
-		return refusal("%s already reaches to record %d, and cannot end before %d", u.dir.Path(), next-1, u.Next)
+// updateCopy makes the backup at path equal to the log.
+func updateCopy(ctx context.Context, source *reader.Follower, path string, config Config) error {
+	dir, err := store.OpenDir(path, config.KeepsMode)
+	if err != nil {
+		return err
+	}
+	defer dir.Close() //nolint:errcheck // it is synced if it is changed
+	control, err := store.Open(dir, true)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s: %w, and holds no log; the first backup needs a new or empty directory", path, fs.ErrExist)
+	}
+	if err != nil {
+		return err
+	}
+	defer control.Close() //nolint:errcheck // likewise
+	// The backup that made it may have died before its name was durable.
+	if err := store.SyncAncestors(path); err != nil {
+		return err
+	}
+	u := &update{newBackup(source, dir, config), control, store.LazyLock{Dir: dir, Mode: config.Mode}}
+	defer u.lock.Release()
+	if next := control.State().Checkpoint.Index; u.Next != 0 && u.Next < next {
+		return refusal("%s already reaches to record %d, and cannot end before %d", path, next-1, u.Next)
 	}
 	return u.retry(ctx, u.attempt)
 }
@@ -70,15 +82,8 @@ func (u *update) attempt(ctx context.Context, s segment.Snapshot) (failed uint64
 
 // begin readies the copy for new bytes: it takes the lock, cuts what the log no longer has, and marks the copy.
 func (u *update) begin(ctx context.Context, s segment.Snapshot, p plan) (err error) {
-	if u.lock == nil {
-		if u.lock, err = store.Acquire(u.dir, u.Modes.File); err != nil {
-			return err
-		}
-	}
-	if now, err := u.control.Reload(); err != nil {
+	if err := u.lock.TakeUnchanged(u.control, p.old); err != nil {
 		return err
-	} else if now != p.old {
-		return fmt.Errorf("%w: %s has just been changed", store.ErrLocked, u.dir.Path())
 	}
 	if err := u.control.Sync(); err != nil {
 		return err
@@ -165,7 +170,7 @@ func (u *update) keepCut(ctx context.Context, p plan) error {
 		return nil
 	}
 	kept := u.dir.Join(fmt.Sprintf("cut-%d-%d", p.old.Epoch, p.old.Generation))
-	if err := u.target.Keep(ctx, kept, p.old.Log, p.keep, u.Modes); err != nil {
+	if _, err := store.Keep(ctx, u.dir, kept, p.old.Log, p.keep, u.Mode); err != nil {
 		return err
 	}
 	return u.dir.SyncDir(kept)
@@ -175,7 +180,7 @@ func (u *update) removeGarbage() error {
 	state := u.control.State()
 	names, err := u.dir.ReadDir(u.dir.Path())
 	for _, sequence := range state.Log.Sequences(names) {
-		if sequence < state.First.Segment || sequence > state.LastSegment {
+		if !state.InRange(sequence) {
 			err = errors.Join(err, u.dir.Remove(u.dir.Join(state.Log.SegmentName(sequence))))
 		}
 	}
@@ -264,8 +269,8 @@ func (u *update) bridge(p plan, state *format.Control) error {
 
 // createFiller makes a segment for a sequence number that the log gave up unused.
 func (u *update) createFiller(id format.LogID, sequence uint64) (format.SegmentHeader, error) {
-	header := format.SegmentHeader{Log: id, Sequence: sequence, Salt: format.Salt(u.dir.Random()), Size: format.MinSegmentSize}
-	return header, recovery.Restore(context.Background(), u.dir, header, u.owner, u.Modes.File)
+	header := format.Filler(id, sequence, u.dir.Random())
+	return header, store.Restore(context.Background(), u.dir, header, u.owner, u.Mode)
 }
 
 // reindex gives a whole sparse index to a segment that was copied in parts. The log's own spares
@@ -282,17 +287,12 @@ func (u *update) reindex(s segment.Snapshot, state *format.Control, sequence uin
 }
 
 func (u *update) rebuildIndex(state *format.Control, sequence uint64) error {
-	pin, err := u.snapshot(state).Pin(sequence)
+	result, err := u.snapshot(state).Scan(sequence)
 	if err != nil {
 		return err
 	}
-	result, err := pin.Walk(nil, func([]byte, int64) error { return nil })
-	if pin.Close(); err != nil {
-		return err
-	}
 	result.Rebase(u.logicalAfter(sequence) - (result.End.Logical - result.Start.Logical))
-	trailer := result.Trailer()
-	return u.write(pin.Header, trailer, pin.Header.Size-int64(len(trailer)))
+	return result.StoreTrailer(u.dir)
 }
 
 // logicalAfter returns the logical offset at the end of the first segment that was copied, or of one before it.
@@ -306,8 +306,5 @@ func (u *update) logicalAfter(sequence uint64) uint64 {
 
 // write makes b durable in one of the copy's segments.
 func (u *update) write(header format.SegmentHeader, b []byte, offset int64) error {
-	return u.target.Patch(u.dir.Join(header.Log.SegmentName(header.Sequence)), func(file *vfs.File) error {
-		_, err := file.WriteAt(b, offset)
-		return err
-	})
+	return store.PatchAt(u.dir, u.dir.Join(header.Log.SegmentName(header.Sequence)), b, offset)
 }

@@ -44,19 +44,20 @@ func listedSites(t *testing.T) map[string]string {
 
 // barrierNames are the functions that are barriers, or only pass one on.
 var barrierNames = []string{
-	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "CopyFrame", "PersistRanges", "Fence", "Drain", "rewriteTail",
-	"flush", "drain", "flushAndDrain", "streamAndDrain", "reportStream", "reportFlush", "reportFence", "syncAncestors",
-	"syncSegment", "SetHead", "Bind", "syncAndSetHead",
+	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "CopyFrame", "PersistRanges", "Fence", "Drain", "RewriteTail",
+	"flush", "drain", "flushAndDrain", "streamAndDrain", "reportStream", "reportFlush", "reportFence", "SyncAncestors",
+	"Confirm", "Patch", "PatchAt", "StoreTrailer", "SetHead", "Bind", "syncAndSetHead",
 }
 
 // barrierCalls are barriers whose names other functions share.
 var barrierCalls = []string{
-	"r.mapping.Write", "r.Write", "s.ring.Write", "m.flusher.Flush", "t.sink.Restart",
-	"r.Release", "ring.Release", "l.Source.Release", "l.source.Release", "l.Patch", "p.log.Patch", "u.target.Patch", "u.control.Update",
+	"r.mapping.Write", "r.Write", "s.ring.Write", "r.flusher.Flush", "t.medium.Flush", "t.medium.Restart",
+	"r.Release", "ring.Release", "own.Release", "l.Source.Release", "w.files.Source.Release", "u.control.Update",
 }
 
 // ofBuffer matches the names of the buffer's barriers.
-var ofBuffer = regexp.MustCompile(`/buffer\.|medium/(bind|buffered|erase|flusher|reader|ring)\.|Repair: r\.log\.rewriteTail$|syncTail: p\.log\.Patch$|Release$|Restart$`)
+var ofBuffer = regexp.MustCompile(`medium/(bind|buffered|erase|flusher|ring)\.| openMedium: |cut: r\.files\.RewriteTail$|` +
+	`syncTail: store\.Patch$|Release$|Restart$`)
 
 // belowSeam is the code that the simulator replaces, and so cannot judge. Package simulated only
 // carries the bindings' calls to it, which crashsim's own tests check.
@@ -93,8 +94,7 @@ func inLibrary(file string) bool {
 	}
 	return strings.HasSuffix(file, ".go") && !strings.HasSuffix(file, "_test.go") &&
 		(path.Dir(file) == "." || under("wal/", "walfile/", "internal/")) &&
-		// What the queue flushes and drains is batches, not caches.
-		!under(belowSeam...) && !under("internal/testkit/crashsim/", "internal/testkit/spyfs/", "wal/internal/writer/")
+		!under(belowSeam...) && !under("internal/testkit/crashsim/", "internal/testkit/spyfs/", "wal/internal/testlog/")
 }
 
 func scanFile(name, file string, sites map[string]site) error {

@@ -114,6 +114,11 @@ func NewControl(id LogID, owner Owner) *Control {
 // Empty reports whether the range has no segment.
 func (c *Control) Empty() bool { return c.LastSegment < c.First.Segment }
 
+// InRange reports whether a segment belongs to the log.
+func (c *Control) InRange(sequence uint64) bool {
+	return c.First.Segment <= sequence && sequence <= c.LastSegment
+}
+
 // FarEnd returns a position past every record of the range.
 func (c *Control) FarEnd() Position { return Position{Segment: c.LastSegment, Offset: UnknownEnd} }
 
@@ -245,7 +250,7 @@ func ParseControl(b []byte) (*Control, error) {
 		c.Gap = c.Checkpoint
 		c.Gap.Index = first
 	}
-	if !c.consistent() {
+	if !c.Consistent() {
 		return nil, errors.New("inconsistent state")
 	}
 	return c, nil
@@ -289,7 +294,8 @@ func (c *Control) parsePathsAndMeta(strings [][]byte) bool {
 // MaxSegments bounds a log's range, and so what a reader allocates for it.
 const MaxSegments = 1 << 22
 
-func (c *Control) consistent() bool {
+// Consistent reports whether a writer can have stored c.
+func (c *Control) Consistent() bool {
 	first, check := c.First, c.Checkpoint
 	emptyRange := c.LastSegment+1 == first.Segment && first.Offset == DataStart &&
 		(first == check || first.SamePlace(check) && c.EndsInGap(check))

@@ -12,14 +12,10 @@ const (
 // Encoder gives records their positions in a segment, and their bytes. It is for one goroutine at a time.
 type Encoder struct {
 	Next  Position // where the next record goes
-	Limit int64    // the last offset at which a batch may end
 	Epoch uint64
 	Salt  Salt
 	Index *Index
 }
-
-// Fits reports whether a batch of size bytes can be encoded at Next.
-func (e *Encoder) Fits(size int64) bool { return e.Next.Offset+size <= e.Limit }
 
 // Pass moves past the record at Next, which ends at end.
 func (e *Encoder) Pass(end Position) {
@@ -52,7 +48,7 @@ func (e *Encoder) AppendForDevice(buf []byte, first uint64, records [][]byte, si
 	if size < minStreamed || len(records) > 1 || !cacheline.Fuses() {
 		return e.Append(buf, first, records, 0)
 	}
-	if e.FramedSize(records, size) == 0 {
+	if e.FramedSize(records, size, MaxSegmentSize) == 0 {
 		return e.Append(buf, first, records, Padded) // so that the next is aligned
 	}
 	var header [HeaderSize]byte
@@ -64,8 +60,8 @@ func (e *Encoder) AppendForDevice(buf []byte, first uint64, records [][]byte, si
 
 // FramedSize returns the bytes that a batch of the given size takes at Next as frames, which package
 // cacheline copies and checksums in one pass. It returns 0 if the batch does not suit that. Every frame is
-// Padded, and the room for a batch includes only the last one's padding, so the others' must be small and fit.
-func (e *Encoder) FramedSize(records [][]byte, size int64) (framed int64) {
+// Padded, and the room for a batch includes only the last one's padding, so the others' must be small and end by limit.
+func (e *Encoder) FramedSize(records [][]byte, size, limit int64) (framed int64) {
 	for _, data := range records {
 		if len(data) > cacheline.MaxFrameData {
 			return 0
@@ -73,7 +69,7 @@ func (e *Encoder) FramedSize(records [][]byte, size int64) (framed int64) {
 		framed += int64(cacheline.FrameSize(len(data)))
 	}
 	least := framed - (Line - Align) // of a batch that is padded to the same end
-	if e.Next.Offset%Line != 0 || least > size+size/paddingShare || !e.Fits(least) {
+	if e.Next.Offset%Line != 0 || least > size+size/paddingShare || e.Next.Offset+least > limit {
 		return 0
 	}
 	return framed

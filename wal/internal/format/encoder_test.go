@@ -9,7 +9,7 @@ import (
 )
 
 func newEncoder() *Encoder {
-	return &Encoder{Next: Position{3, DataStart, 10, 800}, Limit: Limit(MinSegmentSize), Epoch: 5, Salt: testSalt, Index: NewIndex(MinSegmentSize)}
+	return &Encoder{Next: Position{3, DataStart, 10, 800}, Epoch: 5, Salt: testSalt, Index: NewIndex(MinSegmentSize)}
 }
 
 // decode returns the records of a commit that starts at a position, and where it ends.
@@ -38,8 +38,6 @@ func TestEncoderMarksBatchesAndLagsWithinACommit(t *testing.T) {
 	assert.Equal(t, want, records)
 	assert.Equal(t, Position{3, DataStart + 128, 13, 800 + 40 + 32 + 40}, e.Next, "line padding is not logical")
 	assert.Equal(t, e.Next, end)
-	assert.True(t, e.Fits(e.Limit-end.Offset))
-	assert.False(t, e.Fits(e.Limit-end.Offset+1))
 }
 
 func TestEmptySegmentIsSealedWithAUsableIndex(t *testing.T) {
@@ -56,7 +54,7 @@ func TestEmptySegmentIsSealedWithAUsableIndex(t *testing.T) {
 func TestIndexFindsTheNearestRecordAStrideApart(t *testing.T) {
 	e := newEncoder()
 	var starts []Position
-	for e.Fits(1024) {
+	for e.Next.Offset+1024 <= Limit(MinSegmentSize) {
 		starts = append(starts, e.Next)
 		e.Append(make([]byte, 0, 1024+Line), e.Next.Index, [][]byte{bytes.Repeat([]byte{1}, 1024-HeaderSize)}, 0)
 	}
@@ -103,7 +101,6 @@ func TestBatchIsFramedOnlyIfItsPaddingIsSmallAndFits(t *testing.T) {
 			records, size = append(records, make([]byte, length)), size+RecordSize(length)
 		}
 		e.Next.Offset += c.skew
-		e.Limit = e.Next.Offset + size + c.spare
-		assert.Equal(t, c.want, e.FramedSize(records, size), name)
+		assert.Equal(t, c.want, e.FramedSize(records, size, e.Next.Offset+size+c.spare), name)
 	}
 }

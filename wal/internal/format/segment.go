@@ -38,6 +38,11 @@ type SegmentHeader struct {
 	Size     int64
 }
 
+// Filler returns the header of the smallest segment, to stand in for one that is lost or was never used.
+func Filler(log LogID, sequence, random uint64) SegmentHeader {
+	return SegmentHeader{Log: log, Sequence: sequence, Salt: Salt(random), Size: MinSegmentSize}
+}
+
 // Encode returns the header's bytes, with the label of the log's owner.
 func (h SegmentHeader) Encode(owner Owner) []byte {
 	b := make([]byte, SegmentHeaderSize)

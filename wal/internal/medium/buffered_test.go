@@ -42,7 +42,7 @@ func (x *fixture) assertAllFlushed() {
 	x.t.Helper()
 	assert.Equal(x.t, x.end(), x.head())
 	assert.Equal(x.t, x.End(), x.flusher.Flushed(format.Position{}))
-	assert.Zero(x.t, x.flusher.Backlog())
+	assert.Equal(x.t, Backlog{Capacity: x.ring.capacity}, x.flusher.Backlog())
 	require.NoError(x.t, x.reader.Close())
 	x.assertAllReadable()
 }
@@ -53,7 +53,7 @@ func TestSmallCommitWaitsInTheRingForTheFlushInterval(t *testing.T) {
 		time.Sleep(flushInterval - time.Nanosecond)
 		synctest.Wait()
 		assert.Empty(t, x.spy.Take("write"))
-		assert.Equal(t, Backlog{2 * testlog.RecordSize, 2, flushInterval - time.Nanosecond}, x.flusher.Backlog())
+		assert.Equal(t, Backlog{x.ring.capacity, 2 * testlog.RecordSize, 2, flushInterval - time.Nanosecond}, x.flusher.Backlog())
 		x.assertAllReadable()
 
 		time.Sleep(time.Nanosecond)

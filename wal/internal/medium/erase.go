@@ -17,7 +17,7 @@ func (r *Ring) erase(span vfs.Span) error {
 }
 
 // Erase empties the ring, which holds records up to end, and zeroes a part of it. Nothing may be committed meanwhile.
-func (f *RingFlusher) Erase(end format.Position, span vfs.Span) error {
+func (f *flusher) Erase(end format.Position, span vfs.Span) error {
 	if err := f.Flush(end); err != nil {
 		return err
 	}

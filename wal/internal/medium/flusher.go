@@ -18,8 +18,8 @@ const (
 	flushInterval = 50 * time.Millisecond
 )
 
-// RingFlusher is the sink.Flusher that moves what a ring holds to the tail. It is safe for concurrent use.
-type RingFlusher struct {
+// flusher is the sink.Flusher that moves what a ring holds to the tail. It is safe for concurrent use.
+type flusher struct {
 	ring   *Ring
 	lock   *store.Lock
 	worker sync.WaitGroup
@@ -38,8 +38,8 @@ type RingFlusher struct {
 	stopped bool
 }
 
-func newFlusher(r *Ring, at format.End, lock *store.Lock) *RingFlusher {
-	f := &RingFlusher{ring: r, lock: lock, epoch: at.Epoch, head: at.Durable, end: at.Durable}
+func newFlusher(r *Ring, at format.End, lock *store.Lock) *flusher {
+	f := &flusher{ring: r, lock: lock, epoch: at.Epoch, head: at.Durable, end: at.Durable}
 	f.changed.L = &f.mu
 	f.timer = time.AfterFunc(flushInterval, func() {
 		f.mu.Lock()
@@ -51,20 +51,20 @@ func newFlusher(r *Ring, at format.End, lock *store.Lock) *RingFlusher {
 }
 
 // threshold is the least that is worth a write, and the distance between marks.
-func (f *RingFlusher) threshold() int64 { return min(f.ring.Capacity()/4, minFlush) }
+func (f *flusher) threshold() int64 { return min(f.ring.Capacity()/4, minFlush) }
 
-func (f *RingFlusher) reachesThreshold(from format.Position) bool {
+func (f *flusher) reachesThreshold(from format.Position) bool {
 	return f.end.Offset-from.Offset >= f.threshold()
 }
 
-func (f *RingFlusher) want(p format.Position) {
+func (f *flusher) want(p format.Position) {
 	if f.wanted.Before(p) {
 		f.wanted = p
 		f.changed.Broadcast()
 	}
 }
 
-func (f *RingFlusher) work() {
+func (f *flusher) work() {
 	var current, following piece
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -80,7 +80,8 @@ func (f *RingFlusher) work() {
 		f.mu.Unlock()
 		err := f.move(tail, &current, &following, epoch)
 		f.mu.Lock()
-		if f.err = err; err == nil {
+		f.err = err
+		if err == nil {
 			f.head, f.since = current.to, start
 			f.marks = slices.DeleteFunc(f.marks, func(mark format.Position) bool { return !f.head.Before(mark) })
 			f.timer.Reset(flushInterval)
@@ -99,7 +100,7 @@ type piece struct {
 
 // cut returns where the piece that starts at from ends. A piece is only part of a full ring, so
 // that writers can go on while the rest is moved.
-func (f *RingFlusher) cut(from format.Position) format.Position {
+func (f *flusher) cut(from format.Position) format.Position {
 	for _, mark := range f.marks {
 		if mark.Offset-from.Offset >= min(f.ring.Capacity()/2, maxFlush) {
 			return mark
@@ -109,7 +110,7 @@ func (f *RingFlusher) cut(from format.Position) format.Position {
 }
 
 // move writes current to the segment, and meanwhile copies the following piece out of the ring if it is due.
-func (f *RingFlusher) move(tail *fileio.File, current, following *piece, epoch uint64) error {
+func (f *flusher) move(tail *fileio.File, current, following *piece, epoch uint64) error {
 	if !current.staged {
 		if err := f.stage(current); err != nil {
 			return err
@@ -130,7 +131,7 @@ func (f *RingFlusher) move(tail *fileio.File, current, following *piece, epoch u
 	return f.syncAndSetHead(tail, format.End{Durable: current.to, Epoch: epoch})
 }
 
-func (f *RingFlusher) stage(p *piece) error {
+func (f *flusher) stage(p *piece) error {
 	prefix := fileio.BlockPrefix(p.from.Offset)
 	n := prefix + int(p.to.Offset-p.from.Offset)
 	if cap(p.buf) < n || cap(p.buf) > 4*max(n, maxFlush) {
@@ -143,7 +144,7 @@ func (f *RingFlusher) stage(p *piece) error {
 }
 
 // syncAndSetHead moves the head past records that have been written to the tail, which frees their space.
-func (f *RingFlusher) syncAndSetHead(tail *fileio.File, head format.End) error {
+func (f *flusher) syncAndSetHead(tail *fileio.File, head format.End) error {
 	if err := tail.Sync(); err != nil {
 		return err
 	}
@@ -156,7 +157,7 @@ func (f *RingFlusher) syncAndSetHead(tail *fileio.File, head format.End) error {
 }
 
 // awaitRoom waits until a commit of size bytes can be made, and returns the offset that commits may reach.
-func (f *RingFlusher) awaitRoom(size int64) (limit int64, err error) {
+func (f *flusher) awaitRoom(size int64) (limit int64, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for f.err == nil && f.head != f.end && (f.ring.bypassedBy(size) || f.end.Offset+size > f.head.Offset+f.ring.Capacity()) {
@@ -167,7 +168,7 @@ func (f *RingFlusher) awaitRoom(size int64) (limit int64, err error) {
 }
 
 // committed says that the ring now holds the records up to end.
-func (f *RingFlusher) committed(end format.Position) {
+func (f *flusher) committed(end format.Position) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.head == f.end {
@@ -178,14 +179,15 @@ func (f *RingFlusher) committed(end format.Position) {
 	if len(f.marks) > 0 {
 		last = f.marks[len(f.marks)-1]
 	}
-	if f.end = end; f.reachesThreshold(last) {
+	f.end = end
+	if f.reachesThreshold(last) {
 		f.marks = append(f.marks, end)
 		f.changed.Broadcast()
 	}
 }
 
 // Flush implements sink.Flusher.
-func (f *RingFlusher) Flush(p format.Position) error {
+func (f *flusher) Flush(p format.Position) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for f.err == nil && f.head != f.end && f.head.Before(p) {
@@ -196,20 +198,19 @@ func (f *RingFlusher) Flush(p format.Position) error {
 }
 
 // moveTo puts an empty ring at another place in the log.
-func (f *RingFlusher) moveTo(at format.End) {
+func (f *flusher) moveTo(at format.End) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.head, f.end, f.wanted, f.epoch = at.Durable, at.Durable, at.Durable, at.Epoch
 }
 
-func (f *RingFlusher) aim(tail *fileio.File) {
+func (f *flusher) aim(tail *fileio.File) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.tail = tail
 }
 
-// Stop implements sink.Flusher.
-func (f *RingFlusher) Stop() {
+func (f *flusher) stop() {
 	f.mu.Lock()
 	f.stopped = true
 	f.changed.Broadcast()
@@ -219,25 +220,18 @@ func (f *RingFlusher) Stop() {
 }
 
 // Flushed implements sink.Flusher.
-func (f *RingFlusher) Flushed(format.Position) format.Position {
+func (f *flusher) Flushed(format.Position) format.Position {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.head
 }
 
-// Backlog describes the records that are only in the buffer.
-type Backlog struct {
-	Bytes   int64
-	Records uint64
-	Age     time.Duration
-}
-
-// Backlog returns what has yet to be flushed.
-func (f *RingFlusher) Backlog() Backlog {
+// Backlog implements Flusher.
+func (f *flusher) Backlog() Backlog {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.head == f.end {
-		return Backlog{}
+		return Backlog{Capacity: f.ring.capacity}
 	}
-	return Backlog{f.end.Offset - f.head.Offset, f.end.Index - f.head.Index, time.Since(f.since)}
+	return Backlog{f.ring.capacity, f.end.Offset - f.head.Offset, f.end.Index - f.head.Index, time.Since(f.since)}
 }

@@ -57,32 +57,33 @@ func attachFromElsewhere(dir string, state *format.Control) (*Ring, error) {
 }
 
 // hasWriter reports whether a live writer holds the control file in dir, which it never does a copy's.
-func hasWriter(dir string) (live bool) {
-	withControl(dir, func(file *store.File) { live, _ = file.Announced() })
-	return live
+func hasWriter(dir string) bool {
+	return inDir(dir, func(d *vfs.Dir) bool { return store.HasOtherWriter(d, true) })
 }
 
 // stillHome reports whether the log that made state's binding is where it was, and is not dir.
-func stillHome(dir string, state *format.Control) (bound bool) {
+func stillHome(dir string, state *format.Control) bool {
 	home := state.Buffer.Home
 	if _, err := os.Stat(home); err != nil || sameFile(dir, home) {
 		return false
 	}
-	withControl(home, func(file *store.File) { bound = file.State().Buffer == state.Buffer })
-	return bound
+	return inDir(home, func(d *vfs.Dir) (bound bool) {
+		_ = store.Peek(d, func(at *format.Control) error {
+			bound = at.Buffer == state.Buffer
+			return nil
+		})
+		return bound
+	})
 }
 
-// withControl calls read if the control file of the log at path opens.
-func withControl(path string, read func(*store.File)) {
+// inDir is false if the directory does not open.
+func inDir(path string, test func(*vfs.Dir) bool) bool {
 	dir, err := vfs.OpenDir(path)
 	if err != nil {
-		return
+		return false
 	}
 	defer dir.Close() //nolint:errcheck // only read
-	if file, err := store.Open(dir, false); err == nil {
-		read(file)
-		_ = file.Close() // only read
-	}
+	return test(dir)
 }
 
 func sameFile(a, b string) bool {
@@ -154,7 +155,7 @@ func (r *Ring) check(state *format.Control, writable bool) error {
 
 // Discover returns the binding and the head of the buffer at Path, for a log that has lost its control
 // file. They are zero if there is no Path, or the buffer has been released.
-func (r *Reader) Discover(log format.LogID) (binding format.Binding, head format.End, err error) {
+func (r *Source) Discover(log format.LogID) (binding format.Binding, head format.End, err error) {
 	if r.Path == "" {
 		return binding, head, nil
 	}

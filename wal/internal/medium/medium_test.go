@@ -19,11 +19,10 @@ import (
 
 const tailSize = 16 << 10
 
-// tailFixture is a Sink on a simulated machine.
+// tailFixture is a Medium on a simulated machine.
 type tailFixture struct {
-	sink      Sink
-	flusher   Flusher
-	ungrouped bool
+	medium Medium
+	inline bool
 
 	t       *testing.T
 	machine *crashsim.Machine
@@ -41,9 +40,9 @@ func newTailFixture(t *testing.T, method fileio.Method) *tailFixture {
 	require.NoError(t, err)
 	lock, err := store.Acquire(dir, 0o600)
 	require.NoError(t, err)
-	f.sink, f.flusher, err = New(method, lock)
+	f.medium, err = New(method, lock)
 	require.NoError(t, err)
-	f.ungrouped = f.sink.MaxUngrouped() > 0
+	f.inline = f.medium.MaxInline() > 0
 	return f
 }
 
@@ -58,7 +57,7 @@ func forEachMethod(t *testing.T, test func(*testing.T, *tailFixture)) {
 	}
 }
 
-// aim points the Sink at a new file of zeros.
+// aim points the Medium at a new file of zeros.
 func (f *tailFixture) aim(name string) *fileio.File {
 	path := f.machine.Path(f.volume, name)
 	raw, err := vfs.Open(path, os.O_RDWR|os.O_CREATE, 0o600)
@@ -70,18 +69,18 @@ func (f *tailFixture) aim(name string) *fileio.File {
 	tail, err := fileio.Open(path, fileio.Options{Method: f.method})
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() { _ = tail.Close() })
-	f.sink.Aim(tail)
+	f.medium.Aim(tail)
 	return tail
 }
 
-// commit gives the Sink a block prefix of garbage, which must not reach the file.
+// commit gives the Medium a block prefix of garbage, which must not reach the file.
 func (f *tailFixture) commit(data []byte, offset int64) error {
 	buf := data
-	if !f.ungrouped {
+	if !f.inline {
 		prefix := bytes.Repeat([]byte{0xff}, fileio.BlockPrefix(offset))
 		buf = append(append(fileio.NewBuffer(len(prefix)+len(data)), prefix...), data...)
 	}
-	return f.sink.Commit(buf, offset, format.Position{Offset: offset + int64(len(data))})
+	return f.medium.Commit(buf, offset, format.Position{Offset: offset + int64(len(data))})
 }
 
 // assertSurvives checks what a file holds after several ways of losing power now.
@@ -142,9 +141,9 @@ func TestFailedWriteOrBarrierIsFinal(t *testing.T) {
 	}
 }
 
-func TestOnlyPmemIsUngroupedAndEachCommitHasOneBarrier(t *testing.T) {
+func TestOnlyPmemIsInlineAndEachCommitHasOneBarrier(t *testing.T) {
 	forEachMethod(t, func(t *testing.T, f *tailFixture) {
-		assert.Equal(t, f.method == fileio.PmemDrain, f.ungrouped)
+		assert.Equal(t, f.method == fileio.PmemDrain, f.inline)
 		f.aim("tail")
 		var barriers []crashsim.Op
 		f.machine.Intercept(func(c crashsim.Call) crashsim.Outcome {
@@ -155,7 +154,7 @@ func TestOnlyPmemIsUngroupedAndEachCommitHasOneBarrier(t *testing.T) {
 		})
 		require.NoError(t, f.commit(make([]byte, format.Line), format.DataStart))
 		require.Len(t, barriers, 1)
-		assert.Equal(t, f.ungrouped, barriers[0] == crashsim.OpFence)
+		assert.Equal(t, f.inline, barriers[0] == crashsim.OpFence)
 	})
 }
 
@@ -163,19 +162,19 @@ func TestFramesGoToTheCurrentTail(t *testing.T) {
 	f := newTailFixture(t, fileio.PmemDrain)
 	for _, name := range []string{"old", "new"} {
 		tail := f.aim(name)
-		frames, at := f.sink.(Framer).Frames(format.DataStart, format.Line)
-		assert.Same(t, tail.Mapping(), frames)
-		assert.EqualValues(t, format.DataStart, at)
+		frames, _ := f.medium.Frames(format.DataStart, format.Line)
+		assert.Same(t, tail.Mapping(), frames.mapping)
+		assert.EqualValues(t, format.DataStart, frames.at)
 	}
 }
 
 func TestCommitsNeedNoFlushAndNoRoom(t *testing.T) {
 	forEachMethod(t, func(t *testing.T, f *tailFixture) {
 		durable := format.Position{Segment: 2, Offset: 8192, Index: 7, Logical: 4096}
-		assert.Equal(t, durable, f.flusher.Flushed(durable))
-		assert.NoError(t, f.flusher.Flush(durable))
-		assert.NoError(t, f.sink.Restart(format.End{Durable: durable}))
-		limit, err := f.sink.Reserve(format.MaxBatchSize)
+		assert.Equal(t, durable, f.medium.Flushed(durable))
+		assert.NoError(t, f.medium.Flush(durable))
+		assert.NoError(t, f.medium.Restart(format.End{Durable: durable}))
+		limit, err := f.medium.Reserve(format.MaxBatchSize)
 		assert.NoError(t, err)
 		assert.Equal(t, int64(math.MaxInt64), limit)
 	})

@@ -3,7 +3,6 @@ package medium
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"sync"
@@ -56,7 +55,7 @@ func open(path string, flag int, mode fs.FileMode) (*Ring, error) {
 }
 
 // copyTo writes all of the buffer's bytes.
-func (r *Ring) copyTo(dst io.WriterAt) (err error) {
+func (r *Ring) copyTo(dst *vfs.File) (err error) {
 	buf, size := make([]byte, chunk), format.RingStart+r.capacity
 	for at := int64(0); at < size && err == nil; at += chunk {
 		p := buf[:min(chunk, size-at)]

@@ -29,15 +29,15 @@ type fixture struct {
 	spy     *spyfs.FS // of the log's directory
 	request Request
 	ring    *Ring
-	reader  *Reader // owns ring
+	reader  *Source // owns ring
 	catalog *segment.Catalog
 	sink    *Buffered
-	flusher *RingFlusher
+	flusher *flusher
 }
 
 func newFixture(t *testing.T) *fixture {
 	l := testlog.New(t, 1<<20)
-	x := &fixture{Log: l, t: t, spy: spyfs.Mount(t, l.Dir), reader: &Reader{Dir: l.Dir}}
+	x := &fixture{Log: l, t: t, spy: spyfs.Mount(t, l.Dir), reader: &Source{Dir: l.Dir}}
 	x.request = Request{Path: filepath.Join(t.TempDir(), "buffer"), Size: format.MinRingSize, Mode: 0o600, Log: l.State.Log, Home: l.Dir, Epoch: 1}
 	dir, err := vfs.OpenDir(l.Dir)
 	require.NoError(t, err)
@@ -53,11 +53,12 @@ func newFixture(t *testing.T) *fixture {
 	require.NoError(t, err)
 	require.NoError(t, x.reader.Use(x.ring, l.State.Buffer))
 	x.catalog = segment.NewCatalog(dir, l.State, l.End(), x.reader)
-	x.sink, x.flusher = NewBuffered(x.ring, x.end(), dir, lock)
+	x.sink = NewBuffered(x.ring, x.end(), dir, lock)
+	x.flusher = x.sink.flusher
 	x.sink.Aim(tail)
 	x.spy.Take()
 	t.Cleanup(func() {
-		x.flusher.Stop()
+		x.flusher.stop()
 		x.catalog.Close()
 		_ = tail.Close() // the test may have made it fail
 		assert.NoError(t, x.reader.Close())

@@ -4,40 +4,39 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 
+	"github.com/pmemkit/pmem/wal/internal/store"
+
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/segment"
-	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // keptPrefix starts the name of a directory that keeps the files as they were.
 const keptPrefix = "salvage-"
 
-// Needed reports whether Apply would change a byte.
-func (p *Plan) Needed() bool { return p.Closes() || len(p.Unsound) > 0 || p.badSlot }
+// needed reports whether apply would change a byte.
+func (p *Plan) needed() bool { return p.closes() || len(p.Unsound) > 0 || p.badSlot }
 
-// Closes reports whether Apply changes what the log holds, and so leaves it closed and without a buffer.
-func (p *Plan) Closes() bool { return len(p.Damage) > 0 || len(p.Healed) > 0 }
+// closes reports whether apply changes what the log holds, and so leaves it closed and without a buffer.
+func (p *Plan) closes() bool { return len(p.Damage) > 0 || len(p.Healed) > 0 }
 
-// Apply carries the Plan out, and returns the directory that keeps the files as they were, if keeps
+// apply carries the Plan out, and returns the directory that keeps the files as they were, if keeps
 // is set and a record could be affected. The caller holds the writer's lock.
 //
 // The control file goes first. It fixes the log's end, and from then on
 // each hole is plain damage until it is mended. So after a crash the log is salvaged again.
-func (p *Plan) Apply(ctx context.Context, modes recovery.Modes, keeps bool) (kept string, err error) {
-	if !p.Closes() {
+func (p *Plan) apply(ctx context.Context, keeps bool) (kept string, err error) {
+	if !p.closes() {
 		p.next = *p.State
 	}
 	if err := p.confirm(); err != nil {
 		return "", err
 	}
-	if !p.Closes() {
-		return "", p.tidy(ctx, modes.File)
+	if !p.closes() {
+		return "", p.tidy(ctx)
 	}
 	var dropped []uint64
 	for _, sequence := range p.sequences {
@@ -49,31 +48,33 @@ func (p *Plan) Apply(ctx context.Context, modes recovery.Modes, keeps bool) (kep
 	if keeps {
 		// The epoch in the name makes a second attempt add to what the first one kept.
 		kept = dir.Join(fmt.Sprint(keptPrefix, p.State.Epoch))
-		if err := p.log.Keep(ctx, kept, p.State.Log, slices.Concat(touched, dropped), modes); vfs.IsFull(err) {
-			return "", fmt.Errorf("%w; free some, or keep no copy (NoCopy, or --no-copy)", err)
-		} else if err != nil {
+		err := keepFiles(ctx, p.log, kept, p.State.Log, slices.Concat(touched, dropped))
+		if vfs.IsFull(err) {
+			err = fmt.Errorf("%w; free some, or keep no copy (NoCopy, or --no-copy)", err)
+		}
+		if err != nil {
 			return "", err
 		}
 		if err := dir.SyncDir(kept); err != nil {
 			return "", err
 		}
 	}
-	if err := p.syncTail(ctx, modes.File); err != nil {
+	if err := p.syncTail(ctx); err != nil {
 		return kept, err
 	}
-	if err := store.Overwrite(dir, &p.next, modes.File); err != nil {
+	if err := store.Overwrite(dir, &p.next, p.log.Mode); err != nil {
 		return kept, err
 	}
 	for _, sequence := range dropped {
 		_ = dir.Remove(p.path(sequence)) // what stays is garbage for the next Open
 	}
-	if err := p.mend(ctx, touched, p.runs, p.bridges, modes.File); err != nil {
+	if err := p.mend(ctx, touched, p.runs, p.bridges); err != nil {
 		return kept, err
 	}
 	if err := p.reindex(&p.next, p.next.Checkpoint); err != nil {
 		return kept, err
 	}
-	return kept, p.grow(ctx, modes.File)
+	return kept, p.grow(ctx)
 }
 
 // confirm makes durable the segments that look sound. An earlier attempt may have mended them, and
@@ -84,22 +85,22 @@ func (p *Plan) confirm() error {
 		if _, mended := slices.BinarySearch(touched, sequence); mended || !p.stays(sequence) {
 			continue
 		}
-		if err := p.log.Patch(p.path(sequence), func(*vfs.File) error { return nil }); err != nil {
+		if err := store.Patch(p.log.Dir, p.path(sequence), func(*vfs.File) error { return nil }); err != nil {
 			return err
 		}
 	}
 	return p.log.Dir.SyncDir(p.log.Dir.Path())
 }
 
-// tidy is Apply for a log without damage.
-func (p *Plan) tidy(ctx context.Context, mode fs.FileMode) (err error) {
+// tidy is apply for a log without damage.
+func (p *Plan) tidy(ctx context.Context) (err error) {
 	if p.badSlot {
-		err = store.Overwrite(p.log.Dir, p.State, mode)
+		err = store.Overwrite(p.log.Dir, p.State, p.log.Mode)
 	} else {
 		err = p.syncControl()
 	}
 	if err == nil {
-		err = p.mend(ctx, p.touched(), nil, nil, mode)
+		err = p.mend(ctx, p.touched(), nil, nil)
 	}
 	if err != nil {
 		return err
@@ -107,7 +108,7 @@ func (p *Plan) tidy(ctx context.Context, mode fs.FileMode) (err error) {
 	if err := p.reindex(p.State, p.End); err != nil || !p.recounts || !p.State.Clean || p.State.Updating {
 		return err
 	}
-	return p.settle(ctx, *p.State, false, mode) // an earlier attempt may have got no further
+	return p.settle(ctx, *p.State, false) // an earlier attempt may have got no further
 }
 
 // syncControl is confirm for the control file.
@@ -119,10 +120,10 @@ func (p *Plan) syncControl() error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
-func (p *Plan) path(sequence uint64) string { return p.log.Dir.Join(p.State.Log.SegmentName(sequence)) }
+func (p *Plan) path(sequence uint64) string { return p.log.Path(p.State, sequence) }
 
 func (p *Plan) stays(sequence uint64) bool {
-	return sequence >= p.next.First.Segment && sequence <= p.next.LastSegment
+	return p.next.InRange(sequence)
 }
 
 // touched returns the segments that stay and are written, in order.
@@ -134,7 +135,7 @@ func (p *Plan) touched() []uint64 {
 
 // syncTail makes the last records of a crashed log durable in their segment, as the new checkpoint
 // vouches for them. They may be only in the buffer or the page cache.
-func (p *Plan) syncTail(ctx context.Context, mode fs.FileMode) error {
+func (p *Plan) syncTail(ctx context.Context) error {
 	last, from := p.End.Segment, p.Unsynced()
 	if p.rebuilt && p.State.Clean {
 		from = format.DataStart
@@ -147,11 +148,11 @@ func (p *Plan) syncTail(ctx context.Context, mode fs.FileMode) error {
 	}
 	// Without a buffer this must wait: it could make the damage look like a torn tail.
 	if p.log.Source.Attached() {
-		if err := recovery.Restore(ctx, p.log.Dir, header, p.State.Owner, mode); err != nil {
+		if err := store.Restore(ctx, p.log.Dir, header, p.State.Owner, p.log.Mode); err != nil {
 			return err
 		}
 	}
-	return p.log.Patch(p.path(last), func(file *vfs.File) error {
+	return store.Patch(p.log.Dir, p.path(last), func(file *vfs.File) error {
 		return store.CopyReadable(ctx, file, catalog.Bytes(catalog.View(), last), from, p.End.Offset)
 	})
 }

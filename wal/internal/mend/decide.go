@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
@@ -34,7 +33,7 @@ func (p *Plan) decide(ctx context.Context, backups []*segment.Catalog) error {
 }
 
 // holeAtEnd returns the last of the holes, if it reaches the log's end.
-func (p *Plan) holeAtEnd(holes []recovery.Hole) (hole recovery.Hole, found bool) {
+func (p *Plan) holeAtEnd(holes []Hole) (hole Hole, found bool) {
 	if len(holes) == 0 {
 		return hole, false
 	}
@@ -44,12 +43,12 @@ func (p *Plan) holeAtEnd(holes []recovery.Hole) (hole recovery.Hole, found bool)
 
 // placeBefore returns where the log ends without a hole at its end. Were that in an empty segment, nothing would
 // show a second attempt which records of the one before are live.
-func placeBefore(hole recovery.Hole) format.Position { return cmp.Or(hole.Before, hole.From) }
+func placeBefore(hole Hole) format.Position { return cmp.Or(hole.Before, hole.From) }
 
 // planMending works out the state in which the log is mended. A hole at the front is dropped. One that runs from an
 // earlier segment to the end is a gap that only the control file holds. Any other keeps its place, which is where a
 // backup has its records.
-func (p *Plan) planMending(holes []recovery.Hole) {
+func (p *Plan) planMending(holes []Hole) {
 	p.next = *p.State
 	next, end, extends := &p.next, p.End, len(p.growth.back) > 0
 	end.Index = max(end.Index, p.growth.end.Index)
@@ -93,14 +92,14 @@ func (p *Plan) planMending(holes []recovery.Hole) {
 }
 
 // isLostFront reports whether the log starts with a hole, and not with what healing has left of a gap.
-func (p *Plan) isLostFront(hole recovery.Hole) bool {
+func (p *Plan) isLostFront(hole Hole) bool {
 	first := p.State.First
 	startsInGap := len(p.Gaps) > 0 && p.Gaps[0].First == first.Index && first.Index < hole.To.Index
 	return hole.From.SamePlace(first) && !startsInGap
 }
 
 // canBridge reports whether one gap's record can pass over a hole at the log's end, and leave room for a seal.
-func (p *Plan) canBridge(hole recovery.Hole) bool {
+func (p *Plan) canBridge(hole Hole) bool {
 	from, to := hole.From, hole.To
 	if from.Segment != to.Segment || from.Offset == format.DataStart || to.Offset-from.Offset < format.HeaderSize {
 		return false
@@ -119,20 +118,20 @@ func (p *Plan) account() {
 		p.Bounds.First = min(p.Bounds.First, p.Healed[0].First)
 	}
 	pastEnd := format.Range{First: p.End.Index, Next: p.Bounds.Next}
-	p.Lost = without(format.AddRange(recovery.Lost(p.Holes), pastEnd), p.Healed)
+	p.GivenUp = without(format.AddRange(lostIn(p.Holes), pastEnd), p.Healed)
 	beforeFront := format.AddRange(nil, format.Range{First: p.Bounds.First, Next: p.State.First.Index})
 	gaps := union(beforeFront, p.Gaps)
 	p.Gaps = without(gaps, p.Healed)
 
 	mayHideMore := p.OpenEnded || pastEnd.First < pastEnd.Next
-	if len(p.Lost) > 0 || mayHideMore || p.rebuilt {
+	if len(p.GivenUp) > 0 || mayHideMore || p.rebuilt {
 		p.next.RollBack()
 	}
 	// An update looks for healed gaps only in a log that has been rolled back, which an older version did not record.
 	if p.next.Lineage.Since == 0 && !slices.Equal(gaps, p.Gaps) {
 		p.next.Lineage.Since = p.next.Epoch
 	}
-	if p.Closes() && mayHideMore && !p.rebuilt {
+	if p.closes() && mayHideMore && !p.rebuilt {
 		p.Warnings = append(p.Warnings,
 			"the damage may hide records after the log's end, whose indexes will be given out again")
 	}

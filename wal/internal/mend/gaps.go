@@ -6,18 +6,17 @@ import (
 	"slices"
 
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
 // healGaps heals the gaps that an earlier salvage left, and returns the holes that there are afterwards. It takes all
 // that lies between two records as one, since a crash in an earlier attempt leaves damage beside the rest of a gap.
-func (h *healer) healGaps(ctx context.Context, holes []recovery.Hole) ([]recovery.Hole, error) {
+func (h *healer) healGaps(ctx context.Context, holes []Hole) ([]Hole, error) {
 	if len(h.backups) == 0 {
 		return holes, nil
 	}
 	var healed []run
-	for _, indexes := range union(h.Gaps, recovery.Lost(holes)) {
+	for _, indexes := range union(h.Gaps, lostIn(holes)) {
 		between, err := h.between(indexes)
 		if err != nil {
 			if err := segment.ExceptDamage(err); err != nil {
@@ -35,9 +34,9 @@ func (h *healer) healGaps(ctx context.Context, holes []recovery.Hole) ([]recover
 		// What no record follows is cut off and left to healEnd. Or else the log's end could move to a healed
 		// record's place while a sound gap still leads past it.
 		if indexes.Next >= h.End.Index {
-			runs, left = nil, []recovery.Hole{between}
+			runs, left = nil, []Hole{between}
 		}
-		holes = slices.DeleteFunc(holes, func(hole recovery.Hole) bool {
+		holes = slices.DeleteFunc(holes, func(hole Hole) bool {
 			return !hole.From.Before(between.From) && !between.To.Before(hole.To)
 		})
 		holes, healed = append(holes, left...), append(healed, runs...)
@@ -49,7 +48,7 @@ func (h *healer) healGaps(ctx context.Context, holes []recovery.Hole) ([]recover
 	}
 	h.runs = append(h.runs, healed...)
 	slices.SortFunc(h.runs, byIndex)
-	slices.SortStableFunc(holes, func(a, b recovery.Hole) int {
+	slices.SortStableFunc(holes, func(a, b Hole) int {
 		return cmp.Or(cmp.Compare(a.From.Segment, b.From.Segment), cmp.Compare(a.From.Offset, b.From.Offset))
 	})
 	return holes, nil
@@ -64,7 +63,7 @@ func (h *healer) baseOf(sequence, estimate uint64) uint64 {
 }
 
 // between returns all that lies between the records on either side of some indexes, which have none.
-func (h *healer) between(indexes format.Range) (hole recovery.Hole, err error) {
+func (h *healer) between(indexes format.Range) (hole Hole, err error) {
 	v := h.ours.View()
 	hole.From, hole.To = h.State.First, v.LastPlace()
 	if i := slices.IndexFunc(h.runs, func(r run) bool { return r.to.Index == indexes.First }); i >= 0 {

@@ -10,18 +10,18 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pmemkit/pmem/wal/internal/store"
+
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/segment"
-	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // growth is what a mended log gains beyond its ends. All of it is written outside the log, in earlier epochs than
 // the log's, so it counts for nothing until one change of the control file takes it in.
 type growth struct {
 	front, back []run
-	holes       []recovery.Hole // between those and the log
+	holes       []Hole          // between those and the log
 	from, end   format.Position // where back goes on from, and where it ends
 	lostTo      format.Position // where the records ended that the log has lost at its end, or zero
 	origin      *format.Control // the log before it lost its front
@@ -29,7 +29,7 @@ type growth struct {
 
 // healEnd finds the records that belong after the log's last. Nothing is in their way there. Those of a log that was
 // not closed may go on past its end: that a backup has them shows that they were durable.
-func (h *healer) healEnd(ctx context.Context, holes []recovery.Hole) error {
+func (h *healer) healEnd(ctx context.Context, holes []Hole) error {
 	from := h.ours.View().LastPlace()
 	if hole, found := h.holeAtEnd(holes); found {
 		from = placeBefore(hole)
@@ -39,7 +39,7 @@ func (h *healer) healEnd(ctx context.Context, holes []recovery.Hole) error {
 	if !h.State.Clean && !h.rebuilt {
 		to.Index = math.MaxUint64
 	}
-	runs, left, err := h.heal(ctx, recovery.Hole{From: from, To: to})
+	runs, left, err := h.heal(ctx, Hole{From: from, To: to})
 	// A segment joins the range before it takes a record, so these are from a copy that went on without this log.
 	runs = slices.DeleteFunc(runs, func(r run) bool {
 		return r.to.Index > h.End.Index && r.from.Segment > h.State.LastSegment
@@ -49,7 +49,7 @@ func (h *healer) healEnd(ctx context.Context, holes []recovery.Hole) error {
 	}
 	g := &h.growth
 	g.back, g.from, g.end = runs, from, runs[len(runs)-1].to
-	g.holes = slices.DeleteFunc(left, func(hole recovery.Hole) bool { return !hole.From.Before(g.end) })
+	g.holes = slices.DeleteFunc(left, func(hole Hole) bool { return !hole.From.Before(g.end) })
 	return nil
 }
 
@@ -68,7 +68,7 @@ func (h *healer) healFront(ctx context.Context) error {
 			"without the directory that it kept, the records that it lost cannot be told from truncated ones")
 		return nil
 	}
-	runs, left, err := h.heal(ctx, recovery.Hole{From: origin.First, To: h.next.First})
+	runs, left, err := h.heal(ctx, Hole{From: origin.First, To: h.next.First})
 	if err != nil || len(runs) == 0 {
 		return err
 	}
@@ -133,7 +133,7 @@ func (p *Plan) keptState(name string) (*format.Control, error) {
 }
 
 // grown returns the state of the log with its growth, and the holes in that.
-func (p *Plan) grown() (format.Control, []recovery.Hole) {
+func (p *Plan) grown() (format.Control, []Hole) {
 	state, g := p.next, p.growth
 	holes := slices.Clone(g.holes)
 	if len(g.front) > 0 {
@@ -155,7 +155,7 @@ func (p *Plan) grown() (format.Control, []recovery.Hole) {
 			last++
 		}
 		to := format.Position{Segment: max(last, from.Segment+2), Offset: format.DataStart, Index: next}
-		holes = append(holes, recovery.Hole{From: from, To: to, Epoch: p.State.Epoch})
+		holes = append(holes, Hole{From: from, To: to, Epoch: p.State.Epoch})
 		state.EndAt(to, next)
 		state.LastSegment, state.LastEpoch = to.Segment, 0
 	}
@@ -163,14 +163,14 @@ func (p *Plan) grown() (format.Control, []recovery.Hole) {
 }
 
 // grow gives the mended log its growth.
-func (p *Plan) grow(ctx context.Context, mode fs.FileMode) error {
+func (p *Plan) grow(ctx context.Context) error {
 	state, holes := p.grown()
 	runs := slices.Concat(p.growth.front, p.growth.back)
 	if len(runs) == 0 && len(holes) == 0 {
 		if !p.recounts {
 			return nil
 		}
-		return p.settle(ctx, state, len(p.Healed) > 0, mode)
+		return p.settle(ctx, state, len(p.Healed) > 0)
 	}
 	bridges := bridgesOver(holes)
 	state.Gapped = state.Gapped || bridges.haveGap()
@@ -186,10 +186,10 @@ func (p *Plan) grow(ctx context.Context, mode fs.FileMode) error {
 	}
 	err := p.removeOutside(written)
 	if err == nil {
-		err = p.mend(ctx, written, runs, bridges, mode)
+		err = p.mend(ctx, written, runs, bridges)
 	}
 	if err == nil {
-		err = p.settle(ctx, state, true, mode)
+		err = p.settle(ctx, state, true)
 	} else {
 		_ = p.removeOutside(written) // what stays is garbage for the next Open
 	}
@@ -216,13 +216,13 @@ func (p *Plan) removeOutside(sequences []uint64) error {
 
 // settle makes the log's logical offsets exact, and stores its state if that has changed. The new epoch tells
 // readers, and updates of backups, that what they know of the log is out of date.
-func (p *Plan) settle(ctx context.Context, state format.Control, changed bool, mode fs.FileMode) error {
-	logical, err := p.recount(ctx, &state, mode)
+func (p *Plan) settle(ctx context.Context, state format.Control, changed bool) error {
+	logical, err := p.recount(ctx, &state)
 	if err != nil || !changed && logical == state.Checkpoint.Logical {
 		return err
 	}
 	end := state.Checkpoint.Index
 	state.Checkpoint.Logical = logical
 	state.BeginEpoch(format.NextEpoch(state.Epoch, p.log.Dir.Random()), end, end)
-	return store.Overwrite(p.log.Dir, &state, mode)
+	return store.Overwrite(p.log.Dir, &state, p.log.Mode)
 }

@@ -7,16 +7,17 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/recovery"
-	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
+
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
 var anyEpoch = format.Epochs{Min: 1, Max: format.MaxEpoch}
 
 // identify returns the id of the log whose files have the given names. state may be nil.
-func identify(log recovery.Log, state *format.Control, names []string) (format.LogID, error) {
+func identify(log recovery.Files, state *format.Control, names []string) (format.LogID, error) {
 	var ids []format.LogID
 	for _, name := range names {
 		if id, ok := format.LogOf(name); ok && !slices.Contains(ids, id) {
@@ -52,9 +53,7 @@ func (p *Plan) alone(id format.LogID, sequence uint64) *segment.Catalog {
 	start := format.Position{Segment: sequence, Offset: format.DataStart}
 	state := &format.Control{Log: id, Epoch: format.MaxEpoch, First: start, LastSegment: sequence}
 	state.Checkpoint = state.FarEnd()
-	catalog := segment.NewCatalog(p.log.Dir, state, state.FarEnd(), segment.Files)
-	catalog.Headers = p.log.Headers
-	return catalog
+	return p.log.Segments(state)
 }
 
 // eachHeader gives found the valid record headers of one segment, in order, until it returns false.
@@ -81,7 +80,7 @@ func (p *Plan) mendHeaders(ctx context.Context, id format.LogID, state *format.C
 		catalog.Close()
 		var damage *format.Damage
 		if !errors.As(err, &damage) {
-			if err != nil && (state == nil || sequence >= state.First.Segment && sequence <= state.LastSegment) {
+			if err != nil && (state == nil || state.InRange(sequence)) {
 				return nil, err
 			}
 			continue
@@ -127,7 +126,7 @@ func (p *Plan) mendHeader(ctx context.Context, id format.LogID, sequence uint64,
 // noteMended reports the mended headers that are in the log's range.
 func (p *Plan) noteMended(mended map[uint64]*format.Damage) {
 	for _, sequence := range p.sequences {
-		if damage := mended[sequence]; damage != nil && sequence >= p.State.First.Segment && sequence <= p.State.LastSegment {
+		if damage := mended[sequence]; damage != nil && p.State.InRange(sequence) {
 			p.Damage = append(p.Damage, damage)
 		}
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
@@ -34,7 +33,7 @@ type healer struct {
 	backups []*segment.Catalog
 
 	backup *segment.Catalog // the one that is being compared
-	hole   recovery.Hole
+	hole   Hole
 	// vacant says that the hole is not damage. What is left in it may have been cut, and its place may be too small.
 	vacant bool
 
@@ -43,9 +42,9 @@ type healer struct {
 }
 
 // heal returns what the backups provably hold of the holes, in order, and the holes that are left.
-func (h *healer) heal(ctx context.Context, holes ...recovery.Hole) (healed []run, _ []recovery.Hole, err error) {
+func (h *healer) heal(ctx context.Context, holes ...Hole) (healed []run, _ []Hole, err error) {
 	for _, h.backup = range h.backups {
-		var left []recovery.Hole
+		var left []Hole
 		for _, hole := range holes {
 			h.hole = hole
 			runs, err := h.prove(ctx)
@@ -59,7 +58,7 @@ func (h *healer) heal(ctx context.Context, holes ...recovery.Hole) (healed []run
 				if hole.From.Before(r.from) {
 					to := r.from
 					to.Logical = hole.From.Logical
-					left = append(left, recovery.Hole{From: hole.From, To: to, Epoch: r.epoch})
+					left = append(left, Hole{From: hole.From, To: to, Epoch: r.epoch})
 				}
 				hole.From, hole.Before = r.to, r.to
 			}
@@ -146,9 +145,7 @@ func nextRecord(cursor *segment.Cursor, index uint64, placed bool) (at format.Po
 		}
 	}
 	at = cursor.Position()
-	if record, err = cursor.Verify(h); err == nil {
-		cursor.Pass(h)
-	}
+	h, record, err = cursor.Step()
 	return at, h, record, err
 }
 

@@ -2,12 +2,11 @@ package mend
 
 import (
 	"context"
-	"io/fs"
+
+	"github.com/pmemkit/pmem/wal/internal/store"
 
 	"github.com/pmemkit/pmem/internal/sys/fileio"
-	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
@@ -23,7 +22,7 @@ func (p *Plan) reindex(state *format.Control, end format.Position) error {
 		if !unsound || sequence >= end.Segment {
 			continue
 		}
-		header, result, err := walkSegment(snapshot, sequence, nil, func([]byte, int64) error { return nil })
+		result, err := snapshot.Scan(sequence)
 		if err != nil {
 			return err
 		}
@@ -32,7 +31,7 @@ func (p *Plan) reindex(state *format.Control, end format.Position) error {
 		}
 		result.Rebase(logical)
 		previous = result.End
-		if err := p.writeIndex(header, result); err != nil {
+		if err := result.StoreTrailer(p.log.Dir); err != nil {
 			return err
 		}
 	}
@@ -41,7 +40,7 @@ func (p *Plan) reindex(state *format.Control, end format.Position) error {
 
 // recount corrects each index whose logical offsets are not the summed sizes of the records, as after a loss they
 // are estimates. It returns the logical offset of the log's end.
-func (p *Plan) recount(ctx context.Context, state *format.Control, mode fs.FileMode) (uint64, error) {
+func (p *Plan) recount(ctx context.Context, state *format.Control) (uint64, error) {
 	snapshot := segment.Snapshot{Dir: p.log.Dir, State: state, End: state.Checkpoint, Source: segment.Files}
 	var block []byte
 	if !p.log.KeepCache {
@@ -50,7 +49,7 @@ func (p *Plan) recount(ctx context.Context, state *format.Control, mode fs.FileM
 	logical := state.First.Logical
 	for sequence := state.First.Segment; sequence <= min(state.LastSegment, state.Checkpoint.Segment); sequence++ {
 		start, check := logical, p.checkIndex(state, sequence)
-		header, result, err := walkSegment(snapshot, sequence, block, func(record []byte, offset int64) error {
+		result, err := snapshot.Walk(sequence, block, func(record []byte, offset int64) error {
 			h := format.DecodeHeader(record)
 			check.pass(format.Position{Segment: sequence, Offset: offset, Index: h.Index, Logical: logical})
 			if h.IsData() {
@@ -66,11 +65,11 @@ func (p *Plan) recount(ctx context.Context, state *format.Control, mode fs.FileM
 		if sequence == state.Checkpoint.Segment || check.passed() && !sealedNow {
 			continue
 		}
-		if err := recovery.Restore(ctx, p.log.Dir, header, state.Owner, mode); err != nil {
+		if err := store.Restore(ctx, p.log.Dir, result.Header, state.Owner, p.log.Mode); err != nil {
 			return 0, err
 		}
 		result.Rebase(start)
-		if err := p.writeIndex(header, result); err != nil {
+		if err := result.StoreTrailer(p.log.Dir); err != nil {
 			return 0, err
 		}
 	}
@@ -107,23 +106,3 @@ func (c *indexCheck) pass(at format.Position) {
 }
 
 func (c *indexCheck) passed() bool { return !c.wrong && len(c.ahead) == 0 }
-
-func walkSegment(
-	s segment.Snapshot, sequence uint64, block []byte, visit func(record []byte, offset int64) error,
-) (format.SegmentHeader, *segment.ScanResult, error) {
-	pin, err := s.Pin(sequence)
-	if err != nil {
-		return format.SegmentHeader{}, nil, err
-	}
-	defer pin.Close()
-	result, err := pin.Walk(block, visit)
-	return pin.Header, result, err
-}
-
-func (p *Plan) writeIndex(header format.SegmentHeader, result *segment.ScanResult) error {
-	trailer := result.Trailer()
-	return p.log.Patch(p.path(header.Sequence), func(file *vfs.File) error {
-		_, err := file.WriteAt(trailer, header.Size-int64(len(trailer)))
-		return err
-	})
-}

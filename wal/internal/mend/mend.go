@@ -3,27 +3,28 @@ package mend
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"maps"
 	"slices"
 
+	"github.com/pmemkit/pmem/wal/internal/recovery"
+	"github.com/pmemkit/pmem/wal/internal/store"
+
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
 // mend gives each of the segments a sound file, the records that are healed, and the gaps and seals that bridge its holes.
-func (p *Plan) mend(ctx context.Context, sequences []uint64, runs []run, bridges bridges, mode fs.FileMode) error {
+func (p *Plan) mend(ctx context.Context, sequences []uint64, runs []run, bridges bridges) error {
 	for _, sequence := range sequences {
 		header, err := p.headerFor(sequence)
 		if err == nil {
-			err = recovery.Restore(ctx, p.log.Dir, header, p.State.Owner, mode)
+			err = store.Restore(ctx, p.log.Dir, header, p.State.Owner, p.log.Mode)
 		}
 		if err != nil {
 			return err
 		}
-		err = p.log.Patch(p.path(sequence), func(file *vfs.File) error {
+		err = store.Patch(p.log.Dir, p.path(sequence), func(file *vfs.File) error {
 			for ; len(runs) > 0 && runs[0].from.Segment == sequence; runs = runs[1:] {
 				r := runs[0]
 				if err := recovery.Rewrite(r.backup.Cursor(r.backup.View(), r.from, segment.CursorOptions{}), r.to, file); err != nil {
@@ -55,8 +56,7 @@ func (p *Plan) headerFor(sequence uint64) (format.SegmentHeader, error) {
 	if !errors.Is(err, format.ErrCorrupt) {
 		return header, err
 	}
-	salt := format.Salt(p.log.Dir.Random())
-	return format.SegmentHeader{Log: p.State.Log, Sequence: sequence, Salt: salt, Size: format.MinSegmentSize}, nil
+	return format.Filler(p.State.Log, sequence, p.log.Dir.Random()), nil
 }
 
 // bridge is a gap or a seal that leads over a hole.
@@ -75,7 +75,7 @@ func (b bridges) haveGap() bool {
 
 // bridgesOver returns those over holes. They have the epoch of what follows the hole, so that nothing
 // which was cut can come after them.
-func bridgesOver(holes []recovery.Hole) bridges {
+func bridgesOver(holes []Hole) bridges {
 	bridges := bridges{}
 	for _, hole := range holes {
 		for at, h := range format.Bridge(hole.From, hole.To, hole.Epoch) {

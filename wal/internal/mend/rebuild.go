@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/store"
+
+	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 // rebuild works out a state from the segments, the lock file and the buffer, and checks the log by
@@ -61,7 +62,7 @@ func (p *Plan) rebuild(ctx context.Context, id format.LogID, stale *format.Contr
 	} else {
 		state.Epoch = format.NextEpoch(max(epoch, head.Epoch), p.log.Dir.Random())
 	}
-	if p.Report, err = p.log.Inspect(ctx, state, progress); err != nil {
+	if p.Report, err = inspect(ctx, p.log, state, progress); err != nil {
 		return err
 	}
 	p.rebuilt, p.minEpoch, p.Warnings = true, epoch, append(warnings, p.Warnings...)

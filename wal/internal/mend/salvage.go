@@ -1,26 +1,29 @@
-// Package mend makes a damaged log whole again. It heals what backups provably hold, keeps every
-// intact record where it is, and turns the rest into gaps.
+// Package mend checks a log, and makes a damaged one whole again. Repair cuts it at the damage. Salvage heals what
+// backups provably hold, keeps every intact record where it is, and turns the rest into gaps.
 package mend
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 
-	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/recovery"
-	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
+
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
 // Plan is what a log needs. Making one changes nothing.
 type Plan struct {
-	*recovery.Report
+	*Report
 	// Bounds are the log's afterwards.
-	Bounds       format.Range
-	Lost, Healed []format.Range
+	Bounds          format.Range
+	GivenUp, Healed []format.Range
+	Kept            string // the directory that has the files as they were
 
-	log       recovery.Log
+	log       recovery.Files
 	sequences []uint64 // of the segments in the directory
 	runs      []run    // what backups heal
 	bridges   bridges  // over what they do not
@@ -33,8 +36,46 @@ type Plan struct {
 	growth growth         // what it gains at its ends after that
 }
 
-// Prepare checks a log that has no writer. Its Control is not used. The backups stay open until the Plan is done with.
-func Prepare(ctx context.Context, log recovery.Log, backups []*segment.Catalog, progress func(done, total int64)) (*Plan, error) {
+// Request says how to salvage a log.
+type Request struct {
+	Backups        []*segment.Catalog
+	NoCopy, DryRun bool
+	Progress       func(done, total int64)
+}
+
+// Salvage returns the log's Plan, if it could make one, and carries it out.
+func Salvage(ctx context.Context, files recovery.Files, request Request) (*Plan, error) {
+	lock := store.LazyLock{Dir: files.Dir, Mode: files.Mode}
+	defer lock.Release()
+	if !request.DryRun {
+		if err := lock.TakeIfPresent(); err != nil {
+			return nil, err
+		}
+	}
+	for {
+		if store.HasOtherWriter(files.Dir, lock.Held()) {
+			return nil, fmt.Errorf("%w; stop it first", store.ErrLocked)
+		}
+		p, err := prepare(ctx, files, request.Backups, request.Progress)
+		if err != nil || request.DryRun || !lock.Held() && !p.needed() {
+			return p, err
+		}
+		if !lock.Held() { // a writer may come before the lock is taken, so the check is made again
+			if err := lock.Take(); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		p.Kept, err = p.apply(ctx, !request.NoCopy)
+		if err != nil || !p.closes() || p.State.Buffer.Home == "" {
+			return p, err
+		}
+		return p, files.Source.ReleaseBound(p.State)
+	}
+}
+
+// prepare checks a log that has no writer.
+func prepare(ctx context.Context, log recovery.Files, backups []*segment.Catalog, progress func(done, total int64)) (*Plan, error) {
 	p := &Plan{log: log, recounts: len(backups) > 0}
 	names, err := log.Dir.ReadDir(log.Dir.Path())
 	if err != nil {
@@ -57,7 +98,7 @@ func Prepare(ctx context.Context, log recovery.Log, backups []*segment.Catalog, 
 		return nil, err
 	}
 	if lost == nil {
-		if p.Report, err = p.log.Inspect(ctx, state, progress); err != nil {
+		if p.Report, err = inspect(ctx, p.log, state, progress); err != nil {
 			return nil, err
 		}
 		if p.Stale() != nil {

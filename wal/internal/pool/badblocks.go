@@ -39,8 +39,6 @@ func (p *pool) openToSeal(header format.SegmentHeader, end int64, bad store.BadP
 		return nil, RetryableError{fmt.Errorf("%s has a bad block where it would be continued or sealed; close the log, and `pmemwal salvage %s --apply` moves its records to a new file",
 			path, p.dir.Path())}
 	}
-	if h := p.takeMapped(header.Sequence); h != nil {
-		_ = h.Close() // all that was written is durable
-	}
+	p.closeMapped(header.Sequence)
 	return p.openAllocated(path, end)
 }

@@ -93,7 +93,7 @@ func (p *pool) repay(path string, open *handle) {
 	if open != nil {
 		_ = open.Close() // its contents no longer matter
 	}
-	if p.owned() != nil {
+	if p.control.CheckOwn() != nil {
 		return
 	}
 	if p.catalog.Pinned(path) || !p.mayKeep(path) || !p.reserve.absorb(path) {
@@ -109,7 +109,7 @@ func (p *pool) keep(path string, open *handle) bool {
 	if size < p.config.Size {
 		limit = p.config.Preallocate // which need not be a whole number of segments
 	}
-	if !ok || p.freeBytes()+size > limit || isSymlink(path) || p.owned() != nil || !p.mayKeep(path) {
+	if !ok || p.freeBytes()+size > limit || isSymlink(path) || p.control.CheckOwn() != nil || !p.mayKeep(path) {
 		return false
 	}
 	// TruncateBack gives out sequence numbers again, so a free file cannot keep its name.
@@ -134,7 +134,7 @@ func (p *pool) unlink(path string, open *handle, empty bool) {
 	if open != nil {
 		_ = open.Close() // its contents no longer matter
 	}
-	if p.owned() != nil {
+	if p.control.CheckOwn() != nil {
 		return
 	}
 	var file *vfs.File

@@ -34,7 +34,7 @@ func (p *pool) isShared(path string) bool {
 // erase durably zeroes the dead spans of a file, which are in order. If the file is shared and they are not zero yet,
 // it puts a copy without them in the file's place.
 func (p *pool) erase(ctx context.Context, path string, dead []vfs.Span) (replaced bool, err error) {
-	if err := p.owned(); err != nil {
+	if err := p.control.CheckOwn(); err != nil {
 		return false, err
 	}
 	shared := p.isShared(path)
@@ -171,7 +171,7 @@ func (p *pool) removeStrays(state *format.Control) error {
 	for _, name := range names {
 		path := p.dir.Join(name)
 		sequence, isSegment := p.log.Sequence(name)
-		outside := isSegment && (sequence < state.First.Segment || sequence > state.LastSegment)
+		outside := isSegment && !state.InRange(sequence)
 		if outside || name == format.NewControlName || p.log.IsFree(name) && !p.holdsFree(path) {
 			err = errors.Join(err, p.dir.Remove(path))
 		}

@@ -1,8 +1,7 @@
 package pool
 
 import (
-	"bytes"
-	"os"
+	"errors"
 	"testing"
 	"testing/synctest"
 
@@ -18,25 +17,21 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
-const (
-	small = format.MinSegmentSize
-	// Two thirds fit a small segment, and the second passes its middle.
-	third = small / 3
-)
+const small = format.MinSegmentSize
 
 // fixture is a new log on a simulated machine.
 type fixture struct {
-	*Manager
-	tail *Tail
+	*Range
+	tail *Segment
+	end  format.Position
 
 	t       *testing.T
 	machine *crashsim.Machine
 	volume  string
-	records map[uint64][]byte // the last that was written at each index
 }
 
 func newFixture(t *testing.T, volume string, method fileio.Method, size int64) *fixture {
-	f := &fixture{t: t, machine: crashsim.Boot(crashsim.Empty(), 1), volume: volume, records: map[uint64][]byte{}}
+	f := &fixture{t: t, machine: crashsim.Boot(crashsim.Empty(), 1), volume: volume}
 	t.Cleanup(f.machine.Unmount)
 	dir, err := vfs.OpenDir(f.machine.Path(volume))
 	require.NoError(t, err)
@@ -49,12 +44,13 @@ func newFixture(t *testing.T, volume string, method fileio.Method, size int64) *
 	controlFile, err := store.Open(dir, true)
 	require.NoError(t, err)
 	catalog := segment.NewCatalog(dir, state, state.Checkpoint, segment.Files)
-	commits, flusher, err := medium.New(method, lock)
+	flusher, err := medium.New(method, lock)
 	require.NoError(t, err)
-	f.Manager = New(catalog, controlFile, flusher, Config{File: fileio.Options{Method: method}, Mode: 0o600, Size: size})
-	f.tail = NewTail(f.Manager, commits, lock)
+	f.Range = New(catalog, controlFile, flusher, Config{File: fileio.Options{Method: method}, Mode: 0o600, Size: size})
+	f.end = state.First
 	t.Cleanup(func() {
-		_ = f.tail.Abandon() // the test may have closed it
+		f.SetAside(f.tail)
+		assert.NoError(t, errors.Join(flusher.Close(), f.Close()))
 		catalog.Close()
 		assert.NoError(t, controlFile.Close())
 		assert.NoError(t, lock.Close())
@@ -77,55 +73,10 @@ func onBothMedia(t *testing.T, size int64, test func(*testing.T, *fixture)) {
 	}
 }
 
-func (f *fixture) end() format.Position { return f.tail.Encoder.Next }
-
-// append commits one record as a Queue would, and returns its position.
-func (f *fixture) append(length int) format.Position {
-	f.t.Helper()
-	e, size := &f.tail.Encoder, format.RecordSize(length)
-	if !e.Fits(size) {
-		require.NoError(f.t, f.tail.MakeRoom(size))
-		require.True(f.t, e.Fits(size))
-	}
-	at, prefix := e.Next, 0
-	if f.volume == crashsim.Disk {
-		prefix = fileio.BlockPrefix(at.Offset)
-	}
-	data := bytes.Repeat([]byte{byte(at.Index), byte(e.Epoch)}, length)[:length]
-	buf := e.Append(fileio.NewBuffer(prefix + int(size) + format.Line)[:prefix], at.Index, [][]byte{data}, 0)
-	require.NoError(f.t, f.tail.sink.Commit(buf, at.Offset, e.Next))
-	require.NoError(f.t, f.tail.Publisher.Publish(e.Next))
-	f.records[at.Index] = data
-	f.settle()
-	return at
-}
-
-// appendUpTo appends until a record is in the given segment, and returns its position.
-func (f *fixture) appendUpTo(sequence uint64) format.Position {
-	for {
-		if at := f.append(third); at.Segment >= sequence {
-			return at
-		}
-	}
-}
-
 func (f *fixture) must(err error) {
 	f.t.Helper()
 	require.NoError(f.t, err)
 	f.settle()
-}
-
-// assertHolds checks that readers find exactly the records from first up to next.
-func (f *fixture) assertHolds(first, next uint64) {
-	f.t.Helper()
-	v := f.catalog.View()
-	gotFirst, gotNext := v.Bounds()
-	require.Equal(f.t, []uint64{first, next}, []uint64{gotFirst, gotNext})
-	for index := first; index < next; index++ {
-		data, err := f.catalog.Read(v, index, nil)
-		require.NoError(f.t, err)
-		require.True(f.t, bytes.Equal(f.records[index], data), "record %d differs", index)
-	}
 }
 
 // sizes has the size of each segment, by its sequence number.
@@ -152,23 +103,6 @@ func (f *fixture) assertFiles(want sizes, wantFree int) {
 	assert.Equal(f.t, wantFree, free, "free files")
 }
 
-// read returns the start of a file of the log on the given machine.
-func (f *fixture) read(machine *crashsim.Machine, name string, n int) []byte {
-	file, err := vfs.Open(machine.Path(f.volume, name), os.O_RDONLY, 0)
-	require.NoError(f.t, err)
-	defer file.Close()
-	b := make([]byte, n)
-	_, err = file.ReadAt(b, 0)
-	require.NoError(f.t, err)
-	return b
-}
-
-func (f *fixture) header(machine *crashsim.Machine, sequence uint64) format.SegmentHeader {
-	h, err := format.ParseSegmentHeader(f.read(machine, f.control.State().Log.SegmentName(sequence), format.SegmentHeaderSize))
-	require.NoError(f.t, err)
-	return h
-}
-
 // fail makes every call of one kind fail with EIO.
 func (f *fixture) fail(op crashsim.Op) {
 	f.machine.Intercept(func(c crashsim.Call) crashsim.Outcome {
@@ -177,4 +111,22 @@ func (f *fixture) fail(op crashsim.Op) {
 		}
 		return crashsim.Proceed
 	})
+}
+
+// advance moves the log's end to the start of a new segment of at least size bytes.
+func (f *fixture) advance(size int64) {
+	next, err := f.Next(size, f.end, false)
+	require.NoError(f.t, err)
+	f.SetAside(f.tail)
+	f.tail, f.end.Segment = next, next.Header.Sequence
+	f.catalog.Advance(f.end)
+	f.must(f.Use(next))
+}
+
+// fill advances by n small segments, and returns the new end.
+func (f *fixture) fill(n uint64) format.Position {
+	for last := f.end.Segment + n; f.end.Segment < last; {
+		f.advance(small)
+	}
+	return f.end
 }

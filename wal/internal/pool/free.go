@@ -3,10 +3,11 @@ package pool
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"os"
 	"slices"
+
+	"github.com/pmemkit/pmem/wal/internal/store"
 
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/wal/internal/format"
@@ -190,21 +191,14 @@ func (p *pool) adoptFree(limit int64) error {
 		}
 		p.freed.Store(max(p.freed.Load(), n))
 		path := p.dir.Join(name)
-		if size, ok := p.recyclable(path); ok && !isSymlink(path) && p.freeBytes()+size <= limit && p.confirm(path) == nil && p.readyFree(path, size) == nil {
-			continue
+		size, ok := p.recyclable(path)
+		wanted := ok && !isSymlink(path) && p.freeBytes()+size <= limit
+		// Its maker may have died before its size was durable, and a write under O_DSYNC covers only its own bytes.
+		if !wanted || store.Confirm(p.dir, path, os.O_RDWR) != nil || p.readyFree(path, size) != nil {
+			p.unlink(path, nil, false)
 		}
-		p.unlink(path, nil, false)
 	}
 	return nil
-}
-
-// confirm makes a free file's size durable. Its maker may have died first, and a write under O_DSYNC covers only its own bytes.
-func (p *pool) confirm(path string) error {
-	file, err := p.dir.Open(path, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }
 
 // fill makes free files until there are want bytes of them. If it fails, it leaves no more than there were.
@@ -212,7 +206,7 @@ func (p *pool) fill(want int64) (err error) {
 	before := p.freeBytes()
 	p.resize(func() {
 		for missing := want - p.freeBytes(); missing > 0 && err == nil && !p.isClosed(); missing -= p.config.Size {
-			if err = p.owned(); err != nil {
+			if err = p.control.CheckOwn(); err != nil {
 				return
 			}
 			path, size := p.newFreePath(), max(format.MinSegmentSize, min(missing, p.config.Size))

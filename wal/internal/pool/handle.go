@@ -79,7 +79,7 @@ func (h *handle) populateTo(end int64) (int64, error) {
 	if end = min(end, h.Size()); h.to.Load() >= end {
 		return h.to.Load(), nil
 	}
-	h.stop()
+	h.StopPopulating()
 	for h.to.Load() < end {
 		if err := h.populatePiece(); err != nil {
 			return 0, err
@@ -92,15 +92,15 @@ func (h *handle) populateTo(end int64) (int64, error) {
 	return h.to.Load(), nil
 }
 
-// stop returns once the goroutine has ended.
-func (h *handle) stop() {
+// StopPopulating returns once the goroutine has ended.
+func (h *handle) StopPopulating() {
 	h.cancelled.Store(true)
 	h.ahead.Wait()
 }
 
 // Close drops the pages in pieces, which leaves little for the unmapping to do.
 func (h *handle) Close() error {
-	h.stop()
+	h.StopPopulating()
 	if m, end := h.Mapping(), h.to.Load(); m != nil {
 		for offset := h.from; offset < end; offset += piece {
 			_ = m.DropPages(offset, min(piece, end-offset)) // the unmapping drops what is left

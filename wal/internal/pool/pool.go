@@ -19,13 +19,13 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
-// file is a segment open for writing.
-type file struct {
+// Segment is a segment that is open for writing.
+type Segment struct {
 	*handle
-	header format.SegmentHeader
-	index  *format.Index
-	// badAhead says that it has bad blocks after the log's end, and so takes only its seal.
-	badAhead bool
+	Header format.SegmentHeader
+	Index  *format.Index
+	// BadAhead says that it has bad blocks after the log's end, and so takes only its seal.
+	BadAhead bool
 }
 
 // pool makes segment files, and takes them back for recycling. It is safe for concurrent use.
@@ -34,8 +34,8 @@ type pool struct {
 	dir     *vfs.Dir
 	log     format.LogID
 	config  Config
-	// owned fails if the directory may hold another copy of the log, whose segments have the same names.
-	owned   func() error
+	// control's CheckOwn fails if the directory may hold another copy of the log, whose segments have the same names.
+	control *store.Control
 	starved atomic.Bool   // the disk is full, and appends need room more than a backup needs its pins
 	freed   atomic.Uint64 // names free files
 	purges  atomic.Int32  // how many are running
@@ -55,8 +55,9 @@ type pool struct {
 	disposed uint64 // the one that is being disposed of, or 0
 }
 
-func newPool(catalog *segment.Catalog, config Config, owned func() error) *pool {
-	p := &pool{catalog: catalog, dir: catalog.Dir(), log: catalog.View().State.Log, config: config, owned: owned, mapped: map[uint64]*handle{}}
+func newPool(catalog *segment.Catalog, config Config, control *store.Control) *pool {
+	p := &pool{catalog: catalog, dir: catalog.Dir(), log: control.State().Log, config: config, control: control}
+	p.mapped = map[uint64]*handle{}
 	p.changed.L, p.reserve.dir, p.reserve.mode = &p.mu, p.dir, config.Mode
 	if config.File.Method == fileio.PmemDrain {
 		vfs.AddKeeper(p)
@@ -66,8 +67,8 @@ func newPool(catalog *segment.Catalog, config Config, owned func() error) *pool 
 
 // make returns a segment of the given size whose header and name are durable. It is not yet in
 // the log's range, so a crash leaves it as garbage. With draws, a full disk takes it from the reserve.
-func (p *pool) make(ctx context.Context, sequence uint64, size int64, draws bool) (*file, error) {
-	if err := p.owned(); err != nil {
+func (p *pool) make(ctx context.Context, sequence uint64, size int64, draws bool) (*Segment, error) {
+	if err := p.control.CheckOwn(); err != nil {
 		return nil, err
 	}
 	if draws {
@@ -79,14 +80,15 @@ func (p *pool) make(ctx context.Context, sequence uint64, size int64, draws bool
 	if open == nil && err == nil {
 		open, err = p.createOpen(ctx, path, size, draws)
 	}
-	if p.starved.Store(vfs.IsFull(err)); err != nil {
+	p.starved.Store(vfs.IsFull(err))
+	if err != nil {
 		p.discard(path, nil) // the next attempt, or Open, tries again
 		return nil, err
 	}
-	f := &file{handle: open, header: format.SegmentHeader{
+	f := &Segment{handle: open, Header: format.SegmentHeader{
 		Log: p.log, Sequence: sequence, Salt: format.Salt(p.dir.Random()), Size: size,
 	}}
-	if err = f.WriteTail(f.header.Encode(p.catalog.View().State.Owner), 0); err == nil {
+	if err = f.WriteTail(f.Header.Encode(p.catalog.View().State.Owner), 0); err == nil {
 		err = f.Sync()
 	}
 	if err == nil {
@@ -230,15 +232,15 @@ func (p *pool) reopen(h *handle, path string, from int64) (*handle, error) {
 }
 
 // setAside takes a segment that is no longer written, or nil. It keeps it mapped if that is worth it.
-func (p *pool) setAside(f *file) {
+func (p *pool) setAside(f *Segment) {
 	if f == nil {
 		return
 	}
-	f.stop()
+	f.StopPopulating()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if f.Mapping() != nil && !f.badAhead && p.spareMappings() > 0 {
-		p.mapped[f.header.Sequence] = f.handle
+	if f.Mapping() != nil && !f.BadAhead && p.spareMappings() > 0 {
+		p.mapped[f.Header.Sequence] = f.handle
 		return
 	}
 	for p.closing {
@@ -261,6 +263,12 @@ func (p *pool) takeMapped(sequence uint64) *handle {
 	f := p.mapped[sequence]
 	delete(p.mapped, sequence)
 	return f
+}
+
+func (p *pool) closeMapped(sequence uint64) {
+	if h := p.takeMapped(sequence); h != nil {
+		_ = h.Close() // all that was written is durable
+	}
 }
 
 // isEmpty reports whether the pool has no file to give up.

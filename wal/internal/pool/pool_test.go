@@ -7,12 +7,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/testkit/crashsim"
-	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 // cycle fills n segments and truncates them, and returns how many free files there then are.
 func (f *fixture) cycle(n uint64) int {
-	f.must(f.TruncateFront(f.appendUpTo(f.end().Segment+n), 1, f.end()))
+	end := f.fill(n)
+	f.must(f.TruncateFront(end, 1, end))
 	return f.freeFiles()
 }
 
@@ -31,7 +31,7 @@ func TestPoolFollowsRepeatedTruncations(t *testing.T) {
 		f.cycle(1)
 		f.cycle(1)
 		assert.Equal(t, minFree, f.cycle(1))
-		f.assertFiles(sizes{f.end().Segment: small}, minFree)
+		f.assertFiles(sizes{f.end.Segment: small}, minFree)
 	})
 }
 
@@ -41,11 +41,11 @@ func TestPoolGivesBackWhatGoesUnused(t *testing.T) {
 		f.cycle(20)
 		f.TrimUnused()
 		require.Equal(t, 20, f.freeFiles())
-		f.appendUpTo(f.end().Segment + 1)
+		f.fill(1)
 		f.TrimUnused()
 		assert.Equal(t, periodsAhead, f.freeFiles())
 
-		f.appendUpTo(f.end().Segment + 20)
+		f.fill(20)
 		f.Rest()
 		assert.Zero(t, f.freeFiles())
 		assert.LessOrEqual(t, len(f.pool.mapped), minMapped)
@@ -58,9 +58,8 @@ func TestFullDiskEmptiesThePool(t *testing.T) {
 		f.cycle(10)
 		require.Equal(t, 10, f.cycle(10))
 		f.machine.SetFree(f.volume, 0)
-		index := f.append(5 * small).Index
+		f.advance(5 * small)
 		assert.Zero(t, f.freeFiles())
-		f.assertHolds(index-1, index+1)
 	})
 }
 
@@ -74,21 +73,19 @@ func TestLogsShareALimitOnMappings(t *testing.T) {
 	assert.Zero(t, claimMappings(5, 0))
 }
 
-func TestWriterStaysWithinWhatIsPopulated(t *testing.T) {
+func TestWriterThatOvertakesPopulatesAPieceAtATime(t *testing.T) {
 	onBothMedia(t, small, func(t *testing.T, f *fixture) {
+		f.advance(4 * piece)
+		assert.Equal(t, f.tail.Size(), f.tail.to.Load())
 		if f.volume != crashsim.Pmem {
 			return
 		}
-		f.must(f.tail.MakeRoom(4 * piece))
-		tail := f.tail.file
-		tail.overtaken = true
-		assert.Equal(t, tail.Size(), tail.to.Load())
-
-		tail.to.Store(piece) // as if the goroutine had got no further
-		f.must(f.tail.MakeRoom(third))
-		assert.EqualValues(t, piece-format.Line, f.tail.Encoder.Limit)
-		f.append(piece)
-		assert.EqualValues(t, 2*piece, tail.to.Load())
-		f.assertHolds(1, 2)
+		f.tail.overtaken = true
+		f.tail.to.Store(piece) // as if the goroutine had got no further
+		for _, step := range []struct{ end, want int64 }{{small, piece}, {piece + 1, 2 * piece}} {
+			populated, err := f.Populate(f.tail, step.end)
+			require.NoError(t, err)
+			assert.Equal(t, step.want, populated)
+		}
 	})
 }

@@ -248,7 +248,7 @@ func (r *reserve) openSized(ctx context.Context, path string, size int64, zero b
 	return file, nil
 }
 
-// reservation is what decides the size of a Manager's reserve.
+// reservation is what decides the size of a Range's reserve.
 type reservation struct {
 	mu     sync.Mutex // held until the reserve has that size
 	extra  int64      // what Reserve was last given, or 0
@@ -256,59 +256,58 @@ type reservation struct {
 }
 
 // Reserve has the log hold extra bytes beyond what copying any one of its segments takes, and returns how many it does.
-func (m *Manager) Reserve(extra int64) (held int64, err error) {
-	held, err = m.reserveExtra(extra)
-	if err == nil && held < extra && !m.pool.isEmpty() {
-		m.pool.sweep()
-		m.pool.trim(0)
-		return m.reserveExtra(extra)
+func (r *Range) Reserve(extra int64) (held int64, err error) {
+	held, err = r.reserveExtra(extra)
+	if err == nil && held < extra && !r.pool.isEmpty() {
+		r.pool.sweep()
+		r.pool.trim(0)
+		return r.reserveExtra(extra)
 	}
 	return held, err
 }
 
-func (m *Manager) reserveExtra(extra int64) (held int64, err error) {
-	m.reservation.mu.Lock()
-	defer m.reservation.mu.Unlock()
-	m.reservation.extra = (max(extra, 1) + format.DataStart - 1) &^ (format.DataStart - 1)
-	return m.resizeReserve()
+func (r *Range) reserveExtra(extra int64) (held int64, err error) {
+	r.reservation.mu.Lock()
+	defer r.reservation.mu.Unlock()
+	r.reservation.extra = (max(extra, 1) + format.DataStart - 1) &^ (format.DataStart - 1)
+	return r.resizeReserve()
 }
 
 // resizeReserve makes room to copy the largest segment. It adds a block for each segment, by which its copy may be
 // rounded up. The caller holds reservation.mu.
-func (m *Manager) resizeReserve() (held int64, err error) {
-	largest, count := m.catalog.Largest()
-	forCopy := max(largest, m.reservation.newest, format.MinSegmentSize) + int64(count+1)*format.DataStart
-	err = m.pool.reserve.resize(forCopy + m.reservation.extra)
-	return m.ReservedBytes() - forCopy, err
+func (r *Range) resizeReserve() (held int64, err error) {
+	largest, count := r.catalog.Largest()
+	forCopy := max(largest, r.reservation.newest, format.MinSegmentSize) + int64(count+1)*format.DataStart
+	err = r.pool.reserve.resize(forCopy + r.reservation.extra)
+	return r.ReservedBytes() - forCopy, err
 }
 
 // reserveFor fits the reserve, if there is one, to a log with a new segment of the given size, or with none if that
 // is 0. It fails with ENOSPC if the disk lacks the room.
-func (m *Manager) reserveFor(size int64) error {
-	r := &m.reservation
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.newest = size
-	if r.extra == 0 {
+func (r *Range) reserveFor(size int64) error {
+	r.reservation.mu.Lock()
+	defer r.reservation.mu.Unlock()
+	r.reservation.newest = size
+	if r.reservation.extra == 0 {
 		return nil
 	}
-	held, err := m.resizeReserve()
-	if err == nil && held < r.extra {
+	held, err := r.resizeReserve()
+	if err == nil && held < r.reservation.extra {
 		return fmt.Errorf("only the log's reserve is left: %w", syscall.ENOSPC)
 	}
 	return err
 }
 
 // makeSegment is the pool's make. Without draws, it leaves the reserve whole.
-func (m *Manager) makeSegment(ctx context.Context, sequence uint64, size int64, draws bool) (f *file, err error) {
-	if err = m.reserveFor(size); err == nil || draws && vfs.IsFull(err) {
-		f, err = m.pool.make(ctx, sequence, size, draws)
+func (r *Range) makeSegment(ctx context.Context, sequence uint64, size int64, draws bool) (f *Segment, err error) {
+	if err = r.reserveFor(size); err == nil || draws && vfs.IsFull(err) {
+		f, err = r.pool.make(ctx, sequence, size, draws)
 	}
 	if err != nil {
-		_ = m.reserveFor(0) // it only gives back what was taken for this segment
+		_ = r.reserveFor(0) // it only gives back what was taken for this segment
 	}
 	return f, err
 }
 
 // ReservedBytes returns the size of the reserve.
-func (m *Manager) ReservedBytes() int64 { return m.pool.reserve.size.Load() }
+func (r *Range) ReservedBytes() int64 { return r.pool.reserve.size.Load() }

@@ -1,8 +1,3 @@
-// Package reader keeps a log's recently written and read records in memory, by index.
-//
-// An epoch gives out each index once, so a record that is kept for an epoch never goes stale in it,
-// and a cut voids all that is kept without touching it. Callers ask only for indexes that their
-// View of that epoch has, which is what hides those that are not yet published or were dropped.
 package reader
 
 import (
@@ -13,17 +8,21 @@ import (
 )
 
 const (
-	// MaxSize is the most memory that a Cache can use.
-	MaxSize = 64 << 30
-	// minSize is the least that is of any use.
-	minSize = 4 << 10
+	// MaxCacheSize is the most memory that a Cache can use.
+	MaxCacheSize = 64 << 30
+	// minCacheSize is the least that is of any use.
+	minCacheSize = 4 << 10
 	// admitEvery is how many scattered misses it takes to get one into a full cache. Reads all over
 	// a large log would otherwise pay for copies that nobody uses.
 	admitEvery = 32
 )
 
-// Cache is safe for concurrent use, and neither a reader nor the writer waits in it. It takes its memory as records
-// come in. A nil *Cache keeps nothing.
+// Cache keeps a log's recently written and read records in memory, by index. It is safe for concurrent use, and
+// neither a reader nor the writer waits in it. It takes its memory as records come in.
+//
+// An epoch gives out each index once, so a record that is kept for an epoch never goes stale in it,
+// and a cut voids all that is kept without touching it. Callers ask only for indexes that their
+// View of that epoch has, which is what hides those that are not yet published or were dropped.
 type Cache struct {
 	geometry
 	ring atomic.Pointer[pageRing]
@@ -40,10 +39,10 @@ type Cache struct {
 	released bool // a read that outlasts Close loads nothing
 }
 
-// New returns a Cache of at most size bytes, or nil if that is too few.
-func New(size int64) *Cache {
-	if size < minSize {
-		return nil
+// NewCache returns a Cache of at most size bytes. If that is too few, it has no pages and keeps nothing.
+func NewCache(size int64) *Cache {
+	if size < minCacheSize {
+		return new(Cache)
 	}
 	return &Cache{geometry: geometryOf(size), written: filler{written: true}}
 }
@@ -59,9 +58,6 @@ func (c *Cache) GetWritten(epoch, index uint64, buf []byte) (data []byte, ok boo
 }
 
 func (c *Cache) get(epoch, index uint64, buf []byte, onlyWritten bool) ([]byte, bool) {
-	if c == nil {
-		return nil, false
-	}
 	p, data := c.ring.Load().find(epoch, index)
 	if p == nil {
 		return nil, false
@@ -81,7 +77,7 @@ func (c *Cache) get(epoch, index uint64, buf []byte, onlyWritten bool) ([]byte, 
 // NoteReader says that a reader is so many records of about the given length from the log's end.
 // If the Cache could hold those, it wants the next commits.
 func (c *Cache) NoteReader(behind uint64, length int) {
-	if c == nil || c.lease.Load() == int64(c.pageCount) {
+	if c.lease.Load() == int64(c.pageCount) {
 		return
 	}
 	if behind <= c.slotCount && behind*uint64(entrySize(length)) <= c.pageCount<<c.pageShift {
@@ -90,7 +86,7 @@ func (c *Cache) NoteReader(behind uint64, length int) {
 }
 
 // WantsCommits reports whether anyone has read near the end while the Cache was last filled.
-func (c *Cache) WantsCommits() bool { return c != nil && c.lease.Load() > 0 }
+func (c *Cache) WantsCommits() bool { return c.lease.Load() > 0 }
 
 // AddCommit keeps the records of a durable commit from start to end, if they are wanted. They are
 // the last bytes of buf. It is for one goroutine at a time.
@@ -99,7 +95,8 @@ func (c *Cache) AddCommit(buf []byte, start, end int64) {
 		return
 	}
 	s, records := c.open(), buf[int64(len(buf))-(end-start):]
-	if c.spent += len(records); c.spent>>c.pageShift > 0 {
+	c.spent += len(records)
+	if c.spent>>c.pageShift > 0 {
 		c.lease.Add(-int64(c.spent >> c.pageShift))
 		c.spent &= 1<<c.pageShift - 1
 	}
@@ -114,7 +111,7 @@ func (c *Cache) AddCommit(buf []byte, start, end int64) {
 // Admits notes a miss, and reports whether to Load the record and those around it. A full Cache
 // takes what is read backwards, a sample of scattered reads, and nothing of a replay.
 func (c *Cache) Admits(epoch, index uint64) bool {
-	if c == nil || !c.loading.TryLock() {
+	if c.pageCount == 0 || !c.loading.TryLock() {
 		return false
 	}
 	defer c.loading.Unlock()
@@ -157,9 +154,6 @@ func (c *Cache) open() *pageRing {
 
 // Release gives the memory back, once no more commits can come.
 func (c *Cache) Release() {
-	if c == nil {
-		return
-	}
 	c.loading.Lock()
 	defer c.loading.Unlock()
 	c.released = true

@@ -22,7 +22,7 @@ func committer(c *Cache) func(data []byte) {
 
 func TestCommitsAreKeptOnlyWhileSomeoneReadsNearTheEnd(t *testing.T) {
 	for _, length := range []int{1000, 10_000} { // the second fits no page
-		c, data := New(64<<10), make([]byte, length)
+		c, data := NewCache(64<<10), make([]byte, length)
 		commit := committer(c)
 		c.NoteReader(100, length)
 		commit(data)
@@ -41,8 +41,8 @@ func TestCommitsAreKeptOnlyWhileSomeoneReadsNearTheEnd(t *testing.T) {
 }
 
 func TestSizeIsABound(t *testing.T) {
-	assert.Nil(t, New(minSize-1))
-	for _, size := range []int64{minSize, minSize + 1, 100_000, 8 << 20, 40<<20 - 1, MaxSize} {
+	assert.Nil(t, NewCache(minCacheSize-1))
+	for _, size := range []int64{minCacheSize, minCacheSize + 1, 100_000, 8 << 20, 40<<20 - 1, MaxCacheSize} {
 		g := geometryOf(size)
 		total := int64(g.slotCount*slotSize + g.pageCount<<g.pageShift)
 		assert.LessOrEqual(t, total, size)
@@ -51,7 +51,7 @@ func TestSizeIsABound(t *testing.T) {
 }
 
 func TestALittleReadingTakesLittleMemory(t *testing.T) {
-	c := New(8 << 20)
+	c := NewCache(8 << 20)
 	for index := uint64(1); index <= 10; index++ {
 		c.Load(1, index, make([]byte, 1024))
 	}
@@ -69,7 +69,7 @@ func TestALittleReadingTakesLittleMemory(t *testing.T) {
 	assert.Equal(t, 20<<10, held)
 
 	large := bytes.Repeat([]byte("x"), 2*firstPage)
-	for _, c := range []*Cache{c, New(8 << 20)} {
+	for _, c := range []*Cache{c, NewCache(8 << 20)} {
 		c.Load(1, 11, large)
 		data, _ := c.Get(1, 11, nil)
 		assert.Equal(t, large, data)
@@ -77,7 +77,7 @@ func TestALittleReadingTakesLittleMemory(t *testing.T) {
 }
 
 func TestOnlyTheSameIndexAndEpochHit(t *testing.T) {
-	c := New(minSize)
+	c := NewCache(minCacheSize)
 	c.Load(2, 7, []byte("seven"))
 	data, _ := c.Get(2, 7, nil)
 	assert.Equal(t, "seven", string(data))
@@ -90,7 +90,7 @@ func TestOnlyTheSameIndexAndEpochHit(t *testing.T) {
 }
 
 func TestAStalledReaderKeepsItsBytesAndHoldsUpNobody(t *testing.T) {
-	c := New(64 << 10)
+	c := NewCache(64 << 10)
 	commit := committer(c)
 	c.NoteReader(0, 0)
 	commit([]byte("first"))
@@ -107,7 +107,7 @@ func TestAStalledReaderKeepsItsBytesAndHoldsUpNobody(t *testing.T) {
 }
 
 func TestReleaseIsFinal(t *testing.T) {
-	c := New(minSize)
+	c := NewCache(minCacheSize)
 	c.Load(1, 1, nil)
 	c.Release()
 	c.Load(1, 2, nil)

@@ -13,11 +13,19 @@ import (
 // rewriteChunk is how much rewriteTail writes at a time.
 const rewriteChunk = 1 << 20
 
-// Recover ends the log at its last whole batch, and begins a new epoch there, with what also
-// changes. It empties and releases the buffer, which must be attached. It returns the log's Catalog.
-func (l Log) Recover(lock *store.Lock, also func(*format.Control)) (*segment.Catalog, Plan, error) {
-	defer l.dropBehind(l.Control.State())()
+// Recovery is the opening of a log for writing. The writer's lock is held, and the log's buffer is attached.
+type Recovery struct {
+	Files
+	Control  *store.Control
+	Lock     *store.Lock
+	KeepFree bool // the free files stay
+}
+
+// Run ends the log at its last whole batch, and begins a new epoch there. It empties and releases the buffer.
+// next is the log's state with the changes of its new writer.
+func (l Recovery) Run(next format.Control) (*segment.Catalog, Plan, error) {
 	old := l.Control.State()
+	defer l.DropBehind(old)()
 	plan, err := l.scan(old)
 	if err != nil {
 		return nil, plan, err
@@ -25,39 +33,44 @@ func (l Log) Recover(lock *store.Lock, also func(*format.Control)) (*segment.Cat
 	if _, err := store.UnshareSegment(l.Dir, old.Log, plan.End.Segment); err != nil {
 		return nil, plan, err
 	}
-	next := *old
 	next.BeginEpoch(format.NextEpoch(old.Epoch, l.Dir.Random()), plan.End.Index, plan.End.Index)
 	next.Checkpoint, next.LastSegment = plan.End, min(old.LastSegment, plan.End.Segment)
 	next.Clean, next.Buffer, next.Volatile = false, format.Binding{}, false
-	also(&next)
 	catalog := l.Catalog(&next, plan.End)
 	if err = catalog.CheckTail(); err == nil {
-		err = l.apply(plan, &next, lock)
+		err = l.apply(plan, &next)
+	}
+	if err == nil {
+		l.removeGarbage(plan, old)
+		err = l.Source.Release()
 	}
 	if err != nil {
 		catalog.Close()
 		return nil, plan, err
 	}
-	// What cannot be removed is left for the next time.
+	return catalog, plan, nil
+}
+
+// removeGarbage leaves what it cannot remove for the next time.
+func (l Recovery) removeGarbage(plan Plan, old *format.Control) {
 	for _, name := range plan.garbage {
 		if !l.KeepFree || !old.Log.IsFree(name) {
 			_ = l.Dir.Remove(l.Dir.Join(name))
 		}
 	}
 	for sequence := plan.End.Segment + 1; sequence <= old.LastSegment; sequence++ {
-		_ = l.Dir.Remove(catalog.Path(sequence))
+		_ = l.Dir.Remove(l.Path(old, sequence))
 	}
-	return catalog, plan, l.Source.Release()
 }
 
-func (l Log) apply(plan Plan, next *format.Control, lock *store.Lock) error {
+func (l Recovery) apply(plan Plan, next *format.Control) error {
 	// The new checkpoint vouches for all that precedes it, so all of that is made durable first:
 	// the last writer may have been killed before any of its syncs.
 	old := l.Control.State()
 	if err := l.Control.Sync(); err != nil {
 		return err
 	}
-	if err := l.rewriteTail(old, plan.unsynced, plan.End); err != nil {
+	if err := l.RewriteTail(old, plan.Unsynced, plan.End); err != nil {
 		return err
 	}
 	if err := l.upgrade(next); err != nil {
@@ -66,7 +79,7 @@ func (l Log) apply(plan Plan, next *format.Control, lock *store.Lock) error {
 	if err := l.Dir.SyncDir(l.Dir.Path()); err != nil {
 		return err
 	}
-	if err := l.Control.Announce(lock, &format.End{Durable: plan.End, Epoch: old.Epoch}); err != nil {
+	if err := l.Control.Announce(l.Lock, &format.End{Durable: plan.End, Epoch: old.Epoch}); err != nil {
 		return err
 	}
 	return l.Control.Update(func(state *format.Control) {
@@ -77,7 +90,7 @@ func (l Log) apply(plan Plan, next *format.Control, lock *store.Lock) error {
 
 // upgrade stores what had to be inferred of an older log, before the lock file, which may have told it, is written.
 // It also labels the last segment, unless that is known to name the owner.
-func (l Log) upgrade(next *format.Control) error {
+func (l Recovery) upgrade(next *format.Control) error {
 	old := l.Control.State()
 	if old.Labelled {
 		return nil
@@ -89,26 +102,23 @@ func (l Log) upgrade(next *format.Control) error {
 	return l.Control.Update(func(*format.Control) {})
 }
 
-func (l Log) label(state *format.Control) error {
+func (l Files) label(state *format.Control) error {
 	if state.Empty() {
 		return nil
 	}
-	files := l.files(state)
+	files := l.Segments(state)
 	defer files.Close()
 	header, err := files.Header(files.View(), state.LastSegment)
 	if err != nil {
 		return err
 	}
-	return l.Patch(files.Path(state.LastSegment), func(file *vfs.File) error {
-		_, err := file.WriteAt(state.Owner.Label(header.Salt), format.SegmentHeaderSize)
-		return err
-	})
+	return store.PatchAt(l.Dir, files.Path(state.LastSegment), state.Owner.Label(header.Salt), format.SegmentHeaderSize)
 }
 
-// rewriteTail makes some records of one segment durable there. It writes them again from verified
+// RewriteTail makes some records of one segment durable there. It writes them again from verified
 // bytes, because after a failed sync the page cache holds them as clean, and another sync alone
 // would skip them.
-func (l Log) rewriteTail(state *format.Control, from, to format.Position) error {
+func (l Files) RewriteTail(state *format.Control, from, to format.Position) error {
 	if !from.Before(to) {
 		return nil
 	}
@@ -129,15 +139,10 @@ func Rewrite(cursor *segment.Cursor, to format.Position, file *vfs.File) error {
 	var chunk []byte
 	for cursor.Position().Before(to) {
 		start := cursor.Position().Offset
-		h, err := cursor.Header()
+		_, record, err := cursor.Step()
 		if err != nil {
 			return err
 		}
-		record, err := cursor.Verify(h)
-		if err != nil {
-			return err
-		}
-		cursor.Pass(h)
 		end := cursor.Position()
 		chunk = append(append(chunk, record...), make([]byte, int(end.Offset-start)-len(record))...)
 		if len(chunk) >= rewriteChunk || end.SamePlace(to) {

@@ -1,125 +1,67 @@
 package recovery
 
 import (
-	"bytes"
-	"context"
 	"errors"
-	"io"
 	"io/fs"
+	"math"
 	"os"
-	"path/filepath"
 
+	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
-	"github.com/pmemkit/pmem/wal/internal/store"
+	"github.com/pmemkit/pmem/wal/internal/medium"
+	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
-// Modes are the permissions of what Repair and Salvage create.
-type Modes struct{ File, Dir fs.FileMode }
-
-// Keep copies the control file, the buffer and the given segments into the directory kept, as far as
-// they exist and can be read. The names in it are durable once the caller has synced it.
-func (l Log) Keep(ctx context.Context, kept string, id format.LogID, sequences []uint64, modes Modes) error {
-	dir := l.Dir
-	if err := dir.MkdirAll(kept, modes.Dir); err != nil {
-		return err
-	}
-	// An earlier attempt may have made the directory and died. Nothing moves into one that can vanish.
-	if err := dir.SyncDir(dir.Path()); err != nil {
-		return err
-	}
-	save := func(name string, fill func(io.WriterAt) error) error {
-		to := filepath.Join(kept, name)
-		if _, err := dir.Stat(to); !errors.Is(err, fs.ErrNotExist) {
-			return err // an earlier attempt's is older, and so better
-		}
-		return store.WriteWhole(dir, to+".new", to, modes.File, func(f *vfs.File) error { return fill(f) })
-	}
-	names := []string{format.ControlName}
-	for _, sequence := range sequences {
-		names = append(names, id.SegmentName(sequence))
-	}
-	for _, name := range names {
-		src, err := dir.Open(dir.Join(name), os.O_RDONLY, 0)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		if err == nil {
-			err = errors.Join(save(name, func(dst io.WriterAt) error {
-				return store.CopyReadable(ctx, dst, src.ReadAt, 0, format.MaxSegmentSize)
-			}), src.Close())
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return l.Source.Save(save)
+// Files is a log's open directory, and how the files there are read and made.
+type Files struct {
+	Dir       *vfs.Dir
+	Source    *medium.Source
+	Mode      fs.FileMode
+	KeepCache bool // what is read stays in the page cache
+	// Headers stand in for those of segments whose own are damaged.
+	Headers map[uint64]format.SegmentHeader
 }
 
-// Patch changes a file in place, and syncs it.
-func (l Log) Patch(path string, change func(*vfs.File) error) error {
-	file, err := l.Dir.Open(path, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	if err = change(file); err == nil {
-		if err = file.Datasync(); err != nil {
-			_ = file.DropCache(0, 0) // or the next attempt would take the pages for written
-		}
-	}
-	return errors.Join(err, file.Close())
+// Close closes the buffer and the directory.
+func (l Files) Close() error { return errors.Join(l.Source.Close(), l.Dir.Close()) }
+
+// Path returns the name of a segment.
+func (l Files) Path(state *format.Control, sequence uint64) string {
+	return l.Dir.Join(state.Log.SegmentName(sequence))
 }
 
-// Restore durably gives a segment a file that can be written in place, with the given header and
-// its size. It makes a new file of what can be read if the old one is missing, has unreadable pages
-// or has another name.
-func Restore(ctx context.Context, dir *vfs.Dir, header format.SegmentHeader, owner format.Owner, mode fs.FileMode) error {
-	path := dir.Join(header.Log.SegmentName(header.Sequence))
-	replace := func(old vfs.ReadFunc) error {
-		// Open deletes a free file, should this one be left.
-		err := store.WriteWhole(dir, dir.Join(header.Log.FreeName(0)), path, mode, func(f *vfs.File) error {
-			if err := store.CopyReadable(ctx, f, old, 0, header.Size); err != nil {
-				return err
-			}
-			return stamp(f, header, owner)
+// Catalog returns a Catalog of the log as state describes it, whose records end at end.
+func (l Files) Catalog(state *format.Control, end format.Position) *segment.Catalog {
+	c := segment.NewCatalog(l.Dir, state, end, l.Source)
+	c.Headers = l.Headers
+	return c
+}
+
+// Segments returns a catalog that takes every byte of the range for durable, and leaves the buffer out.
+func (l Files) Segments(state *format.Control) *segment.Catalog {
+	c := segment.NewCatalog(l.Dir, state, state.FarEnd(), segment.Files)
+	c.Headers = l.Headers
+	return c
+}
+
+// DropBehind returns a function that drops whatever has entered the page cache meanwhile from the
+// segments that recovery reads. Recovery passes over them more than once, so no one Cursor can.
+func (l Files) DropBehind(state *format.Control) (drop func()) {
+	const most = 4 // the checkpoint is never further behind than this
+	tracked := map[string]*pagecache.DropBehind{}
+	last := min(state.LastSegment, state.Checkpoint.Segment+most-1)
+	for sequence := state.Checkpoint.Segment; sequence <= last && !l.KeepCache; sequence++ {
+		path, pages := l.Path(state, sequence), new(pagecache.DropBehind)
+		tracked[path] = pages
+		l.Dir.WithFile(path, os.O_RDONLY, func(f *vfs.File) {
+			size, _ := f.Size()
+			pages.Track(f, 0, min(size, format.MaxSegmentSize))
 		})
-		if err != nil {
-			return err
+	}
+	return func() {
+		for path, pages := range tracked {
+			l.Dir.WithFile(path, os.O_RDONLY, func(f *vfs.File) { pages.Drop(f, math.MaxInt64) })
 		}
-		return dir.SyncDir(dir.Path())
 	}
-	file, err := dir.Open(path, os.O_RDWR, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return replace(bytes.NewReader(nil).ReadAt)
-	}
-	if err != nil {
-		return err
-	}
-	defer file.Close() //nolint:errcheck // it is synced if it is written
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	bad, err := vfs.ReadFunc(file.ReadAt).EachReadable(0, header.Size, func([]byte, int64) error { return ctx.Err() })
-	switch {
-	case err != nil:
-		return err
-	case bad >= 0 || vfs.Identify(info).Links > 1:
-		return replace(file.ReadAt)
-	}
-	if err := stamp(file, header, owner); err != nil {
-		return err
-	}
-	if err = file.Sync(); err != nil {
-		_ = file.DropCache(0, 0) // or the next attempt would take the header for written
-	}
-	return err
-}
-
-func stamp(file *vfs.File, header format.SegmentHeader, owner format.Owner) error {
-	if err := file.Truncate(header.Size); err != nil {
-		return err
-	}
-	_, err := file.WriteAt(header.Encode(owner), 0)
-	return err
 }

@@ -1,61 +1,46 @@
-// Package recovery finds where a log ends, makes that durable, and verifies and repairs logs.
-// A scan only reads, and yields a Plan that a writer then carries out.
+// Package recovery finds where a log ends, and makes that durable. A scan only reads, and yields a Plan that a writer
+// then carries out.
 package recovery
 
 import (
 	"errors"
 	"fmt"
-	"math"
-	"os"
 	"slices"
 
-	"github.com/pmemkit/pmem/internal/sys/pagecache"
-	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/medium"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
-// Log is a log's files. Whoever opened them closes them.
-type Log struct {
-	Dir       *vfs.Dir
-	Control   *store.File
-	Source    *medium.Reader
-	KeepCache bool // what is read stays in the page cache
-	KeepFree  bool // Recover leaves the free files
-	// Headers stand in for those of segments whose own are damaged.
-	Headers map[uint64]format.SegmentHeader
-}
-
 // Plan is what a log needs after a crash.
 type Plan struct {
 	End       format.Position // after the last whole batch
 	Discarded int64           // bytes of records after End
+	Unsynced  format.Position // the segments may have the records from here to End in the page cache alone
+	Unflushed format.Position // the segments may lack the records from here to End altogether
 
-	unsynced     format.Position // the segments may have the records from here to End in the page cache alone
-	unflushed    format.Position // and may lack those from here on altogether
-	garbage      []string        // this log's files that are outside its range
-	good         format.Position // after the last valid record, even if that is inside a batch
-	goodUnsynced format.Position // what unsynced is, if the commits up to good are known to have ended
-	published    format.Position // how far the last writer said that the log was durable; zero if that is no evidence
-	far          format.Position // in a damaged log, where the records end on the other side of the damage
-	open         bool            // and whether damage may hide more of them
-	shutdown     *format.Damage  // an unsafe one, whatever else is damaged
+	// Reach is End, or in a damaged log where the records end on the other side of the damage.
+	Reach     format.Position
+	Damage    *format.Damage // for which a writer would refuse the log
+	OpenEnded bool           // the damage may hide records after Reach
+	Shutdown  *format.Damage // an unsafe one, whatever else is damaged
+
+	garbage       []string        // this log's files that are outside its range
+	lastValid     format.Position // after the last valid record, even if that is inside a batch
+	validUnsynced format.Position // what Unsynced is, if the commits up to lastValid are known to have ended
+	published     format.Position // how far the last writer said that the log was durable; zero if that is no evidence
 }
 
 func planAt(end format.Position) Plan {
-	return Plan{End: end, unsynced: end, unflushed: end, good: end, goodUnsynced: end, far: end}
+	return Plan{End: end, Unsynced: end, Unflushed: end, Reach: end, lastValid: end, validUnsynced: end}
 }
 
 // scan finds the end of the log that state describes, whose buffer is attached. Damage is an error
 // that matches format.ErrCorrupt.
-func (l Log) scan(state *format.Control) (Plan, error) {
-	found, plan := findings{}, planAt(state.Checkpoint)
-	if state.Clean {
-		found[closed] = nil
-	}
-	files := l.files(state)
+func (l Files) scan(state *format.Control) (Plan, error) {
+	found, plan := new(findings), planAt(state.Checkpoint)
+	files := l.Segments(state)
 	defer files.Close()
 	names, err := l.Dir.ReadDir(l.Dir.Path())
 	if err != nil {
@@ -67,19 +52,21 @@ func (l Log) scan(state *format.Control) (Plan, error) {
 		plan = l.scanTail(state, found, (*Plan).findProof)
 	}
 	found.note(staleControl, l.checkCurrent(state, sequences, plan.End))
-	if _, err := found.decide(); err == nil && !state.Empty() {
+	if found.gravest() == nil && !state.Empty() {
 		found.note(staleBuffer, l.Source.CheckFresh(func() (bool, error) {
 			return new(Plan).findProof(files.Cursor(files.View(), plan.End, segment.CursorOptions{}))
 		}))
 	}
 	found.note(unsafeShutdown, l.checkShutdowns(state))
 	plan.garbage = garbage(state, names)
-	_, err = found.decide()
-	return plan, err
+	return plan, found.gravest()
 }
 
+// search looks past the first invalid record, and reports whether it finds proof that the record was durable.
+type search func(*Plan, *segment.Cursor) (proven bool, err error)
+
 // scanTail follows the records after the checkpoint, and has search look past the first that is invalid.
-func (l Log) scanTail(state *format.Control, found findings, search func(*Plan, *segment.Cursor) (proven bool, err error)) Plan {
+func (l Files) scanTail(state *format.Control, found *findings, search search) Plan {
 	if state.Clean || state.Empty() {
 		return planAt(state.Checkpoint)
 	}
@@ -100,23 +87,26 @@ func (l Log) scanTail(state *format.Control, found findings, search func(*Plan, 
 		return plan
 	}
 	proven, err := search(&plan, cursor)
-	if found.note(badFile, err); proven || plan.published.Index > plan.End.Index {
+	found.note(badFile, err)
+	if proven || plan.published.Index > plan.End.Index {
 		found[vouched] = failure
 	}
-	plan.unflushed = l.Source.Unflushed(from, plan.End)
+	plan.Unflushed = l.Source.Unflushed(from, plan.End)
 	return plan
 }
 
 // lastPublished returns the end that the writer of a log which was not closed published last, or zero.
-func (l Log) lastPublished(state *format.Control) (format.Position, error) {
-	var end format.End
+func (l Files) lastPublished(state *format.Control) (format.Position, error) {
+	end, _ := l.Source.PublishedEnd(format.End{})
 	// The lock file speaks of the segments. After a recovery that was interrupted, they may be ahead of the buffer.
-	if l.Source.Attached() {
-		end, _ = l.Source.PublishedEnd(end)
-	} else if lock := store.ReadLock(l.Dir); lock.Err != nil {
-		return format.Position{}, lock.Err
-	} else if lock.Original && lock.Log == state.Log {
-		end = lock.End
+	if !l.Source.Attached() {
+		lock := store.ReadLock(l.Dir)
+		if lock.Err != nil {
+			return format.Position{}, lock.Err
+		}
+		if lock.Original && lock.Log == state.Log {
+			end = lock.End
+		}
 	}
 	if end.Epoch != state.Epoch || end.Durable.Segment > state.LastSegment {
 		return format.Position{}, nil
@@ -147,13 +137,14 @@ func (p *Plan) follow(cursor *segment.Cursor, state *format.Control, last uint64
 		if at.Segment != firstInSegment.Segment {
 			firstInSegment = at
 		}
-		if cursor.Pass(h); h.Flags&format.Seal == 0 {
-			p.good = cursor.Position()
-			p.goodUnsynced = medium.Unsynced(state, firstInSegment, p.good)
+		cursor.Pass(h)
+		if h.Flags&format.Seal == 0 {
+			p.lastValid = cursor.Position()
+			p.validUnsynced = medium.Unsynced(state, firstInSegment, p.lastValid)
 		}
 		// A seal is kept only if a whole batch follows it, which proves its trailer durable too.
 		if h.Flags&format.EndOfBatch != 0 {
-			p.End, p.unsynced = cursor.Position(), medium.Unsynced(state, firstInSegment, commit)
+			p.End, p.Unsynced = cursor.Position(), medium.Unsynced(state, firstInSegment, commit)
 		}
 	}
 }
@@ -187,20 +178,6 @@ func proves(h format.Header, at, failed format.Position) bool {
 	return at.Segment > failed.Segment || h.Index-uint64(h.Lag) > failed.Index
 }
 
-// Catalog returns a Catalog of the log as state describes it, whose records end at end.
-func (l Log) Catalog(state *format.Control, end format.Position) *segment.Catalog {
-	c := segment.NewCatalog(l.Dir, state, end, l.Source)
-	c.Headers = l.Headers
-	return c
-}
-
-// files returns a catalog that takes every byte of the range for durable, and leaves the buffer out.
-func (l Log) files(state *format.Control) *segment.Catalog {
-	c := segment.NewCatalog(l.Dir, state, state.FarEnd(), segment.Files)
-	c.Headers = l.Headers
-	return c
-}
-
 // checkFiles checks that the range is all among the given segments, and sound from the checkpoint on.
 func checkFiles(files *segment.Catalog, sequences []uint64) (err error) {
 	state := files.View().State
@@ -219,26 +196,7 @@ func checkFiles(files *segment.Catalog, sequences []uint64) (err error) {
 func garbage(state *format.Control, names []string) []string {
 	return slices.DeleteFunc(names, func(name string) bool {
 		sequence, ours := state.Log.Sequence(name)
-		return !state.Log.IsFree(name) && name != format.NewLockName && name != format.PartialName && (!ours || sequence >= state.First.Segment && sequence <= state.LastSegment)
+		leftOver := state.Log.IsFree(name) || name == format.NewLockName || name == format.PartialName
+		return !leftOver && (!ours || state.InRange(sequence))
 	})
-}
-
-// dropBehind returns a function that drops whatever has entered the page cache meanwhile from the
-// segments that recovery reads. Recovery passes over them more than once, so no one Cursor can.
-func (l Log) dropBehind(state *format.Control) (drop func()) {
-	const most = 4 // the checkpoint is never further behind than this
-	tracked := map[string]*pagecache.DropBehind{}
-	for sequence := state.Checkpoint.Segment; !l.KeepCache && sequence <= state.LastSegment && len(tracked) < most; sequence++ {
-		path, pages := l.Dir.Join(state.Log.SegmentName(sequence)), new(pagecache.DropBehind)
-		tracked[path] = pages
-		l.Dir.WithFile(path, os.O_RDONLY, func(f *vfs.File) {
-			size, _ := f.Size()
-			pages.Track(f, 0, min(size, format.MaxSegmentSize))
-		})
-	}
-	return func() {
-		for path, pages := range tracked {
-			l.Dir.WithFile(path, os.O_RDONLY, func(f *vfs.File) { pages.Drop(f, math.MaxInt64) })
-		}
-	}
 }

@@ -19,7 +19,7 @@ import (
 )
 
 // open gives the segments a control file, and opens the log as a writer does.
-func open(t *testing.T, files *testlog.Log) (Log, *store.Lock) {
+func open(t *testing.T, files *testlog.Log) (Recovery, *store.Lock) {
 	dir, err := vfs.OpenDir(files.Dir)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
@@ -30,7 +30,7 @@ func open(t *testing.T, files *testlog.Log) (Log, *store.Lock) {
 	file, err := store.Open(dir, true)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, file.Close()) })
-	return Log{Dir: dir, Control: file, Source: &medium.Reader{Dir: files.Dir}}, lock
+	return Recovery{Files: Files{Dir: dir, Source: &medium.Source{Dir: files.Dir}}, Control: file, Lock: lock}, lock
 }
 
 // sixRecords has records 1 and 2 in a commit each, and then one commit of the batches 3-4 and 5-6.
@@ -102,9 +102,9 @@ func TestDamagedLogIsRefusedAndLeftAlone(t *testing.T) {
 			files := sixRecords(t)
 			c.change(files)
 			spy := spyfs.Mount(t, files.Dir)
-			l, lock := open(t, files)
+			l, _ := open(t, files)
 			spy.Take()
-			_, _, err := l.Recover(lock, func(*format.Control) {})
+			_, _, err := l.Run(*l.Control.State())
 			var damage *format.Damage
 			require.ErrorAs(t, err, &damage)
 			assert.Equal(t, format.Damage{Path: files.Path(c.segment), Offset: damage.Offset, Index: c.index, Reason: c.reason}, *damage)
@@ -153,7 +153,9 @@ func TestRecoverMakesTheLastCommitDurableBeforeItBeginsAnEpoch(t *testing.T) {
 	l, lock := open(t, files)
 	spy.Take()
 
-	catalog, _, err := l.Recover(lock, func(state *format.Control) { state.Method = 3 })
+	next := *l.Control.State()
+	next.Method = 3
+	catalog, _, err := l.Run(next)
 	require.NoError(t, err)
 	defer catalog.Close()
 

@@ -10,7 +10,7 @@ import (
 
 // checkShutdowns returns damage if the segments' device or the buffer's has failed to flush at a
 // power loss since the log was opened. What it lost would otherwise pass for a torn tail.
-func (l Log) checkShutdowns(state *format.Control) error {
+func (l Files) checkShutdowns(state *format.Control) error {
 	if err := l.Source.CheckShutdowns(); err != nil || !state.Shutdowns.Known() {
 		return err
 	}

@@ -14,7 +14,7 @@ const staleReach = 32 << 10
 // back from a backup. Going by it would delete their records. No crash leaves such a record: an
 // epoch is recorded before it is used, and a segment joins the range before it takes a record,
 // except in a backup that is marked as being updated.
-func (l Log) checkCurrent(state *format.Control, sequences []uint64, end format.Position) error {
+func (l Files) checkCurrent(state *format.Control, sequences []uint64, end format.Position) error {
 	for _, sequence := range sequences {
 		if sequence < end.Segment {
 			continue
@@ -33,16 +33,16 @@ func (l Log) checkCurrent(state *format.Control, sequences []uint64, end format.
 	return nil
 }
 
-func (l Log) probe(state *format.Control, from format.Position, epochs format.Epochs) (stale error) {
+func (l Files) probe(state *format.Control, from format.Position, epochs format.Epochs) (stale error) {
 	alone := *state
 	alone.First, alone.LastSegment = from, from.Segment
-	catalog := l.files(&alone)
+	catalog := l.Segments(&alone)
 	defer catalog.Close()
 	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{})
 	err := cursor.Search(epochs, format.Position{Segment: from.Segment, Offset: from.Offset + staleReach}, func(h format.Header) (bool, error) {
 		_, err := cursor.Verify(h)
 		if err == nil {
-			stale = l.staleControl(h, cursor.Position())
+			stale = l.StaleControl(h, cursor.Position())
 		}
 		return stale == nil, segment.ExceptDamage(err)
 	})
@@ -52,7 +52,8 @@ func (l Log) probe(state *format.Control, from format.Position, epochs format.Ep
 	return segment.ExceptDamage(err)
 }
 
-func (l Log) staleControl(h format.Header, at format.Position) *format.Damage {
+// StaleControl returns the damage of a control file that is older than the record h.
+func (l Files) StaleControl(h format.Header, at format.Position) *format.Damage {
 	reason := fmt.Sprintf("the control file is out of date: segment %d holds record %d, which was written after it", at.Segment, h.Index)
 	return &format.Damage{Path: l.Dir.Join(format.ControlName), Stale: true, Reason: reason}
 }

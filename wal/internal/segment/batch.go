@@ -16,14 +16,14 @@ func (c *Catalog) BatchAround(v *View, index uint64) (first, next uint64, err er
 		return 0, 0, err
 	}
 	for first = start; cursor.at.Index < v.End().Index; {
-		h, err := cursor.Header()
+		before := cursor.at.Index
+		h, err := cursor.Skip()
 		if err != nil {
 			return 0, 0, err
 		}
-		if cursor.at.Index > index && (!h.IsData() || h.Epoch != epoch) {
-			break
+		if before > index && (!h.IsData() || h.Epoch != epoch) {
+			return first, before, nil
 		}
-		cursor.Pass(h)
 		if h.IsData() && h.Flags&format.EndOfBatch == 0 {
 			continue
 		}

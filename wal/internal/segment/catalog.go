@@ -24,9 +24,8 @@ type segment struct {
 type Catalog struct {
 	// Changed is notified when the View is replaced, and follows its end.
 	Changed Signal
-	// Owned, if set, fails once the directory may hold another copy of the log, whose segments
-	// have the same names. It is asked each time that one has been looked up.
-	Owned func() error
+	// Guard is asked each time that a segment has been looked up by its name.
+	Guard Guard
 	// Headers stand in for those of segments whose own are damaged.
 	Headers map[uint64]format.SegmentHeader
 
@@ -46,9 +45,16 @@ type Catalog struct {
 	drops   dropQueue
 }
 
+// A Guard fails once a log's directory may hold another copy of the log, whose segments have the same names.
+type Guard interface{ Check() error }
+
+type unguarded struct{}
+
+func (unguarded) Check() error { return nil }
+
 // NewCatalog returns a Catalog of the log in dir, whose records end at durable.
 func NewCatalog(dir *vfs.Dir, state *format.Control, durable format.Position, source Source) *Catalog {
-	c := &Catalog{dir: dir, id: state.Log, source: source}
+	c := &Catalog{dir: dir, id: state.Log, source: source, Guard: unguarded{}}
 	c.Changed.view = &c.view
 	c.Replace(state, durable)
 	return c

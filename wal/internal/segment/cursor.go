@@ -141,6 +141,29 @@ func (c *Cursor) Pass(h format.Header) {
 	}
 }
 
+// Step moves past the record, seal or gap at the cursor, and returns its header and its checksummed bytes, which are
+// valid until the cursor reads again. After an error the cursor is where it was.
+func (c *Cursor) Step() (format.Header, []byte, error) {
+	h, err := c.Header()
+	if err != nil {
+		return h, nil, err
+	}
+	stored, err := c.Verify(h)
+	if err == nil {
+		c.Pass(h)
+	}
+	return h, stored, err
+}
+
+// Skip is Step that reads only the header.
+func (c *Cursor) Skip() (format.Header, error) {
+	h, err := c.Header()
+	if err == nil {
+		c.Pass(h)
+	}
+	return h, err
+}
+
 // limit returns the offset at which the current segment's durable bytes end.
 func (c *Cursor) limit() int64 {
 	if c.at.Segment == c.view.end.segment {
@@ -198,7 +221,7 @@ func (c *Cursor) read(p []byte, offset int64) (int, error) {
 	if source == nil {
 		source = c.catalog.source
 	}
-	return source.ReadAt(File{c.catalog, c.segment}, p, offset)
+	return source.ReadAt(Stored{c.catalog, c.segment}, p, offset)
 }
 
 // prefetch keeps the device working ahead of a long walk.

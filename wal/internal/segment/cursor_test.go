@@ -23,9 +23,9 @@ type stubSource struct {
 	answer func(p []byte, offset int64) (int, error)
 }
 
-func (*stubSource) InFile(File, int64) bool { return false }
+func (*stubSource) InFile(Stored, int64) bool { return false }
 
-func (s *stubSource) ReadAt(f File, p []byte, offset int64) (int, error) {
+func (s *stubSource) ReadAt(f Stored, p []byte, offset int64) (int, error) {
 	s.reads = append(s.reads, read{f.Sequence(), offset, int64(len(p))})
 	if s.answer != nil {
 		return s.answer(p, offset)

@@ -24,16 +24,15 @@ func (c *Catalog) Dead(ctx context.Context, v *View, sequence uint64) (dead []vf
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		h, err := cursor.Header()
+		afterHeader := cursor.at.Offset + format.HeaderSize
+		h, err := cursor.Skip()
 		if err != nil {
 			return nil, err
 		}
-		afterHeader := cursor.at.Offset + format.HeaderSize
 		if h.Flags&format.Seal != 0 {
 			trailer, err := c.trailerStart(v, sequence)
 			return append(dead, vfs.Span{Start: afterHeader, End: trailer}), err
 		}
-		cursor.Pass(h)
 		if h.Flags&format.Gap != 0 && h.Length > 0 {
 			dead = append(dead, vfs.Span{Start: afterHeader, End: cursor.at.Offset})
 		}

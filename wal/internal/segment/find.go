@@ -11,6 +11,14 @@ import (
 // ErrNotFound reports an index that is outside a log's bounds.
 var ErrNotFound = errors.New("record not found")
 
+// Outside describes an index that is not among the records from first up to next.
+func Outside(index, first, next uint64) error {
+	if first == next {
+		return fmt.Errorf("%w: asked for %d, and the log is empty at %d", ErrNotFound, index, next)
+	}
+	return fmt.Errorf("%w: asked for %d, and the log holds %d to %d", ErrNotFound, index, first, next-1)
+}
+
 // Gap is the error of asking for an index that has no record.
 type Gap format.Range
 

@@ -127,16 +127,15 @@ func (c *Catalog) evict(s *segment) {
 
 func (c *Catalog) openOwned(sequence uint64) (*handle, error) {
 	h, err := c.openHandle(sequence)
-	if c.Owned == nil {
+	lost := c.Guard.Check()
+	if lost == nil {
 		return h, err
 	}
-	if lost := c.Owned(); lost != nil {
-		if err == nil {
-			h.file.Discard()
-		}
-		return nil, lost
+	if err == nil {
+		h.file.Discard()
 	}
-	return h, err
+	c.Changed.Notify()
+	return nil, lost
 }
 
 func (c *Catalog) openHandle(sequence uint64) (*handle, error) {

@@ -79,7 +79,7 @@ func (c *Catalog) Trailer(v *View, sequence uint64) ([]byte, error) {
 
 func (c *Catalog) loadIndex(s *segment, h *handle) (*index, error) {
 	b := make([]byte, h.header.Size-h.dataEnd)
-	if _, err := (File{c, s}).ReadAt(b, h.dataEnd); vfs.IsUnreadable(err) {
+	if _, err := (Stored{c, s}).ReadAt(b, h.dataEnd); vfs.IsUnreadable(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err

@@ -20,13 +20,13 @@ func (c *Catalog) Header(v *View, sequence uint64) (format.SegmentHeader, error)
 // Bytes returns the means to read a segment through the Source, unchecked.
 func (c *Catalog) Bytes(v *View, sequence uint64) vfs.ReadFunc {
 	return func(p []byte, offset int64) (int, error) {
-		return c.source.ReadAt(File{c, v.segment(sequence)}, p, offset)
+		return c.source.ReadAt(Stored{c, v.segment(sequence)}, p, offset)
 	}
 }
 
 // FirstBadPage returns the first offset from the given one on that a segment's file cannot be read at, or -1.
 func (c *Catalog) FirstBadPage(v *View, sequence uint64, from int64) (int64, error) {
-	read := vfs.ReadFunc(File{c, v.segment(sequence)}.ReadAt)
+	read := vfs.ReadFunc(Stored{c, v.segment(sequence)}.ReadAt)
 	return read.EachReadable(from, format.MaxSegmentSize, func([]byte, int64) error { return nil })
 }
 

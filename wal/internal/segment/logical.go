@@ -22,8 +22,9 @@ func (c *Catalog) FindLogical(v *View, low, high uint64, end format.Position) (a
 	cursor := c.Cursor(v, at, CursorOptions{DropBehind: true})
 	defer cursor.Close()
 	for records = at.Index - v.State.First.Index; cursor.at.Before(end); {
-		h, err := cursor.Header()
-		switch at = cursor.at; {
+		at = cursor.at
+		h, err := cursor.Skip()
+		switch {
 		case errors.Is(err, format.ErrCorrupt): // which must not stop anyone from dropping it
 			if _, err := cursor.Resume(); err != nil {
 				return at, 0, err
@@ -37,12 +38,11 @@ func (c *Catalog) FindLogical(v *View, low, high uint64, end format.Position) (a
 			continue
 		case err != nil:
 			return at, 0, err
-		case h.IsData() && at.Logical >= low && at.After(h).Logical > high:
+		case h.IsData() && at.Logical >= low && cursor.at.Logical > high:
 			return at, records, nil
 		case h.IsData():
 			records++
 		}
-		cursor.Pass(h)
 	}
 	return end, records, nil
 }

@@ -3,6 +3,8 @@ package segment
 import (
 	"os"
 
+	"github.com/pmemkit/pmem/wal/internal/store"
+
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
@@ -68,11 +70,11 @@ func (p *Pin) Close() { p.catalog.Close() }
 // directSource is the Source of one Cursor's walk over one segment.
 type directSource struct{ reader *pagecache.Reader }
 
-func (s directSource) ReadAt(_ File, p []byte, offset int64) (int, error) {
+func (s directSource) ReadAt(_ Stored, p []byte, offset int64) (int, error) {
 	return s.reader.Read(p, offset)
 }
 
-func (directSource) InFile(File, int64) bool { return true }
+func (directSource) InFile(Stored, int64) bool { return true }
 
 // openDirect returns nil unless there is a block, and the segment's name still leads to it and takes direct I/O.
 func (p *Pin) openDirect(block []byte) *vfs.File {
@@ -110,6 +112,7 @@ func (c *Catalog) Pinned(path string) (held bool) {
 // ScanResult is what a walk over one segment has passed. Its logical offsets count from its own start until
 // Follow has placed it.
 type ScanResult struct {
+	Header                format.SegmentHeader
 	Start, End            format.Position // End is in the next segment, if this one is sealed
 	FirstEpoch, LastEpoch uint64          // 0 if it passed nothing
 
@@ -117,7 +120,6 @@ type ScanResult struct {
 
 	first format.Header
 	path  string
-	salt  format.Salt
 	index *format.Index // nil unless the segment is sealed
 }
 
@@ -125,7 +127,7 @@ type ScanResult struct {
 // With a block, which suits direct I/O, it leaves the page cache as it was.
 func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) (*ScanResult, error) {
 	v := p.catalog.View()
-	s := &ScanResult{Start: v.State.First, path: p.catalog.Path(p.Header.Sequence), salt: p.Header.Salt}
+	s := &ScanResult{Start: v.State.First, Header: p.Header, path: p.catalog.Path(p.Header.Sequence)}
 	s.Start.Logical = 0
 	c := p.catalog.Cursor(v, s.Start, CursorOptions{DropBehind: block != nil})
 	c.reach, c.walked = maxWindow, true
@@ -148,25 +150,21 @@ func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) 
 		}
 	}
 	for c.at.Segment == p.Header.Sequence && (p.sealed || c.at.Offset < v.End().Offset) {
-		h, err := c.Header()
-		if err != nil {
-			return nil, err
-		}
-		record, err := c.Verify(h)
+		at := c.at
+		h, record, err := c.Step()
 		if err == nil {
-			err = visit(record, c.at.Offset)
+			err = visit(record, at.Offset)
 		}
 		if err != nil {
 			return nil, err
 		}
 		if p.sealed && (h.IsData() || h.Flags&format.Seal != 0 && len(s.index.Entries()) == 0) {
-			s.index.Note(c.at)
+			s.index.Note(at)
 		}
-		if s.LastEpoch = h.Epoch; s.FirstEpoch == 0 {
+		if s.FirstEpoch == 0 {
 			s.FirstEpoch, s.first = h.Epoch, h
 		}
-		s.EndsInData = h.IsData()
-		c.Pass(h)
+		s.LastEpoch, s.EndsInData = h.Epoch, h.IsData()
 	}
 	s.End = c.at
 	return s, nil
@@ -197,14 +195,34 @@ func (s *ScanResult) Misplaced(at format.Position) error {
 	return &format.Damage{Path: s.path, Offset: at.Offset, Index: at.Index, Reason: "records are out of place"}
 }
 
-// Trailer returns the bytes that end the segment, none unless it is sealed, and forgets them. They
-// come from the walk: the file's own may be damaged, or newer than the records that were read.
-func (s *ScanResult) Trailer() []byte {
-	if s.index == nil {
-		return nil
+// Trailer returns the bytes that end the segment, none unless it is sealed, with their offset, and forgets them.
+// They come from the walk: the file's own may be damaged, or newer than the records that were read.
+func (s *ScanResult) Trailer() (b []byte, offset int64) {
+	if s.index != nil {
+		trailer := s.index.Trailer()
+		trailer.BaseLogical = s.Start.Logical
+		b, s.index = s.Header.Salt.EncodeTrailer(trailer), nil
 	}
-	trailer := s.index.Trailer()
-	trailer.BaseLogical = s.Start.Logical
-	s.index = nil
-	return s.salt.EncodeTrailer(trailer)
+	return b, s.Header.Size - int64(len(b))
+}
+
+// StoreTrailer durably gives a segment of the log in dir the Trailer.
+func (s *ScanResult) StoreTrailer(dir *vfs.Dir) error {
+	b, offset := s.Trailer()
+	return store.PatchAt(dir, s.path, b, offset)
+}
+
+// Walk is that of a Pin which is held meanwhile.
+func (s Snapshot) Walk(sequence uint64, block []byte, visit func([]byte, int64) error) (*ScanResult, error) {
+	pin, err := s.Pin(sequence)
+	if err != nil {
+		return nil, err
+	}
+	defer pin.Close()
+	return pin.Walk(block, visit)
+}
+
+// Scan is Walk through the page cache, for its result alone.
+func (s Snapshot) Scan(sequence uint64) (*ScanResult, error) {
+	return s.Walk(sequence, nil, func([]byte, int64) error { return nil })
 }

@@ -61,7 +61,7 @@ func TestPinsWalkExactlyTheSnapshot(t *testing.T) {
 		require.NoError(t, result.Follow(at, 1))
 		at = result.End
 
-		trailer := result.Trailer()
+		trailer, _ := result.Trailer()
 		assert.Equal(t, sequence == 3, trailer == nil)
 		if sequence == 2 {
 			assert.Equal(t, middle[len(middle)-len(trailer):], trailer)

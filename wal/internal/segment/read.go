@@ -27,7 +27,7 @@ func (c *Catalog) ReadAround(v *View, record uint64, buf []byte, visit func(inde
 		buf = make([]byte, h.Length)
 	}
 	buf = buf[:h.Length]
-	if h.Length > maxWindow-format.HeaderSize && c.source.InFile(File{c, cursor.segment}, cursor.at.Offset+format.HeaderSize+int64(h.Length)) {
+	if h.Length > maxWindow-format.HeaderSize && c.source.InFile(Stored{c, cursor.segment}, cursor.at.Offset+format.HeaderSize+int64(h.Length)) {
 		if cursor.readLarge(buf) {
 			return buf, nil
 		}
@@ -74,7 +74,7 @@ func (c *Cursor) readLarge(data []byte) bool {
 	if err != nil {
 		return false
 	}
-	n, err := File{c.catalog, c.segment}.ReadAt(data, c.at.Offset+format.HeaderSize)
+	n, err := Stored{c.catalog, c.segment}.ReadAt(data, c.at.Offset+format.HeaderSize)
 	return err == nil && n == len(data) && c.salt.IntactParts(header, data, c.at.Offset)
 }
 

@@ -41,7 +41,7 @@ func (c *Cursor) Search(epochs format.Epochs, until format.Position, found func(
 
 // pastFile returns where bytes go on after a file that ends early: where a buffer has them, or else at the limit.
 func (c *Cursor) pastFile() int64 {
-	from, file := c.at.Offset+format.Align, File{c.catalog, c.segment}
+	from, file := c.at.Offset+format.Align, Stored{c.catalog, c.segment}
 	words := sort.Search(int((c.limit()-from)/format.Align), func(i int) bool {
 		return !c.catalog.source.InFile(file, from+int64(i+1)*format.Align)
 	})

@@ -27,8 +27,8 @@ func Replaced(path string) error {
 	return fmt.Errorf("%w: %s is no longer the one that was opened", ErrReplaced, path)
 }
 
-// File is an open control file. It is safe for concurrent use.
-type File struct {
+// Control is an open control file. It is safe for concurrent use.
+type Control struct {
 	dir   *vfs.Dir
 	name  vfs.Name
 	file  *vfs.File
@@ -48,12 +48,12 @@ type File struct {
 }
 
 // Open loads the control file of dir, changing nothing.
-func Open(dir *vfs.Dir, writable bool) (*File, error) {
+func Open(dir *vfs.Dir, writable bool) (*Control, error) {
 	flag := os.O_RDONLY
 	if writable {
 		flag = os.O_RDWR
 	}
-	f := &File{dir: dir}
+	f := &Control{dir: dir}
 	if err := f.open(flag); err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func Open(dir *vfs.Dir, writable bool) (*File, error) {
 	return f, nil
 }
 
-func (f *File) open(flag int) error {
+func (f *Control) open(flag int) error {
 	file, err := f.dir.Open(f.dir.Join(format.ControlName), flag, 0)
 	if err != nil {
 		return err
@@ -80,13 +80,13 @@ func (f *File) open(flag int) error {
 }
 
 // State returns the latest state. The caller must not change it.
-func (f *File) State() *format.Control { return f.state.Load() }
+func (f *Control) State() *format.Control { return f.state.Load() }
 
 // Device describes the persistent memory that the file is on, if it is.
-func (f *File) Device() nvdimm.Health { return nvdimm.Inspect(f.file) }
+func (f *Control) Device() nvdimm.Health { return nvdimm.Inspect(f.file) }
 
 // CheckPath returns ErrReplaced unless the log's path still leads to its directory, and to this file there.
-func (f *File) CheckPath() error {
+func (f *Control) CheckPath() error {
 	switch {
 	case f.dir.Moved():
 		return Replaced(f.dir.Path())
@@ -98,7 +98,7 @@ func (f *File) CheckPath() error {
 
 // CheckOwn is CheckPath for the writer, which also notices a copy that was written over the file.
 // It neither waits for an update nor delays one.
-func (f *File) CheckOwn() error {
+func (f *Control) CheckOwn() error {
 	if err := f.CheckPath(); err != nil {
 		return err
 	}
@@ -114,22 +114,41 @@ func (f *File) CheckOwn() error {
 	return nil
 }
 
+// CheckSame is CheckPath that also notices another log's files, or a backup's, copied over these.
+func (f *Control) CheckSame() error {
+	if err := f.CheckPath(); err != nil {
+		return err
+	}
+	known := f.State()
+	now, err := Open(f.dir, false)
+	if err != nil {
+		return err
+	}
+	defer now.Close() //nolint:errcheck // only read
+	state := now.State()
+	restored := state.Backup != format.NoBackup && known.Backup == format.NoBackup // it may have a later generation
+	if state.Log != known.Log || state.Generation < known.Generation || restored {
+		return Replaced(f.dir.Path())
+	}
+	return nil
+}
+
 // SlotDamage describes the slot that failed to load, if one did. The other stands in for it.
-func (f *File) SlotDamage() *format.Damage {
+func (f *Control) SlotDamage() *format.Damage {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.damage
 }
 
 // Uneven reports whether the slots differed when they were loaded, as after a crash in an Update.
-func (f *File) Uneven() bool {
+func (f *Control) Uneven() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.damage != nil || f.heads[0] != f.heads[1]
 }
 
 // Reload picks up another process's updates. It returns the same pointer if there were none.
-func (f *File) Reload() (*format.Control, error) {
+func (f *Control) Reload() (*format.Control, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.replaced && (f.damage != nil || !f.unchanged(0) || !f.unchanged(1)) {
@@ -144,7 +163,7 @@ func (f *File) Reload() (*format.Control, error) {
 }
 
 // Moved reports whether Reload may have news, without a system call.
-func (f *File) Moved() bool {
+func (f *Control) Moved() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	// An update that has returned has changed both slots, so one is enough to watch.
@@ -152,14 +171,14 @@ func (f *File) Moved() bool {
 	return f.replaced || f.mapped == nil || f.mapped.ReadOptimistic(head[:], 0) != nil || head != f.heads[0]
 }
 
-func (f *File) unchanged(slot int) bool {
+func (f *Control) unchanged(slot int) bool {
 	var head [format.SlotHeadSize]byte
 	_, err := f.file.ReadAt(head[:], format.SlotOffset(slot, 0))
 	return err == nil && head == f.heads[slot]
 }
 
 // load tries again after damage: a reader can meet a live writer in each slot in turn.
-func (f *File) load() error {
+func (f *Control) load() error {
 	const attempts = 5
 	for attempt := 1; ; attempt++ {
 		err := f.loadOnce()
@@ -171,7 +190,7 @@ func (f *File) load() error {
 }
 
 // readSlot returns a slot's whole blocks, and the offset of the first page of them that cannot be read, or -1.
-func (f *File) readSlot(slot int) (b []byte, bad int64, err error) {
+func (f *Control) readSlot(slot int) (b []byte, bad int64, err error) {
 	for bad = -1; len(b) == 0 || len(b) < format.SlotLength(b); {
 		start, block := format.SlotOffset(slot, len(b)), make([]byte, format.SlotBlock)
 		at, err := vfs.ReadFunc(f.file.ReadAt).EachReadable(start, start+format.SlotBlock, func(p []byte, offset int64) error {
@@ -190,7 +209,7 @@ func (f *File) readSlot(slot int) (b []byte, bad int64, err error) {
 }
 
 // parseSlot returns the state and the bytes of a slot, or nil with its damage noted.
-func (f *File) parseSlot(slot int) (*format.Control, []byte, error) {
+func (f *Control) parseSlot(slot int) (*format.Control, []byte, error) {
 	b, bad, err := f.readSlot(slot)
 	if err != nil {
 		return nil, nil, err
@@ -208,7 +227,7 @@ func (f *File) parseSlot(slot int) (*format.Control, []byte, error) {
 	return state, b[:format.SlotLength(b)], nil
 }
 
-func (f *File) loadOnce() (err error) {
+func (f *Control) loadOnce() (err error) {
 	var states [2]*format.Control
 	var slots [2][]byte
 	f.damage = nil
@@ -239,7 +258,7 @@ func (f *File) loadOnce() (err error) {
 }
 
 // completeOld adds what versions 1 and 2 kept outside the slot. other is the other slot's state, or nil.
-func (f *File) completeOld(state, other *format.Control) error {
+func (f *Control) completeOld(state, other *format.Control) error {
 	lacksCount := state.Version < format.Version && !state.Clean && !state.Shutdowns.Known()
 	if lacksCount && other != nil && other.Generation+1 >= state.Generation { // as a crash in an update can leave it
 		state.Shutdowns = other.Shutdowns
@@ -255,7 +274,7 @@ func (f *File) completeOld(state, other *format.Control) error {
 }
 
 // Close closes the file, and withdraws Announce.
-func (f *File) Close() (err error) {
+func (f *Control) Close() (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.mapped != nil {

@@ -36,7 +36,7 @@ func newFixture(t *testing.T) *fixture {
 	return x
 }
 
-func (x *fixture) open(writable bool) *File {
+func (x *fixture) open(writable bool) *Control {
 	f, err := Open(x.dir, writable)
 	require.NoError(x.t, err)
 	x.t.Cleanup(func() { _ = f.Close() }) // the test may have closed it

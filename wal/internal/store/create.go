@@ -36,7 +36,7 @@ func create(dir *vfs.Dir, state *format.Control, mode fs.FileMode, rename func(f
 // Overwrite durably gives dir a control file with the given state, whatever it has now. Where it
 // can, it writes in place, which needs no space. The caller holds the writer's lock.
 func Overwrite(dir *vfs.Dir, state *format.Control, mode fs.FileMode) error {
-	f := &File{dir: dir}
+	f := &Control{dir: dir}
 	err := f.open(os.O_RDWR)
 	if err == nil {
 		err = f.overwrite(state)
@@ -53,7 +53,7 @@ func Overwrite(dir *vfs.Dir, state *format.Control, mode fs.FileMode) error {
 
 var errNotInPlace = errors.New("control file has an unreadable page, or another name")
 
-func (f *File) overwrite(state *format.Control) error {
+func (f *Control) overwrite(state *format.Control) error {
 	err := f.loadOnce()
 	switch {
 	case f.damage != nil && f.damage.Cause != nil:

@@ -94,7 +94,7 @@ func dropSpans(file *vfs.File, spans []vfs.Span) {
 
 // EraseOld durably zeroes what longer states have left in the slots. An Update must have made them equal.
 // A failure is final.
-func (f *File) EraseOld() error {
+func (f *Control) EraseOld() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var spans []vfs.Span

@@ -195,7 +195,7 @@ func (s *EndSlots) Publish(end *format.End) error {
 
 // Announce tells readers to trust the published end from now until Close, by locking the control file.
 // The writer's lock cannot say that, as it is held during recovery too, when the published end is stale.
-func (f *File) Announce(lock *Lock, end *format.End) error {
+func (f *Control) Announce(lock *Lock, end *format.End) error {
 	if err := lock.begin(f.State().Log, end); err != nil {
 		return err
 	}
@@ -210,4 +210,4 @@ func (f *File) Announce(lock *Lock, end *format.End) error {
 }
 
 // Announced reports whether a live writer has called Announce.
-func (f *File) Announced() (bool, error) { return f.file.Locked() }
+func (f *Control) Announced() (bool, error) { return f.file.Locked() }

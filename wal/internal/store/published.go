@@ -106,3 +106,14 @@ func FindWriter(dir *vfs.Dir) (live bool, process uint32, err error) {
 	}
 	return announced || lock.Held, process, err
 }
+
+// HasOtherWriter is FindWriter for a caller that may itself hold the lock file, of a log that may lack a control file.
+func HasOtherWriter(dir *vfs.Dir, holdsLock bool) bool {
+	file, err := Open(dir, false)
+	announced := false
+	if err == nil {
+		announced, _ = file.Announced()
+		_ = file.Close() // only read
+	}
+	return announced || !holdsLock && ReadLock(dir).Held
+}

@@ -3,13 +3,15 @@ package store
 import (
 	"os"
 
+	"github.com/pmemkit/pmem/internal/invariant"
+
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 // Sync makes the loaded state durable, and must precede the first Update and any concurrent use. What was loaded
 // may have come from the page cache alone, and Update is about to overwrite the other slot.
-func (f *File) Sync() error {
+func (f *Control) Sync() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	replaced, err := Unshare(f.dir, f.file.Name(), f.dir.Join(format.NewControlName))
@@ -25,7 +27,7 @@ func (f *File) Sync() error {
 
 // Update durably replaces the state by what change makes of a shallow copy, in the current version. A failure is
 // final, and leaves either state behind.
-func (f *File) Update(change func(*format.Control)) error {
+func (f *Control) Update(change func(*format.Control)) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	state := *f.State()
@@ -38,6 +40,7 @@ func (f *File) Update(change func(*format.Control)) error {
 	if state.Clean {
 		state.Shutdowns = format.Shutdowns{}
 	}
+	invariant.Check(state.Consistent(), "a stored state can be read back")
 	slot := state.Encode()
 	for vfs.IsFull(f.reserve(len(slot))) && state.Lineage.Forget() {
 		slot = state.Encode()
@@ -59,13 +62,13 @@ func (f *File) Update(change func(*format.Control)) error {
 
 // Reserve claims the space that the slots need to hold state, which a sparse copy of a log lacks. A full disk
 // harms nothing; any other error is final.
-func (f *File) Reserve(state *format.Control) error {
+func (f *Control) Reserve(state *format.Control) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.reserve(len(state.Encode()))
 }
 
-func (f *File) reserve(size int) error {
+func (f *Control) reserve(size int) error {
 	const sector = 512
 	whole := func(n int) int { return (n + sector - 1) &^ (sector - 1) }
 	f.room = max(f.room, whole(len(f.stored)))
@@ -97,7 +100,7 @@ func writeSlot(file *vfs.File, slot int, b []byte, at int) error {
 	return nil
 }
 
-func (f *File) store(slot int, encoded []byte) error {
+func (f *Control) store(slot int, encoded []byte) error {
 	if f.failed == nil {
 		f.failed = writeSlot(f.file, slot, encoded, 0)
 	}
@@ -108,7 +111,7 @@ func (f *File) store(slot int, encoded []byte) error {
 }
 
 // Err returns the failure that ended updates, if there was one.
-func (f *File) Err() error {
+func (f *Control) Err() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.failed

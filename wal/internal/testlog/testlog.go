@@ -45,7 +45,7 @@ func (l *Log) begin(at format.Position) {
 	header := format.SegmentHeader{Log: l.State.Log, Sequence: at.Segment, Salt: format.Salt(at.Segment * 0x0123456789abcdef), Size: l.size}
 	require.NoError(l.t, os.WriteFile(l.Path(at.Segment), header.Encode(l.State.Owner), 0o600))
 	require.NoError(l.t, os.Truncate(l.Path(at.Segment), l.size))
-	l.encoder = format.Encoder{Next: at, Limit: format.Limit(l.size), Salt: header.Salt, Index: format.NewIndex(l.size)}
+	l.encoder = format.Encoder{Next: at, Salt: header.Salt, Index: format.NewIndex(l.size)}
 	l.State.LastSegment = at.Segment
 }
 
@@ -65,7 +65,7 @@ func (l *Log) Encode(batches ...int) (commit []byte, offset int64) {
 	first := l.End()
 	l.encoder.Epoch = l.State.Epoch
 	for _, count := range batches {
-		require.True(l.t, l.encoder.Fits(int64(count)*RecordSize), "the segment is full")
+		require.LessOrEqual(l.t, l.End().Offset+int64(count)*RecordSize, format.Limit(l.size), "the segment is full")
 		var records [][]byte
 		for at := l.End(); len(records) < count; at = at.After(format.Header{Length: RecordSize - format.HeaderSize}) {
 			l.starts[at.Index], records = at, append(records, Data(at.Index))

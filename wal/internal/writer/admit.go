@@ -1,6 +1,7 @@
 package writer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,218 +9,149 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
-	"github.com/pmemkit/pmem/wal/internal/pool"
 )
 
 // fullDiskRetry is how often a waiting append looks for space that another program has freed.
 const fullDiskRetry = 100 * time.Millisecond
 
-// waiter is an append in the line. It is on its caller's goroutine, and nothing outlives the call.
-type waiter struct {
-	prev, next *waiter
-	wake       chan struct{}
-	mode       Mode
-	owed       bool  // no later append may pass it
-	madeRoom   bool  // it has asked for a MakeRoom
-	retryable  error // of that
-	refused    error // why an earlier append waits for room, as this one does not
+// admissible reports whether a batch may be encoded without waiting. On pmem it may pass appends that only waited for
+// a slow step: a list that everyone had to join would never empty.
+func (q *queue) admissible(records int, size int64) bool {
+	if q.stepping || !q.fits(size) || q.Err() != nil || q.checkLimits(records, size) != nil {
+		return false
+	}
+	if size <= q.maxInline {
+		return q.waiters.keeping == 0
+	}
+	return q.waiters.head == nil && q.groups.full.Load() == nil
 }
 
-func (w *waiter) signal() {
-	if w != nil {
-		select {
-		case w.wake <- struct{}{}:
-		default:
-		}
-	}
-}
+func (q *queue) fits(size int64) bool { return !q.revoked && q.encoder.Next.Offset+size <= q.limit }
 
-// line is the appends that cannot be admitted yet, in the order in which they came. q.mu guards it.
-type line struct {
-	head, tail *waiter
-	owed       int // how many of them are
-
-	// full is why the head waits for room, as of the floor given.
-	full      error
-	fullFloor uint64
-}
-
-func (l *line) join(mode Mode) *waiter {
-	w := &waiter{prev: l.tail, mode: mode, wake: make(chan struct{}, 1)}
-	if l.tail = w; w.prev == nil {
-		l.head = w
-	} else {
-		w.prev.next = w
+// admit waits until a batch may be encoded. The caller holds q.mu, which admit releases while it waits.
+func (q *queue) admit(ctx context.Context, records int, size int64, mode Mode) error {
+	w := q.waiters.join(mode)
+	defer q.waiters.leave(w)
+	if q.waiters.full != nil && q.waiters.fullFloor == q.floor() {
+		q.waiters.holdBack(w)
 	}
-	return w
-}
-
-func (l *line) leave(w *waiter) {
-	if w.owed {
-		l.owed--
-	}
-	if w.next == nil {
-		l.tail = w.prev
-	} else {
-		w.next.prev = w.prev
-	}
-	if w.prev != nil {
-		w.prev.next = w.next
-		return
-	}
-	l.head, l.full = w.next, nil
-	l.head.signal()
-}
-
-func (l *line) owe(w *waiter) {
-	if !w.owed {
-		w.owed = true
-		l.owed++
-	}
-}
-
-// holdBack has w keep its place behind a head that waits for room, or give up if it does not wait for room.
-func (l *line) holdBack(w *waiter) {
-	l.owe(w)
-	if w.mode != Watch {
-		w.refused = l.full
-		w.signal()
-	}
-}
-
-// admissible reports whether a batch may be encoded without joining the line. On pmem it may pass
-// appends that only waited for a slow step: a line that everyone had to join would never empty.
-func (q *Queue) admissible(records int, size int64) bool {
-	return !q.busy && q.env.Encoder.Fits(size) && (q.line.head == nil || q.line.owed == 0 && size <= q.maxUngrouped) &&
-		q.ended.Load() == nil && q.checkLimits(records, size) == nil && (size <= q.maxUngrouped || !q.groups.isFull())
-}
-
-// admit waits in line until a batch may be encoded. Space is reserved by then, so a batch is refused
-// before it has indexes, or not at all. The caller holds q.mu, which admit releases while it waits.
-func (q *Queue) admit(ctx context.Context, records int, size int64, mode Mode) error {
-	w := q.line.join(mode)
-	defer q.line.leave(w)
-	if q.line.full != nil && q.line.fullFloor == q.floor() {
-		q.line.holdBack(w)
-	}
-	err := q.awaitTurn(ctx, w, records, size)
-	if err != nil && w.madeRoom && q.maxUngrouped > 0 && size > q.maxUngrouped {
-		q.revokeRoom()
+	err := q.awaitRoom(ctx, w, records, size)
+	if err != nil && w.madeRoom && size > q.maxInline {
+		// The room made for a group can be more than a buffer takes without waiting, as an inline commit must not.
+		q.revoked = true
 	}
 	return err
 }
 
-func (q *Queue) awaitTurn(ctx context.Context, w *waiter, records int, size int64) error {
+func (q *queue) awaitRoom(ctx context.Context, w *waiter, records int, size int64) error {
 	for {
-		if err := q.Err(); err != nil {
+		if err := cmp.Or(q.Err(), ctx.Err()); err != nil {
 			return err
 		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		var retry <-chan time.Time
-		switch {
-		case w.refused != nil:
+		if w.refused != nil {
 			return fmt.Errorf("earlier appends are waiting for room: %w", w.refused)
-		case w != q.line.head || q.busy || q.pending > 0 || q.dropping:
-		case q.env.DropOldest != nil && w.retryable == nil && q.checkIndexes(records) == nil && q.checkSize(size) != nil:
+		}
+		if w != q.waiters.head || q.stepping || q.pending > 0 || q.dropping {
+			q.sleep(ctx, w, nil, nil)
+			continue
+		}
+		floor, groupTaken := q.floor(), q.groups.full.Load()
+		overCap := q.checkIndexes(records) == nil && q.checkSize(size) != nil
+		if overCap && q.retention.DropOldest && w.roomErr == nil {
 			q.dropOldest(w, size, ctx.Done() != nil)
 			continue
+		}
+		err := w.roomErr
+		if err == nil || !q.retention.DropOldest { // else the cap is not to blame
+			err = errors.Join(q.checkLimits(records, size), err)
+		}
+		q.waiters.full, w.roomErr = nil, nil
+		switch {
+		case err != nil && (w.mode != Watch || !errors.Is(err, ErrFull)):
+			return err
+		case vfs.IsFull(err):
+			q.waiters.announceFull(err, floor)
+			q.sleep(ctx, w, time.After(fullDiskRetry), nil)
+		case err != nil:
+			q.waiters.announceFull(err, floor)
+			q.sleep(ctx, w, nil, nil)
+		case !q.fits(size):
+			q.makeRoom(w, size, ctx.Done() != nil)
+		case size > q.maxInline && groupTaken != nil:
+			q.sleep(ctx, w, nil, *groupTaken)
 		default:
-			floor := q.floor()
-			err := errors.Join(q.checkLimits(records, size), w.retryable)
-			if q.env.DropOldest != nil && w.retryable != nil {
-				err = w.retryable // the cap is not to blame
-			}
-			if q.line.full, w.retryable = nil, nil; err != nil {
-				if w.mode != Watch || !errors.Is(err, ErrFull) {
-					return err
-				}
-				q.announceFull(w, err, floor)
-				if vfs.IsFull(err) {
-					retry = time.After(fullDiskRetry)
-				}
-			} else if !q.env.Encoder.Fits(size) {
-				q.makeRoom(w, size, ctx.Done() != nil)
-				continue
-			} else if size <= q.maxUngrouped || !q.groups.isFull() {
-				return nil
-			}
+			return nil
 		}
-		q.mu.Unlock()
-		select {
-		case <-w.wake:
-		case <-retry:
-		case <-ctx.Done():
-		}
-		q.seize()
 	}
 }
 
-// announceFull holds back the appends behind the head.
-func (q *Queue) announceFull(head *waiter, err error, floor uint64) {
-	q.line.full, q.line.fullFloor = err, floor
-	q.line.owe(head)
-	// Only those at the end can have come since the last time.
-	for w := q.line.tail; w != head && !w.owed; w = w.prev {
-		q.line.holdBack(w)
+// sleep releases q.mu until w should look again.
+func (q *queue) sleep(ctx context.Context, w *waiter, retry <-chan time.Time, groupTaken <-chan struct{}) {
+	q.mu.Unlock()
+	defer q.mu.Lock()
+	select {
+	case <-w.wake:
+	case <-retry:
+	case <-groupTaken:
+	case <-q.Done():
+	case <-ctx.Done():
 	}
 }
 
-func (q *Queue) checkLimits(records int, size int64) error {
+func (q *queue) checkLimits(records int, size int64) error {
 	if err := q.checkIndexes(records); err != nil {
 		return err
 	}
 	return q.checkSize(size)
 }
 
-func (q *Queue) checkSize(size int64) error {
-	if limit := q.limits.LiveBytes; limit > 0 {
-		if live := int64(q.env.Encoder.Next.Logical - q.floor()); live+size > limit {
-			return fmt.Errorf("%w: it holds %d bytes, the batch needs %d and MaxSize is %d; truncate it", ErrFull, live, size, limit)
-		}
+func (q *queue) checkSize(size int64) error {
+	if q.retention.MaxSize == 0 {
+		return nil
 	}
-	return nil
+	return q.retention.check(int64(q.encoder.Next.Logical-q.floor()), size)
 }
 
-func (q *Queue) checkIndexes(records int) error {
-	if next := q.env.Encoder.Next.Index; uint64(records) > math.MaxUint64-next {
+func (q *queue) checkIndexes(records int) error {
+	if next := q.encoder.Next.Index; uint64(records) > math.MaxUint64-next {
 		return fmt.Errorf("the next index, %d, is %w: no more can be given out until Reset", next, ErrTooLarge)
 	}
 	return nil
 }
 
-// dropOldest makes room under the cap for the head of the line, which keeps its place so that no other append takes the room.
-func (q *Queue) dropOldest(w *waiter, size int64, inBackground bool) {
-	q.line.owe(w)
+// dropOldest makes room under the cap for the first waiter, which keeps its place so that no other takes the room.
+func (q *queue) dropOldest(w *waiter, size int64, inBackground bool) {
+	q.waiters.keepPlace(w)
 	q.dropping = true
 	q.unlocked(inBackground, func() {
-		err := q.env.DropOldest(size)
-		q.seize()
-		w.retryable, q.dropping = err, false
-		q.line.head.signal()
+		err := q.retention.dropOldest(size)
+		q.mu.Lock()
+		w.roomErr, q.dropping = err, false
+		q.waiters.head.signal()
 	})
 }
 
-// makeRoom does the I/O that the head of the line needs.
-func (q *Queue) makeRoom(w *waiter, size int64, inBackground bool) {
-	q.line.owe(w)
-	w.madeRoom = true
-	q.occupy()
+// makeRoom does the I/O that the first waiter needs.
+func (q *queue) makeRoom(w *waiter, size int64, inBackground bool) {
+	q.waiters.keepPlace(w)
+	w.madeRoom, q.revoked = true, false
+	q.beginStep()
 	q.unlocked(inBackground, func() {
-		err := q.drain()
+		var limit int64
+		err := q.awaitCommits()
 		if err == nil {
-			err = q.Classify(q.makeRoomChecked(size))
+			limit, err = q.makeRoomChecked(size)
+			err = q.classify(err)
 		}
-		q.seize()
-		w.retryable = err
-		q.vacate()
+		q.mu.Lock()
+		q.limit, q.revoked, w.roomErr = limit, q.revoked || err != nil, err
+		q.endStep()
 	})
 }
 
 // unlocked runs work, which ends by taking q.mu, without q.mu. If the caller may give up, another
 // goroutine does it; there is at most one of each kind.
-func (q *Queue) unlocked(inBackground bool, work func()) {
+func (q *queue) unlocked(inBackground bool, work func()) {
 	if inBackground {
 		go func() {
 			work()
@@ -231,43 +163,10 @@ func (q *Queue) unlocked(inBackground bool, work func()) {
 	work()
 }
 
-// revokeRoom sends the next batch to MakeRoom, once any slow step has ended. The room made for a
-// group can be more than the Sink takes without waiting, and an ungrouped commit would wait with q.mu held.
-func (q *Queue) revokeRoom() {
-	if q.revoked = q.busy; !q.busy {
-		q.env.Encoder.Limit = 0
-	}
-}
-
-// Classify turns the error of a search for room into the caller's, and fails the Queue if it is final.
-func (q *Queue) Classify(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case !pool.IsRetryable(err):
-		return q.Fail(err)
-	case vfs.IsFull(err):
-		return fmt.Errorf("%w: %w; truncate it or free some space", ErrFull, err)
-	}
-	return err
-}
-
-// occupy takes the Env for a slow step, which then runs without q.mu.
-func (q *Queue) occupy() { q.busy, q.before = true, q.env.Encoder.Next }
-
-// vacate ends the slow step.
-func (q *Queue) vacate() {
-	if q.busy = false; q.revoked {
-		q.revokeRoom()
-	}
-	q.idle.Broadcast()
-	q.line.head.signal()
-}
-
-// Wake has the first waiting append look again, as after a truncation.
-func (q *Queue) Wake() {
-	q.seize()
+// wake has the first waiter look again, as after a truncation.
+func (q *queue) wake() {
+	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.line.full = nil
-	q.line.head.signal()
+	q.waiters.full = nil
+	q.waiters.head.signal()
 }

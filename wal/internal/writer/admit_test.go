@@ -19,19 +19,19 @@ func (l *stubLog) start(ctx context.Context, mode Mode, record string) <-chan re
 	return done
 }
 
-func TestAppendThatDoesNotWaitForRoomIsRefusedWhereverItIsInTheLine(t *testing.T) {
-	onBothPaths(t, Limits{LiveBytes: format.RecordSize(1)}, func(t *testing.T, l *stubLog) {
+func TestAppendThatDoesNotWaitForRoomIsRefusedWhereverItIsInTheWaitList(t *testing.T) {
+	onBothPaths(t, limits{LiveBytes: format.RecordSize(1)}, func(t *testing.T, l *stubLog) {
 		l.append(Lead, "a")
 		var impatient <-chan result
-		assert.NoError(t, l.Exclusive(func() error {
+		assert.NoError(t, l.exclusive(func() error {
 			l.start(t.Context(), Watch, "b")
 			impatient = l.start(t.Context(), Lead, "c")
 			l.start(t.Context(), Watch, "d")
 			// The head finds the log full, and a truncation takes that back before the others have looked.
 			l.mu.Lock()
-			l.announceFull(l.line.head, ErrFull, l.floor())
-			l.line.owe(l.line.tail)
-			l.line.full = nil
+			l.waiters.announceFull(ErrFull, l.floor())
+			l.waiters.keepPlace(l.waiters.tail)
+			l.waiters.full = nil
 			l.mu.Unlock()
 			synctest.Wait()
 			return nil
@@ -44,7 +44,7 @@ func TestAppendThatDoesNotWaitForRoomIsRefusedWhereverItIsInTheLine(t *testing.T
 }
 
 func TestCancelledAppendHandsItsPlaceToTheNext(t *testing.T) {
-	onBothPaths(t, Limits{LiveBytes: 2 * format.RecordSize(1)}, func(t *testing.T, l *stubLog) {
+	onBothPaths(t, limits{LiveBytes: 2 * format.RecordSize(1)}, func(t *testing.T, l *stubLog) {
 		l.append(Lead, "a")
 		ctx, cancel := context.WithCancel(t.Context())
 		large := l.start(ctx, Watch, strings.Repeat("x", 16))
@@ -57,15 +57,14 @@ func TestCancelledAppendHandsItsPlaceToTheNext(t *testing.T) {
 }
 
 // A buffer makes room for a batch that bypasses it, which is more than it can give to small ones without waiting.
-func TestRoomThatWasMadeForACancelledGroupIsNotUsedByUngroupedBatches(t *testing.T) {
-	simulate(t, ungrouped, Limits{}, func(t *testing.T, l *stubLog) {
-		l.maxUngrouped = format.RecordSize(1)
+func TestRoomThatWasMadeForACancelledGroupIsNotUsedByInlineBatches(t *testing.T) {
+	simulate(t, inline, limits{}, func(t *testing.T, l *stubLog) {
+		l.maxInline = format.RecordSize(1)
 		var asked []int64
-		makeRoom, stall := l.env.MakeRoom, make(chan struct{})
-		l.env.MakeRoom = func(size int64) error {
+		stall := make(chan struct{})
+		l.beforeRoom = func(size int64) {
 			<-stall
 			asked = append(asked, size)
-			return makeRoom(size)
 		}
 		ctx, cancel := context.WithCancel(t.Context())
 		large := l.start(ctx, Watch, strings.Repeat("x", 16))

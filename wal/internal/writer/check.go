@@ -11,46 +11,46 @@ const (
 	checkLife = 10 * time.Millisecond
 )
 
-// checkAfterGroup follows a group's sync, so a deletion that came before it is noticed before the group is
+// checkFiles follows a group's sync, so a deletion that came before it is noticed before the group is
 // acknowledged. The full check, which also finds files that were moved, takes several system calls.
-func (q *Queue) checkAfterGroup(now time.Time) error {
-	if now.Sub(q.groups.checked) < checkInterval && q.env.Sink.Linked() {
+func (c *groupCommitter) checkFiles(now time.Time) error {
+	if now.Sub(c.checked) < checkInterval && c.medium.Linked() {
 		return nil
 	}
-	q.groups.checked = now
-	return q.env.Check()
+	c.checked = now
+	return c.space.check()
 }
 
-// makeRoomChecked is Env.MakeRoom that leaves a recent check behind. An ungrouped commit cannot afford to read the
-// clock, so a timer takes the room back, which sends the next one here. It fires once, and an idle log has none.
-func (q *Queue) makeRoomChecked(size int64) error {
-	if q.maxUngrouped == 0 {
-		return q.env.MakeRoom(size)
+// makeRoomChecked is the space's makeRoom that leaves a recent check behind. An inline commit cannot afford to read
+// the clock, so a timer revokes the room, which sends the next one here. It fires once, and an idle log has none.
+func (q *queue) makeRoomChecked(size int64) (limit int64, err error) {
+	if q.maxInline == 0 {
+		return q.space.makeRoom(size)
 	}
 	q.stopCheckTimer()
 	defer q.startCheckTimer()
 	start := time.Now()
-	err := q.env.MakeRoom(size)
+	limit, err = q.space.makeRoom(size)
 	if err == nil && time.Since(start) > checkLife {
-		return q.env.Check()
+		err = q.space.check()
 	}
-	return err
+	return limit, err
 }
 
 // startCheckTimer and stopCheckTimer are for a slow step.
-func (q *Queue) startCheckTimer() {
+func (q *queue) startCheckTimer() {
 	if q.checkTimer != nil {
 		q.checkTimer.Reset(checkInterval)
 		return
 	}
 	q.checkTimer = time.AfterFunc(checkInterval, func() {
-		q.seize()
+		q.mu.Lock()
 		defer q.mu.Unlock()
-		q.revokeRoom()
+		q.revoked = true
 	})
 }
 
-func (q *Queue) stopCheckTimer() {
+func (q *queue) stopCheckTimer() {
 	if q.checkTimer != nil {
 		q.checkTimer.Stop()
 	}

@@ -6,9 +6,9 @@ import (
 )
 
 const (
-	// SampleEvery is how many ungrouped commits go by for each that is timed: reading the clock
+	// sampleEvery is how many inline commits go by for each that is timed: reading the clock
 	// twice would add a third to one.
-	SampleEvery = 64
+	sampleEvery = 64
 
 	latencyBuckets = 28
 	groupBuckets   = 12
@@ -20,7 +20,7 @@ const (
 // Counts describes the commits made so far.
 type Counts struct {
 	Appends, Records, Bytes, Commits uint64
-	Ungrouped                        uint64               // of the Commits
+	Inline                           uint64               // of the Commits
 	Groups                           [groupBuckets]uint64 // commits by their batches: up to 1, 2, 4 and so on
 	Latency                          Latency
 }
@@ -44,26 +44,28 @@ func (c *Counts) add(batches, records int, bytes int64) {
 	c.Groups[min(bits.Len(uint(batches-1)), groupBuckets-1)]++
 }
 
-// Counts returns the counts, and the bytes of the live and queued records. It never waits for I/O.
-func (q *Queue) Counts() (counts Counts, liveBytes int64) {
-	q.seize()
-	counts, liveBytes = q.counts, max(0, int64(q.next().Logical-q.floor()))
-	q.mu.Unlock()
-	counts.Ungrouped = counts.Commits
+func (c *Counts) merge(other *Counts) {
+	c.Appends += other.Appends
+	c.Records += other.Records
+	c.Bytes += other.Bytes
+	c.Commits += other.Commits
+	c.Latency.Sum += other.Latency.Sum
+	for i, n := range other.Groups {
+		c.Groups[i] += n
+	}
+	for i, n := range other.Latency.Buckets {
+		c.Latency.Buckets[i] += n
+	}
+}
 
+// Counts returns the counts, and the bytes of the live and queued records. It never waits for I/O.
+func (q *queue) Counts() (counts Counts, liveBytes int64) {
+	q.mu.Lock()
+	counts, liveBytes = q.inline.counts, max(0, int64(q.next().Logical-q.floor()))
+	q.mu.Unlock()
+	counts.Inline = counts.Commits
 	q.groups.mu.Lock()
 	defer q.groups.mu.Unlock()
-	grouped := &q.groups.counts
-	counts.Appends += grouped.Appends
-	counts.Records += grouped.Records
-	counts.Bytes += grouped.Bytes
-	counts.Commits += grouped.Commits
-	counts.Latency.Sum += grouped.Latency.Sum
-	for i, n := range grouped.Groups {
-		counts.Groups[i] += n
-	}
-	for i, n := range grouped.Latency.Buckets {
-		counts.Latency.Buckets[i] += n
-	}
+	counts.merge(&q.groups.counts)
 	return counts, liveBytes
 }

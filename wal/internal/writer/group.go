@@ -1,10 +1,13 @@
 package writer
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/pmemkit/pmem/internal/invariant"
 
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/wal/internal/format"
@@ -19,8 +22,8 @@ const (
 	maxBackoff = 64
 )
 
-// group is the batches that share one write and one sync.
-type group struct {
+// commitGroup is the batches that share one write and one sync.
+type commitGroup struct {
 	buf        []byte
 	start, end format.Position
 	batches    int
@@ -35,14 +38,15 @@ type group struct {
 	ready atomic.Bool
 }
 
-func (g *group) addWaiter() {
-	if g.waiters++; g.waiters == g.wanted {
+func (g *commitGroup) addWaiter() {
+	g.waiters++
+	if g.waiters == g.wanted {
 		g.ready.Store(true)
 	}
 }
 
 // roomFor returns the group's buffer, which starts with the block prefix, with room for a batch of size bytes.
-func (g *group) roomFor(size int64) []byte {
+func (g *commitGroup) roomFor(size int64) []byte {
 	buf, used := g.buf, max(len(g.buf), fileio.BlockPrefix(g.start.Offset))
 	if need := used + int(size) + format.Line; need > cap(buf) {
 		buf = append(fileio.NewBuffer(max(need, min(2*cap(buf), 2*maxQueued))), buf...)
@@ -50,17 +54,22 @@ func (g *group) roomFor(size int64) []byte {
 	return buf[:used]
 }
 
-// groups holds the group being committed and the one that forms meanwhile.
-type groups struct {
-	mu      sync.Mutex
-	forming *group
-	latest  *group   // the last one made, until it is done
-	buffers [][]byte // of finished groups
-	counts  Counts
-	full    atomic.Bool // the forming group takes no more batches
+// groupCommitter commits one group while the next forms.
+type groupCommitter struct {
+	*pipeline
+	delay time.Duration // the longest that a leader gathers; 0 adapts
+	given atomic.Uint64 // the index after the last one queued, since the last cut
 
-	// turn is held by the leader that gathers or writes. It guards the rest.
-	turn     sync.Mutex
+	mu      sync.Mutex
+	forming *commitGroup
+	latest  *commitGroup // the last one made, until it is done
+	buffers [][]byte     // of finished groups
+	counts  Counts
+	// full is set while the forming group takes no more batches, and closed once its leader has taken it.
+	full atomic.Pointer[chan struct{}]
+
+	// leading is held by the leader that gathers or writes. It guards the rest.
+	leading  sync.Mutex
 	expected int           // how many writers there seem to be
 	took     time.Duration // by the last commit
 	skip     int           // commits to go without gathering
@@ -68,47 +77,48 @@ type groups struct {
 	checked  time.Time // when the log's files last were
 }
 
-func (s *groups) isFull() bool { return s.full.Load() }
-
 // join adds a batch to the forming group, and says whether the caller must see to its commit.
-// The caller holds q.mu.
-func (q *Queue) join(records [][]byte, size int64, mode Mode) (g *group, leads bool) {
-	s := &q.groups
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if g = s.forming; g == nil {
-		g, leads = &group{start: q.env.Encoder.Next, done: make(chan struct{})}, true
-		if n := len(s.buffers); n > 0 {
-			g.buf, s.buffers = s.buffers[n-1], s.buffers[:n-1]
+// The caller holds the queue's lock.
+func (c *groupCommitter) join(records [][]byte, size int64, mode Mode) (g *commitGroup, leads bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	g = c.forming
+	if g == nil {
+		g, leads = &commitGroup{start: c.encoder.Next, done: make(chan struct{})}, true
+		if n := len(c.buffers); n > 0 {
+			g.buf, c.buffers = c.buffers[n-1], c.buffers[:n-1]
 		}
-		s.forming, s.latest = g, g
+		c.forming, c.latest = g, g
 	}
-	g.buf = q.env.Encoder.AppendForDevice(g.roomFor(size), g.start.Index, records, size)
-	g.end = q.env.Encoder.Next
+	g.buf = c.encoder.AppendForDevice(g.roomFor(size), g.start.Index, records, size)
+	g.end = c.encoder.Next
 	g.batches++
 	g.size += size
 	if mode != Async {
 		g.addWaiter()
 	}
-	q.given.Store(g.end.Index)
+	c.given.Store(g.end.Index)
 	if len(g.buf) >= maxQueued {
-		s.full.Store(true)
+		taken := make(chan struct{})
+		c.full.Store(&taken)
 		g.ready.Store(true)
 	}
 	return g, leads
 }
 
-// AwaitQueued waits, if index is in the latest group, until that is done or ctx ends. Leaders then
+// has reports whether index has been queued. Durable ones may not be counted.
+func (c *groupCommitter) has(index uint64) bool { return index < c.given.Load() }
+
+// awaitQueued waits, if index is in the latest group, until that is done or ctx ends. Leaders then
 // gather the caller as they do one that waits in Append.
-func (q *Queue) AwaitQueued(ctx context.Context, index uint64) {
-	s := &q.groups
-	s.mu.Lock()
-	g := s.latest
+func (c *groupCommitter) awaitQueued(ctx context.Context, index uint64) {
+	c.mu.Lock()
+	g := c.latest
 	queued := g != nil && g.start.Index <= index && index < g.end.Index
 	if queued && g.waiters < g.batches {
 		g.addWaiter()
 	}
-	s.mu.Unlock()
+	c.mu.Unlock()
 	if queued {
 		select {
 		case <-g.done:
@@ -117,12 +127,12 @@ func (q *Queue) AwaitQueued(ctx context.Context, index uint64) {
 	}
 }
 
-func (q *Queue) await(ctx context.Context, g *group, leads bool, mode Mode, last uint64) (uint64, error) {
+func (c *groupCommitter) await(ctx context.Context, g *commitGroup, leads bool, mode Mode, last uint64) (uint64, error) {
 	switch {
 	case leads && mode != Async && ctx.Done() == nil:
-		q.lead(g)
+		c.lead(g)
 	case leads:
-		go q.lead(g)
+		go c.lead(g)
 	}
 	switch mode {
 	case Async:
@@ -143,63 +153,61 @@ func (q *Queue) await(ctx context.Context, g *group, leads bool, mode Mode, last
 }
 
 // lead commits g, once the group before it is durable.
-func (q *Queue) lead(g *group) {
-	s := &q.groups
-	s.turn.Lock()
-	s.gather(g, q.limits.Delay)
-	s.mu.Lock()
-	s.forming = nil
-	wasFull := s.full.Swap(false)
-	s.mu.Unlock()
-	if wasFull {
-		q.Wake()
+func (c *groupCommitter) lead(g *commitGroup) {
+	c.leading.Lock()
+	c.gather(g)
+	c.mu.Lock()
+	c.forming = nil
+	if taken := c.full.Swap(nil); taken != nil {
+		close(*taken)
 	}
+	c.mu.Unlock()
 
 	start := time.Now()
-	if g.err = q.Err(); g.err == nil {
-		if err := q.commit(g, start); err != nil {
-			g.err = q.Fail(err)
-		}
+	g.err = c.Err()
+	if g.err == nil {
+		g.err = c.fail(c.commit(g, start))
 	}
-	s.took = time.Since(start)
-	s.finish(g)
-	s.turn.Unlock()
+	c.took = time.Since(start)
+	c.finish(g)
+	c.leading.Unlock()
 	close(g.done)
 }
 
 // commit counts g before publishing it, so that whoever finds a record durable finds it counted.
-func (q *Queue) commit(g *group, start time.Time) error {
-	if err := q.env.Sink.Commit(g.buf, g.start.Offset, g.end); err != nil {
+func (c *groupCommitter) commit(g *commitGroup, start time.Time) error {
+	invariant.Check(c.catalog.View().End().Index == g.start.Index, "a group follows the one before")
+	if err := c.medium.Commit(g.buf, g.start.Offset, g.end); err != nil {
 		return err
 	}
 	now := time.Now()
-	if err := q.checkAfterGroup(now); err != nil {
+	if err := c.checkFiles(now); err != nil {
 		return err
 	}
-	q.groups.count(g, now.Sub(start))
-	q.env.Cache.AddCommit(g.buf, g.start.Offset, g.end.Offset)
-	return q.env.Publish(g.end)
+	c.count(g, now.Sub(start))
+	c.cache.AddCommit(g.buf, g.start.Offset, g.end.Offset)
+	return c.space.publish(g.end)
 }
 
-func (s *groups) count(g *group, took time.Duration) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.counts.add(g.batches, int(g.end.Index-g.start.Index), g.size)
-	s.counts.Latency.observe(took)
+func (c *groupCommitter) count(g *commitGroup, took time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.counts.add(g.batches, int(g.end.Index-g.start.Index), g.size)
+	c.counts.Latency.observe(took)
 }
 
-func (s *groups) finish(g *group) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.expected = g.waiters
-	if s.forming != nil {
-		s.expected += s.forming.waiters
+func (c *groupCommitter) finish(g *commitGroup) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.expected = g.waiters
+	if c.forming != nil {
+		c.expected += c.forming.waiters
 	}
-	if s.latest == g {
-		s.latest = nil
+	if c.latest == g {
+		c.latest = nil
 	}
 	if cap(g.buf) <= 2*maxQueued {
-		s.buffers = append(s.buffers, g.buf[:0])
+		c.buffers = append(c.buffers, g.buf[:0])
 	}
 	g.buf = nil
 }
@@ -207,24 +215,22 @@ func (s *groups) finish(g *group) {
 // gather waits for the writers that the last commit released. Without it they fall into two
 // groups that take turns, each half the size. A lone writer is all that is expected, and never
 // waits; writers that do not come back make the leader stop trying for a while.
-func (s *groups) gather(g *group, delay time.Duration) {
-	present := s.want(g, s.expected)
-	if present >= s.expected || present == 0 {
+func (c *groupCommitter) gather(g *commitGroup) {
+	present := c.want(g, c.expected)
+	if present >= c.expected || present == 0 {
 		return
 	}
-	if s.skip > 0 {
-		s.skip--
+	if c.skip > 0 {
+		c.skip--
 		return
 	}
-	if delay == 0 {
-		delay = min(s.took/2, maxGather)
-	}
+	delay := cmp.Or(c.delay, min(c.took/2, maxGather))
 	for start := time.Now(); !g.ready.Load(); {
 		switch waited := time.Since(start); {
 		case waited >= delay:
-			if 2*(s.want(g, 0)-present) < s.expected-present {
-				s.backoff = min(2*s.backoff+1, maxBackoff)
-				s.skip = s.backoff
+			if 2*(c.want(g, 0)-present) < c.expected-present {
+				c.backoff = min(2*c.backoff+1, maxBackoff)
+				c.skip = c.backoff
 			}
 			return
 		case waited < maxGather:
@@ -233,23 +239,30 @@ func (s *groups) gather(g *group, delay time.Duration) {
 			time.Sleep(min(delay-waited, time.Millisecond))
 		}
 	}
-	s.backoff /= 2
+	c.backoff /= 2
 }
 
 // want sets how many waiters make g ready, and returns how many it has.
-func (s *groups) want(g *group, waiters int) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (c *groupCommitter) want(g *commitGroup, waiters int) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	g.wanted = waiters
 	return g.waiters
 }
 
-// hurry returns the last group that is not done, if there is one, and ends its gathering.
-func (s *groups) hurry() *group {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.latest != nil {
-		s.latest.ready.Store(true)
+// hurry ends the gathering of the last group, and returns a channel that is closed once all groups are done.
+func (c *groupCommitter) hurry() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.latest == nil {
+		return alreadyDone
 	}
-	return s.latest
+	c.latest.ready.Store(true)
+	return c.latest.done
 }
+
+var alreadyDone = func() chan struct{} {
+	done := make(chan struct{})
+	close(done)
+	return done
+}()

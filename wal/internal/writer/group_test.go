@@ -14,15 +14,15 @@ import (
 const delay = 10 * time.Microsecond
 
 func TestBatchesThatComeDuringACommitShareTheNext(t *testing.T) {
-	simulate(t, grouped, Limits{}, func(t *testing.T, l *stubLog) {
+	simulate(t, grouped, limits{}, func(t *testing.T, l *stubLog) {
 		release := l.hold()
 		a, b := l.enqueue(Lead, "a"), l.enqueue(Watch, "b")
 		assert.Equal(t, result{last: 5}, l.append(Async, "c", "d"))
 		assert.Zero(t, l.published())
-		assert.False(t, l.Given(6))
+		assert.False(t, l.groups.has(6))
 		release()
 		assert.Equal(t, []result{{last: 2}, {last: 3}}, []result{<-a, <-b})
-		assert.Equal(t, [][]string{{"held"}, {"a", "b", "c", "d"}}, l.sink.commits)
+		assert.Equal(t, [][]string{{"held"}, {"a", "b", "c", "d"}}, l.stub.commits)
 		counts, _ := l.Counts()
 		assert.Equal(t, [groupBuckets]uint64{0: 1, 2: 1}, counts.Groups)
 	})
@@ -31,14 +31,14 @@ func TestBatchesThatComeDuringACommitShareTheNext(t *testing.T) {
 func TestFailedCommitReachesEveryMember(t *testing.T) {
 	for name, outcomes := range map[string][]error{"its own": {nil, syscall.EIO}, "the one before": {syscall.EIO}} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, grouped, Limits{}, func(t *testing.T, l *stubLog) {
+			simulate(t, grouped, limits{}, func(t *testing.T, l *stubLog) {
 				release := l.hold()
 				members := []<-chan result{l.enqueue(Lead, "a"), l.enqueue(Lead, "b"), l.enqueue(Watch, "c")}
 				release(outcomes...)
 				for _, done := range members {
 					assertFailed(t, <-done)
 				}
-				assert.Len(t, l.sink.commits, len(outcomes)-1, "nothing is written after a failure")
+				assert.Len(t, l.stub.commits, len(outcomes)-1, "nothing is written after a failure")
 				assert.EqualValues(t, len(outcomes)-1, l.published())
 			})
 		})
@@ -46,7 +46,7 @@ func TestFailedCommitReachesEveryMember(t *testing.T) {
 }
 
 func TestLoneWriterNeverWaits(t *testing.T) {
-	simulate(t, grouped, Limits{Delay: delay}, func(t *testing.T, l *stubLog) {
+	simulate(t, grouped, limits{Delay: delay}, func(t *testing.T, l *stubLog) {
 		for range 3 {
 			assert.Zero(t, l.wait())
 		}
@@ -54,8 +54,8 @@ func TestLoneWriterNeverWaits(t *testing.T) {
 }
 
 func TestLeaderGathersTheWritersOfTheLastCommit(t *testing.T) {
-	simulate(t, grouped, Limits{Delay: time.Second}, func(t *testing.T, l *stubLog) {
-		l.crowd(3)
+	simulate(t, grouped, limits{Delay: time.Second}, func(t *testing.T, l *stubLog) {
+		l.commitGroupOf(3)
 		took := elapsed(func() {
 			for _, record := range []string{"a", "b"} {
 				l.enqueue(Lead, record)
@@ -65,7 +65,7 @@ func TestLeaderGathersTheWritersOfTheLastCommit(t *testing.T) {
 			time.Sleep(delay)
 			l.append(Lead, "c")
 		})
-		assert.Equal(t, [][]string{{"a", "b", "does not count", "c"}}, l.sink.commits[2:])
+		assert.Equal(t, [][]string{{"a", "b", "does not count", "c"}}, l.stub.commits[2:])
 		assert.LessOrEqual(t, took, 3*delay+time.Microsecond, "the wait ends with the last writer")
 	})
 }
@@ -77,9 +77,9 @@ func TestVainWaitIsBounded(t *testing.T) {
 		"by the given delay":      {5 * time.Millisecond, 0, 5 * time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, grouped, Limits{Delay: c.delay}, func(t *testing.T, l *stubLog) {
-				l.sink.latency = c.commit
-				l.crowd(2)
+			simulate(t, grouped, limits{Delay: c.delay}, func(t *testing.T, l *stubLog) {
+				l.stub.latency = c.commit
+				l.commitGroupOf(2)
 				assert.Equal(t, c.want+c.commit, l.wait())
 			})
 		})
@@ -87,10 +87,10 @@ func TestVainWaitIsBounded(t *testing.T) {
 }
 
 func TestLeaderBacksOffAfterVainWaits(t *testing.T) {
-	simulate(t, grouped, Limits{Delay: delay}, func(t *testing.T, l *stubLog) {
+	simulate(t, grouped, limits{Delay: delay}, func(t *testing.T, l *stubLog) {
 		// skipped counts the leaders that miss a writer and do not wait, up to the first that does.
 		skipped := func() (n int) {
-			for l.crowd(2); l.wait() == 0 && n <= maxBackoff; l.crowd(2) {
+			for l.commitGroupOf(2); l.wait() == 0 && n <= maxBackoff; l.commitGroupOf(2) {
 				n++
 			}
 			return n
@@ -100,11 +100,11 @@ func TestLeaderBacksOffAfterVainWaits(t *testing.T) {
 		}
 
 		for range maxBackoff {
-			l.crowd(2)
+			l.commitGroupOf(2)
 			l.wait()
 		}
 		for range 6 { // each wait that is rewarded halves the back-off, here to 1
-			l.crowd(2)
+			l.commitGroupOf(2)
 			l.enqueue(Lead, "a")
 			synctest.Wait()
 			l.append(Lead, "b")
@@ -114,8 +114,8 @@ func TestLeaderBacksOffAfterVainWaits(t *testing.T) {
 }
 
 func TestFlushEndsTheGathering(t *testing.T) {
-	simulate(t, grouped, Limits{Delay: time.Second}, func(t *testing.T, l *stubLog) {
-		l.crowd(2)
+	simulate(t, grouped, limits{Delay: time.Second}, func(t *testing.T, l *stubLog) {
+		l.commitGroupOf(2)
 		l.enqueue(Lead, "a")
 		assert.LessOrEqual(t, elapsed(func() {
 			next, err := l.Flush()
@@ -126,22 +126,22 @@ func TestFlushEndsTheGathering(t *testing.T) {
 }
 
 func TestCancelledAppendKeepsItsIndex(t *testing.T) {
-	simulate(t, grouped, Limits{}, func(t *testing.T, l *stubLog) {
+	simulate(t, grouped, limits{}, func(t *testing.T, l *stubLog) {
 		release := l.hold()
 		ctx, cancel := context.WithCancel(t.Context())
 		go func() {
-			spinUntil(func() bool { return l.Given(2) })
+			spinUntil(func() bool { return l.groups.has(2) })
 			cancel()
 		}()
 		assert.Equal(t, result{2, context.Canceled}, l.appendIn(ctx, Watch, "a"))
 		release()
 		synctest.Wait()
-		assert.Equal(t, [][]string{{"held"}, {"a"}}, l.sink.commits)
+		assert.Equal(t, [][]string{{"held"}, {"a"}}, l.stub.commits)
 	})
 }
 
 func TestFullGroupTakesNoMore(t *testing.T) {
-	simulate(t, grouped, Limits{}, func(t *testing.T, l *stubLog) {
+	simulate(t, grouped, limits{}, func(t *testing.T, l *stubLog) {
 		release := l.hold()
 		l.append(Async, strings.Repeat("x", maxQueued))
 		ctx, cancel := context.WithCancel(t.Context())
@@ -149,20 +149,20 @@ func TestFullGroupTakesNoMore(t *testing.T) {
 		assert.Equal(t, result{0, context.Canceled}, l.appendIn(ctx, Watch, "refused"))
 		go release()
 		assert.Equal(t, result{last: 3}, l.append(Lead, "a"))
-		assert.Equal(t, [][]string{{"a"}}, l.sink.commits[2:])
+		assert.Equal(t, [][]string{{"a"}}, l.stub.commits[2:])
 	})
 }
 
 func TestAwaitQueuedWaitsForItsGroupAndIsExpectedBack(t *testing.T) {
-	simulate(t, grouped, Limits{}, func(t *testing.T, l *stubLog) {
+	simulate(t, grouped, limits{}, func(t *testing.T, l *stubLog) {
 		release := l.hold()
 		l.append(Async, "a")
 		l.append(Async, "b")
-		l.AwaitQueued(t.Context(), 4) // not given out
+		l.groups.awaitQueued(t.Context(), 4) // not given out
 		seen := make(chan uint64)
 		for _, index := range []uint64{2, 3} {
 			go func() {
-				l.AwaitQueued(t.Context(), index)
+				l.groups.awaitQueued(t.Context(), index)
 				seen <- l.published()
 			}()
 		}

@@ -1,269 +1,177 @@
-// Package writer orders a log's appends, gathers them into group commits, and says when each is durable.
 package writer
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/pmemkit/pmem/internal/invariant"
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/medium"
+	"github.com/pmemkit/pmem/wal/internal/pool"
 	"github.com/pmemkit/pmem/wal/internal/reader"
 	"github.com/pmemkit/pmem/wal/internal/segment"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
-// The errors of an append. Package wal documents them.
-var (
-	ErrTooLarge       = errors.New("too large")
-	ErrFull           = errors.New("log is full")
-	ErrFailed         = errors.New("log has failed and must be reopened")
-	ErrClosed   error = closedError{}
-)
-
-type closedError struct{}
-
-func (closedError) Error() string { return "log is closed" }
-func (closedError) Unwrap() error { return fs.ErrClosed }
-
-// Limits bound what a Queue accepts.
-type Limits struct {
-	RecordSize int
-	LiveBytes  int64         // 0 is none
-	Delay      time.Duration // 0 adapts
+// space is where a queue's batches go. It is for one goroutine at a time.
+type space interface {
+	// makeRoom makes a batch of size bytes fit, after a check, and returns the offset by which batches must end.
+	// All that was encoded has been published.
+	makeRoom(size int64) (limit int64, err error)
+	// publish makes committed records visible.
+	publish(durable format.Position) error
+	// check fails if the log's files have been replaced.
+	check() error
 }
 
-// Mode is how a caller waits for its commit.
-type Mode int
-
-const (
-	// Lead waits, and does the commit's I/O itself if it comes first.
-	Lead Mode = iota
-	// Watch waits, for room too, until the context ends. If it can end, the I/O is left to another goroutine.
-	Watch
-	// Async does not wait.
-	Async
-)
-
-// Env is the parts of a log that a Queue drives. It keeps to each one's rule of concurrency.
-type Env struct {
-	Encoder *format.Encoder
-	Sink    medium.Sink
-	Catalog *segment.Catalog
-	Cache   *reader.Cache
-	// Publish makes committed records visible.
-	Publish func(durable format.Position) error
-	// Check fails if the log's files have been replaced.
-	Check func() error
-	// MakeRoom makes a batch of size bytes fit the Encoder, after a Check. All that was encoded has been published.
-	MakeRoom func(size int64) error
-	// DropOldest, if set, truncates the front until a batch of size bytes fits under the cap. It may call the Queue.
-	DropOldest func(size int64) error
+// pipeline is what a batch passes through once it has its place.
+type pipeline struct {
+	*store.Latch
+	encoder *format.Encoder
+	medium  medium.Medium
+	cache   *reader.Cache
+	space   space
+	catalog *segment.Catalog
 }
 
-// Queue is the way to a log's tail. It is safe for concurrent use.
-type Queue struct {
-	env          Env
-	limits       Limits
-	maxUngrouped int64
-	framer       medium.Framer // env.Sink, if it is one
-
-	ended   atomic.Pointer[error] // ErrClosed, or the first failure
-	failure atomic.Pointer[error]
-	given   atomic.Uint64 // the index after the last one queued for a group
-
-	// mu is held while indexes are given out, and never across a system call. On pmem it is held
-	// for the commit too: a few hundred nanoseconds are cheaper than a hand-over.
-	mu       sync.Mutex
-	busy     bool            // a slow step has the Env
-	before   format.Position // the Encoder's next position when it began
-	pending  int             // calls of Exclusive that wait for it to end
-	revoked  bool            // the Encoder's room is to be taken back then
-	dropping bool            // DropOldest is under way
-	idle     sync.Cond
-	line     line
-	counts   Counts // of ungrouped commits
-	scratch  []byte
-
-	checkTimer *time.Timer // nil until needed; slow steps have it
-
-	contenders contenders
-
-	groups groups
-}
-
-// New returns a Queue that goes on from the Encoder's next position.
-func New(env Env, limits Limits) *Queue {
-	q := &Queue{env: env, limits: limits, maxUngrouped: env.Sink.MaxUngrouped()}
-	q.framer, _ = env.Sink.(medium.Framer)
-	if q.maxUngrouped > 0 {
-		q.contenders.gate = make(chan struct{}, 1)
+// fail ends the log's changes because of a write or sync, unless cause is nil, and returns the error for callers.
+func (p *pipeline) fail(cause error) error {
+	if cause == nil {
+		return nil
 	}
-	q.idle.L, q.groups.checked = &q.mu, time.Now()
+	defer p.catalog.Changed.Notify()
+	return p.Fail(cause)
+}
+
+// classify turns the error of a search for room into the caller's, and fails the log if it is final.
+func (p *pipeline) classify(err error) error {
+	switch {
+	case !pool.IsRetryable(err):
+		return p.fail(err)
+	case vfs.IsFull(err):
+		return fmt.Errorf("%w: %w; truncate it or free some space", ErrFull, err)
+	}
+	return err
+}
+
+// queue puts a log's appends in order, and decides which goroutine has the pipeline. It is safe for concurrent use.
+//
+//   - Indexes are given out under mu, and only to a batch that ends by limit.
+//   - Commits are made one at a time, in the order of their indexes. Each is published only once it is durable.
+//   - A slow step has the pipeline to itself, without mu. All that was encoded before it has been published.
+type queue struct {
+	*pipeline
+	maxRecordSize int
+	maxInline     int64
+	retention     *retention
+
+	mu      fairLock // never held across a system call
+	limit   int64    // as of the last makeRoom
+	revoked bool     // limit no longer holds
+	waiters waitList
+	inline  inlineCommitter
+
+	stepping   bool            // a slow step is under way
+	before     format.Position // the encoder's next position when it began
+	pending    int             // calls of exclusive that wait for it to end
+	stepEnded  sync.Cond
+	dropping   bool        // the oldest records are being dropped for the first waiter
+	checkTimer *time.Timer // slow steps have it
+
+	groups groupCommitter
+}
+
+// newQueue returns a queue that goes on from the encoder's next position.
+func newQueue(p *pipeline, config Config, retention *retention) *queue {
+	q := &queue{pipeline: p, maxRecordSize: config.MaxRecordSize, maxInline: p.medium.MaxInline(), retention: retention}
+	if q.maxInline > 0 {
+		q.mu.gate = make(chan struct{}, 1)
+	}
+	q.mu.spins, q.stepEnded.L = q.maxInline > 0, &q.mu.mutex
+	q.inline.pipeline = p
+	q.groups.pipeline, q.groups.delay, q.groups.checked = p, config.CommitDelay, time.Now()
 	return q
 }
 
 // floor returns the logical offset of the first position.
-func (q *Queue) floor() uint64 { return q.env.Catalog.View().State.First.Logical }
-
-// Err returns why the Queue takes no more appends, or nil.
-func (q *Queue) Err() error {
-	if err := q.ended.Load(); err != nil {
-		return *err
-	}
-	return nil
-}
-
-// Fail ends the Queue because of a failed write or sync, and returns the error for callers.
-func (q *Queue) Fail(cause error) error {
-	err := q.fail(cause)
-	q.Wake()
-	return err
-}
-
-// fail is Fail for a caller that holds q.mu, and will wake the line.
-func (q *Queue) fail(cause error) error {
-	err := fmt.Errorf("%w: %w", ErrFailed, cause)
-	q.failure.CompareAndSwap(nil, &err)
-	q.ended.CompareAndSwap(nil, &err)
-	q.env.Catalog.Changed.Notify()
-	return err
-}
-
-// Append orders one or more records after all earlier ones and returns the index of the last.
-// If ctx ends after that, it returns the index with the context's error.
-func (q *Queue) Append(ctx context.Context, records [][]byte, mode Mode) (last uint64, err error) {
-	size, err := q.measure(records)
-	if err != nil {
-		return 0, err
-	}
-	q.lock()
-	ungrouped := size <= q.maxUngrouped
-	if !q.admissible(len(records), size) {
-		if err := q.admit(ctx, len(records), size, mode); err != nil {
-			q.mu.Unlock()
-			return 0, err
-		}
-	}
-	if ungrouped {
-		last, err = q.commitAlone(records, size)
-		q.mu.Unlock()
-		return last, err
-	}
-	g, leads := q.join(records, size, mode)
-	if last = q.env.Encoder.Next.Index - 1; q.maxUngrouped > 0 {
-		q.env.Encoder.Limit = 0 // so that the next batch waits for this one
-	}
-	q.mu.Unlock()
-	return q.await(ctx, g, leads, mode, last)
-}
-
-func (q *Queue) measure(records [][]byte) (size int64, err error) {
-	for _, data := range records {
-		if len(data) > q.limits.RecordSize {
-			return 0, q.tooLarge("a record", int64(len(data)), "MaxRecordSize", int64(q.limits.RecordSize))
-		}
-		size += format.RecordSize(len(data))
-	}
-	if size > format.MaxBatchSize {
-		return 0, q.tooLarge("a batch", size, "the limit for one batch", format.MaxBatchSize)
-	}
-	if limit := q.limits.LiveBytes; limit > 0 && size > limit {
-		return 0, q.tooLarge("a batch", size, "MaxSize", limit)
-	}
-	return size, nil
-}
-
-func (q *Queue) tooLarge(what string, size int64, name string, limit int64) error {
-	if err := q.Err(); err != nil {
-		return err
-	}
-	return fmt.Errorf("%s of %d bytes is %w: %s is %d", what, size, ErrTooLarge, name, limit)
-}
-
-// Given reports whether index has been queued since the last cut. Durable ones may not be counted.
-func (q *Queue) Given(index uint64) bool { return index < q.given.Load() }
+func (q *queue) floor() uint64 { return q.catalog.View().State.First.Logical }
 
 // next returns the position after the last batch that was admitted. The caller holds q.mu.
-func (q *Queue) next() format.Position {
-	if q.busy {
+func (q *queue) next() format.Position {
+	if q.stepping {
 		return q.before
 	}
-	return q.env.Encoder.Next
+	return q.encoder.Next
 }
 
 // Flush commits all that is queued, and returns a position that is durable and follows it.
 // Later appends go on meanwhile.
-func (q *Queue) Flush() (format.Position, error) {
-	q.seize()
-	next, g := q.next(), q.groups.hurry()
+func (q *queue) Flush() (format.Position, error) {
+	q.mu.Lock()
+	next, done := q.next(), q.groups.hurry()
 	q.mu.Unlock()
-	return next, q.wait(g)
+	<-done
+	return next, q.Err()
 }
 
-// drain is Flush for a slow step.
-func (q *Queue) drain() error { return q.wait(q.groups.hurry()) }
+// beginStep and endStep bracket a slow step. The caller holds q.mu.
+func (q *queue) beginStep() { q.stepping, q.before = true, q.encoder.Next }
 
-func (q *Queue) wait(g *group) error {
-	if g != nil {
-		<-g.done
+func (q *queue) endStep() {
+	q.stepping = false
+	q.stepEnded.Broadcast()
+	q.waiters.head.signal()
+}
+
+// awaitCommits is the start of a slow step.
+func (q *queue) awaitCommits() error {
+	<-q.groups.hurry()
+	err := q.Err()
+	published := q.catalog.View().End().Index
+	invariant.Check(err != nil || published == q.encoder.Next.Index, "a slow step follows all that is queued")
+	return err
+}
+
+// exclusive commits all that is queued, and runs change as a slow step. It goes ahead of the appends that wait, as
+// they may need the room that it makes.
+func (q *queue) exclusive(change func() error) error {
+	defer q.enter()()
+	if err := q.awaitCommits(); err != nil {
+		return err
 	}
-	return q.Err()
+	q.groups.given.Store(0) // before a cut shows, or WaitDurable would wait for a record that is gone
+	return change()
 }
 
-// Exclusive commits all that is queued, and runs change with the Env to itself. It goes ahead of
-// the appends in the line, as they may be waiting for the room that it makes.
-func (q *Queue) Exclusive(change func() error) error {
-	return q.exclusive(func(failure error) error {
-		if failure != nil {
-			return failure
-		}
-		q.given.Store(0) // before a cut shows, or WaitDurable would wait for a record that is gone
-		return change()
-	})
-}
-
-func (q *Queue) exclusive(run func(failure error) error) error {
-	q.seize()
-	for q.pending++; q.busy; {
-		q.idle.Wait()
+// enter begins a slow step that may move the log's end, and returns the function that ends it.
+func (q *queue) enter() (leave func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.pending++
+	for q.stepping {
+		q.stepEnded.Wait()
 	}
 	q.pending--
-	q.occupy()
-	q.mu.Unlock()
-	defer func() {
-		q.seize()
+	q.beginStep()
+	return func() {
+		q.mu.Lock()
 		defer q.mu.Unlock()
-		q.line.full = nil
-		q.vacate()
-	}()
-	return run(q.drain())
-}
-
-// Close commits all that is queued, and runs last with the Env to itself. It reports an earlier
-// failure too, as queued records may have been lost to it.
-func (q *Queue) Close(last func(failed bool) error) error {
-	return q.exclusive(func(failure error) error {
-		q.ended.Store(&ErrClosed)
-		q.stopCheckTimer()
-		q.Wake()
-		if err := last(failure != nil); err != nil && failure == nil {
-			failure = fmt.Errorf("%w: %w", ErrFailed, err)
-		}
-		if failure != nil {
-			q.failure.Store(&failure)
-		}
-		return failure
-	})
-}
-
-// Failure returns the failure that ended the Queue, also after Close, or nil.
-func (q *Queue) Failure() error {
-	if err := q.failure.Load(); err != nil {
-		return *err
+		q.revoked, q.waiters.full = true, nil
+		q.endStep()
 	}
-	return nil
+}
+
+// close commits all that is queued, and runs last as a slow step. It reports an earlier failure too, as queued records
+// may have been lost to it.
+func (q *queue) close(last func(failed bool) error) error {
+	defer q.enter()()
+	failure := q.awaitCommits()
+	q.Latch.Close()
+	q.stopCheckTimer()
+	if err := last(failure != nil); failure == nil {
+		return q.fail(err)
+	}
+	return failure
 }

@@ -9,6 +9,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/pmemkit/pmem/internal/invariant"
+	"github.com/pmemkit/pmem/wal/internal/reader"
+	"github.com/pmemkit/pmem/wal/internal/store"
+
 	"github.com/stretchr/testify/assert"
 
 	"github.com/pmemkit/pmem/internal/sys/fileio"
@@ -17,46 +21,75 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
-const grouped, ungrouped = false, true
+func init() { invariant.Enabled = true }
 
-// stubLog is a Queue and the Sink and Env that it drives.
+const grouped, inline = false, true
+
+// stubLog is a queue, and the medium and the space that it drives.
 type stubLog struct {
-	*Queue
-	sink stubSink
+	*queue
+	stub stubMedium
 
 	t                   *testing.T
 	roomErr, publishErr error
+	beforeRoom          func(size int64)
 }
 
-type stubSink struct {
-	medium.Sink // a Queue calls no other method
-
-	t         *testing.T
-	ungrouped bool
-	before    func() error  // runs at the start of each commit
-	latency   time.Duration // of each commit but the first, which a test may hold
-	commits   [][]string    // the records of each that succeeded
-	records   uint64
+type limits struct {
+	RecordSize int
+	LiveBytes  int64
+	Delay      time.Duration
 }
 
-func (s *stubSink) MaxUngrouped() int64 {
-	if s.ungrouped {
+type stubSpace struct{ *stubLog }
+
+func (s stubSpace) publish(durable format.Position) error {
+	assert.Equal(s.t, s.stub.records+1, durable.Index, "only what is committed is published")
+	if s.publishErr == nil {
+		s.catalog.Advance(durable)
+	}
+	return s.publishErr
+}
+
+func (stubSpace) check() error { return nil }
+
+func (s stubSpace) makeRoom(size int64) (int64, error) {
+	s.beforeRoom(size)
+	assert.Equal(s.t, s.encoder.Next.Index-1, s.published(), "makeRoom comes after all is published")
+	return math.MaxInt32, s.roomErr
+}
+
+func (*stubMedium) Frames(int64, int64) (medium.Frames, bool) { return medium.Frames{}, false }
+
+type stubMedium struct {
+	medium.Medium // a queue calls no other method
+
+	t       *testing.T
+	inline  bool
+	before  func() error  // runs at the start of each commit
+	latency time.Duration // of each commit but the first, which a test may hold
+	commits [][]string    // the records of each that succeeded
+	records uint64
+}
+
+func (s *stubMedium) MaxInline() int64 {
+	if s.inline {
 		return math.MaxInt64
 	}
 	return 0
 }
 
-func (*stubSink) Linked() bool { return true }
+func (*stubMedium) Linked() bool { return true }
 
 // Commit decodes buf, and so checks that each record is valid at its offset and has the next index.
-func (s *stubSink) Commit(buf []byte, offset int64, end format.Position) error {
+func (s *stubMedium) Commit(buf []byte, offset int64, end format.Position) error {
 	if err := s.before(); err != nil {
 		return err
 	}
 	if len(s.commits) > 0 {
 		time.Sleep(s.latency)
 	}
-	if !s.ungrouped {
+	if !s.inline {
 		buf = buf[fileio.BlockPrefix(offset):]
 	}
 	var records []string
@@ -72,44 +105,30 @@ func (s *stubSink) Commit(buf []byte, offset int64, end format.Position) error {
 	return nil
 }
 
-func newStubLog(t *testing.T, ungrouped bool, limits Limits) *stubLog {
-	l := &stubLog{t: t, sink: stubSink{t: t, ungrouped: ungrouped, before: func() error { return nil }}}
+func newStubLog(t *testing.T, inline bool, limits limits) *stubLog {
+	l := &stubLog{t: t, stub: stubMedium{t: t, inline: inline, before: func() error { return nil }}}
 	state := format.NewControl(format.LogID{}, format.OwnedBy(""))
 	catalog := segment.NewCatalog(nil, state, state.First, segment.Files)
 	encoder := &format.Encoder{Next: state.First, Epoch: state.Epoch, Index: format.NewIndex(64 << 20)}
-	limits.RecordSize = cmp.Or(limits.RecordSize, format.MaxRecordSize)
-	l.Queue = New(Env{
-		Encoder: encoder, Sink: &l.sink, Catalog: catalog,
-		Publish: func(durable format.Position) error {
-			assert.Equal(t, l.sink.records+1, durable.Index, "only what is committed is published")
-			if l.publishErr == nil {
-				catalog.Advance(durable)
-			}
-			return l.publishErr
-		},
-		Check: func() error { return nil }, MakeRoom: func(int64) error {
-			assert.Equal(t, encoder.Next.Index-1, l.published(), "MakeRoom comes after all is published")
-			if l.roomErr == nil {
-				encoder.Limit = math.MaxInt32
-			}
-			return l.roomErr
-		},
-	}, limits)
+	config := Config{MaxRecordSize: cmp.Or(limits.RecordSize, format.MaxRecordSize), CommitDelay: limits.Delay}
+	l.beforeRoom = func(int64) {}
+	p := &pipeline{store.NewLatch(), encoder, &l.stub, reader.NewCache(0), stubSpace{l}, catalog}
+	l.queue = newQueue(p, config, &retention{Retention: Retention{MaxSize: limits.LiveBytes}})
 	return l
 }
 
 // simulate runs test on a simulated clock, on which a yield takes a microsecond. A goroutine that
 // waits for a mutex stops that clock and synctest.Wait, so such waits are seen by spinUntil.
-func simulate(t *testing.T, ungrouped bool, limits Limits, test func(*testing.T, *stubLog)) {
+func simulate(t *testing.T, inline bool, limits limits, test func(*testing.T, *stubLog)) {
 	yield = func() { time.Sleep(time.Microsecond) }
 	spin = yield
 	defer func() { yield, spin = runtime.Gosched, func() {} }()
-	synctest.Test(t, func(t *testing.T) { test(t, newStubLog(t, ungrouped, limits)) })
+	synctest.Test(t, func(t *testing.T) { test(t, newStubLog(t, inline, limits)) })
 }
 
-func onBothPaths(t *testing.T, limits Limits, test func(*testing.T, *stubLog)) {
+func onBothPaths(t *testing.T, limits limits, test func(*testing.T, *stubLog)) {
 	t.Run("grouped", func(t *testing.T) { simulate(t, grouped, limits, test) })
-	t.Run("ungrouped", func(t *testing.T) { simulate(t, ungrouped, limits, test) })
+	t.Run("inline", func(t *testing.T) { simulate(t, inline, limits, test) })
 }
 
 func spinUntil(condition func() bool) {
@@ -125,7 +144,7 @@ func elapsed(run func()) time.Duration {
 }
 
 // published returns the last index that readers can see.
-func (l *stubLog) published() uint64 { return l.env.Catalog.View().End().Index - 1 }
+func (l *stubLog) published() uint64 { return l.catalog.View().End().Index - 1 }
 
 type result struct {
 	last uint64
@@ -150,17 +169,17 @@ func (l *stubLog) append(mode Mode, records ...string) result {
 
 // enqueue starts a grouped append of one record, and returns once that has its index.
 func (l *stubLog) enqueue(mode Mode, record string) <-chan result {
-	index, done := max(l.given.Load(), 1), make(chan result, 1)
+	index, done := max(l.groups.given.Load(), 1), make(chan result, 1)
 	go func() { done <- l.append(mode, record) }()
-	spinUntil(func() bool { return l.Given(index) })
+	spinUntil(func() bool { return l.groups.has(index) })
 	return done
 }
 
-// hold starts a commit of the record "held", which stays in the Sink until release gives its outcome.
+// hold starts a commit of the record "held", which stays in the Medium until release gives its outcome.
 // Each later commit ends with the next outcome, or succeeds if there is none.
 func (l *stubLog) hold() (release func(outcomes ...error)) {
 	gate := make(chan error, 2)
-	l.sink.before = func() error { return <-gate }
+	l.stub.before = func() error { return <-gate }
 	go l.append(Async, "held")
 	synctest.Wait()
 	return func(outcomes ...error) {
@@ -171,8 +190,8 @@ func (l *stubLog) hold() (release func(outcomes ...error)) {
 	}
 }
 
-// crowd commits a group of the given number of writers, whom the next leader then expects.
-func (l *stubLog) crowd(writers int) {
+// commitGroupOf commits a group of the given number of writers, whom the next leader then expects.
+func (l *stubLog) commitGroupOf(writers int) {
 	release := l.hold()
 	var results []<-chan result
 	for range writers {

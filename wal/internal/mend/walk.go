@@ -1,4 +1,4 @@
-package recovery
+package mend
 
 import (
 	"context"
@@ -29,7 +29,7 @@ type walk struct {
 }
 
 func (w *walk) run(ctx context.Context) error {
-	w.cursor = w.catalog.Cursor(w.view, w.State.First, segment.CursorOptions{DropBehind: !w.log.KeepCache})
+	w.cursor = w.catalog.Cursor(w.view, w.State.First, segment.CursorOptions{DropBehind: !w.files.KeepCache})
 	defer w.cursor.Close()
 	w.Cut, w.lastCut = w.State.First, w.State.First
 	due, at := w.Cut.Logical, w.Cut
@@ -62,18 +62,15 @@ func (w *walk) run(ctx context.Context) error {
 // step passes one record, seal or gap, or one hole.
 func (w *walk) step() error {
 	at := w.cursor.Position()
-	h, err := w.cursor.Header()
-	if h.Epoch > w.State.Epoch {
-		w.Refusal = w.log.staleControl(h, at)
+	h, _, err := w.cursor.Step()
+	if h.Epoch > w.State.Epoch { // which the cursor refuses too
+		w.Refusal = w.files.StaleControl(h, at)
 		err = w.Refusal
-	}
-	if err == nil {
-		_, err = w.cursor.Verify(h)
 	}
 	if err != nil {
 		return w.passHole(at, err)
 	}
-	switch w.cursor.Pass(h); {
+	switch {
 	case h.Flags&format.Seal != 0:
 		w.checkIndex()
 		return nil
@@ -100,7 +97,7 @@ func (w *walk) passHole(from format.Position, err error) error {
 	}
 	to := w.cursor.Position()
 	w.Holes, w.before = append(w.Holes, Hole{from, to, epoch, w.before}), format.Position{}
-	if damage.Next = to.Index; len(w.Damage) < MaxDamage {
+	if damage.Next = to.Index; len(w.Damage) < maxDamage {
 		w.Damage = append(w.Damage, damage)
 	}
 	w.Unsound[from.Segment] = w.start.Logical
@@ -146,7 +143,7 @@ func (w *walk) checkIndex() {
 	if w.index != nil && len(w.entries) == 0 {
 		return
 	}
-	if _, known := w.Unsound[w.start.Segment]; !known && len(w.Warnings) < MaxDamage {
+	if _, known := w.Unsound[w.start.Segment]; !known && len(w.Warnings) < maxDamage {
 		w.Warnings = append(w.Warnings, fmt.Sprintf("the index of %s is unusable, which only slows reads", w.catalog.Path(w.start.Segment)))
 	}
 	w.Unsound[w.start.Segment] = w.start.Logical

@@ -1,9 +1,11 @@
-package pool
+package writer
 
 import (
 	"slices"
 	"syscall"
 	"testing"
+
+	"github.com/pmemkit/pmem/wal/internal/pool"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -11,6 +13,9 @@ import (
 	"github.com/pmemkit/pmem/internal/testkit/crashsim"
 	"github.com/pmemkit/pmem/wal/internal/format"
 )
+
+// minFree is how many free files any log keeps.
+const minFree = 2
 
 func TestNextSegmentIsPreparedWhenTheTailIsHalfFull(t *testing.T) {
 	onBothMedia(t, 4*small, func(t *testing.T, f *fixture) {
@@ -34,7 +39,7 @@ func TestRotationSealsTheTailDurablyAndPublishesTheNext(t *testing.T) {
 		f.append(third)
 		f.append(third)
 		seal := f.end()
-		f.must(f.tail.MakeRoom(third))
+		f.must(f.makeRoom(third))
 		assert.Equal(t, seal.NextSegment(), f.end())
 		published, _ := format.ParseEnds((*[2 * format.Line]byte)(f.read(f.machine, format.LockName, 2*format.Line)))
 		assert.Equal(t, format.End{Durable: f.end(), Epoch: 1}, published)
@@ -94,10 +99,10 @@ func TestTruncateBackGoesOnFromTheCutInANewEpoch(t *testing.T) {
 		cut := f.append(third)
 		f.appendUpTo(2)
 		f.append(third)
-		f.must(f.tail.TruncateBack(cut, cut.Index))
+		f.must(f.tail.truncateBack(cut, cut.Index))
 		assert.Equal(t, cut, f.control.State().Checkpoint)
-		assert.True(t, format.Earlier(1, f.tail.Encoder.Epoch))
-		assert.Equal(t, f.control.State().Epoch, f.tail.Encoder.Epoch)
+		assert.True(t, format.Earlier(1, f.tail.encoder.Epoch))
+		assert.Equal(t, f.control.State().Epoch, f.tail.encoder.Epoch)
 		f.assertFiles(sizes{1: small}, 2)
 		f.assertHolds(1, 2)
 
@@ -110,8 +115,8 @@ func TestTruncateBackGoesOnFromTheCutInANewEpoch(t *testing.T) {
 func TestResetGivesUpEverySegment(t *testing.T) {
 	onBothMedia(t, small, func(t *testing.T, f *fixture) {
 		f.appendUpTo(2)
-		f.must(f.tail.Reset(100))
-		assert.Equal(t, f.tail.Encoder.Epoch, f.control.State().ResetEpoch)
+		f.must(f.tail.reset(100))
+		assert.Equal(t, f.tail.encoder.Epoch, f.control.State().ResetEpoch)
 		f.assertFiles(sizes{}, 2)
 		f.assertHolds(100, 100)
 		f.append(third)
@@ -126,9 +131,9 @@ func TestCloseLeavesOnlyTheLiveSegments(t *testing.T) {
 		f.append(third)
 		f.append(8)
 		f.assertFiles(sizes{3: small, 4: small}, 1)
-		f.must(f.tail.Close(func(state *format.Control) { state.Volatile = true }))
+		f.must(f.close())
 		state := f.control.State()
-		assert.True(t, state.Clean && state.Volatile)
+		assert.True(t, state.Clean)
 		assert.Equal(t, f.end(), state.Checkpoint)
 		f.assertFiles(sizes{3: small}, 0)
 	})
@@ -138,7 +143,7 @@ func TestAbandonLeavesTheControlFileAlone(t *testing.T) {
 	onBothMedia(t, small, func(t *testing.T, f *fixture) {
 		f.append(2 * third)
 		state := f.control.State()
-		f.must(f.tail.Abandon())
+		f.must(f.tail.close())
 		assert.Same(t, state, f.control.State())
 		f.assertFiles(sizes{1: small, 2: small}, 0)
 	})
@@ -149,9 +154,9 @@ func TestFullDiskIsRetryable(t *testing.T) {
 		f.append(third)
 		f.machine.SetFree(f.volume, 0)
 		f.append(third)
-		err := f.tail.MakeRoom(third)
+		err := f.makeRoom(third)
 		assert.ErrorIs(t, err, syscall.ENOSPC)
-		assert.True(t, IsRetryable(err))
+		assert.True(t, pool.IsRetryable(err))
 		f.assertFiles(sizes{1: small}, 0)
 
 		f.machine.SetFree(f.volume, small)
@@ -179,9 +184,9 @@ func TestFailedPreparationIsFinal(t *testing.T) {
 		f.fail(crashsim.OpSyncDir)
 		f.append(third)
 		f.machine.Intercept(nil)
-		err := f.tail.MakeRoom(third)
+		err := f.makeRoom(third)
 		assert.ErrorIs(t, err, syscall.EIO)
-		assert.False(t, IsRetryable(err))
+		assert.False(t, pool.IsRetryable(err))
 		f.assertFiles(sizes{1: small}, 0)
 	})
 }
@@ -198,11 +203,11 @@ func TestRangeHasNoHoleAfterPowerLoss(t *testing.T) {
 		first := f.appendUpTo(2)
 		f.must(f.TruncateFront(first, 1, f.end()))
 		f.appendUpTo(3)
-		f.must(f.tail.TruncateBack(first, first.Index))
+		f.must(f.tail.truncateBack(first, first.Index))
 		f.append(4 * small)
-		f.must(f.tail.Reset(100))
+		f.must(f.tail.reset(100))
 		f.append(2 * third)
-		f.must(f.tail.Close(func(*format.Control) {}))
+		f.must(f.close())
 		f.machine.Intercept(nil)
 
 		require.NotEmpty(t, states)
@@ -219,5 +224,17 @@ func TestRangeHasNoHoleAfterPowerLoss(t *testing.T) {
 			}
 			rebooted.Unmount()
 		}
+	})
+}
+
+func TestRoomEndsWhereThePopulatedPagesDo(t *testing.T) {
+	onBothMedia(t, small, func(t *testing.T, f *fixture) {
+		const large = 2 << 20
+		f.must(f.makeRoom(large))
+		limit, err := f.tail.makeRoom(third)
+		require.NoError(t, err)
+		populated, err := f.Populate(f.tail.file, 0)
+		require.NoError(t, err)
+		assert.Equal(t, min(populated-format.Line, format.Limit(f.tail.file.Header.Size)), limit)
 	})
 }

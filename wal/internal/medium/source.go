@@ -2,7 +2,6 @@ package medium
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"sync/atomic"
 
@@ -12,10 +11,10 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
-// Reader is the segment.Source of a log that may have a buffer, and answers recovery's questions
+// Source is the segment.Source of a log that may have a buffer, and answers recovery's questions
 // about it. Without one it passes every read on to the files. It changes nothing. ReadAt is safe
 // at any time, and the other methods are for one goroutine at a time.
-type Reader struct {
+type Source struct {
 	Dir      string // the log's
 	Path     string // where to look first for its buffer; may be empty
 	Writable bool   // a buffer is locked, so that it can be released
@@ -25,8 +24,8 @@ type Reader struct {
 }
 
 // Attach opens the buffer that state is bound to, if any, in place of any other. After an error
-// the Reader has none.
-func (r *Reader) Attach(state *format.Control) error {
+// the Source has none.
+func (r *Source) Attach(state *format.Control) error {
 	if state.Buffer == r.binding {
 		return nil
 	}
@@ -38,7 +37,7 @@ func (r *Reader) Attach(state *format.Control) error {
 }
 
 // Use reads from ring from now on, and closes it in the end.
-func (r *Reader) Use(ring *Ring, binding format.Binding) error {
+func (r *Source) Use(ring *Ring, binding format.Binding) error {
 	r.binding = binding
 	if old := r.ring.Swap(ring); old != nil {
 		return old.Close()
@@ -46,15 +45,15 @@ func (r *Reader) Use(ring *Ring, binding format.Binding) error {
 	return nil
 }
 
-// Attached reports whether the Reader has a buffer.
-func (r *Reader) Attached() bool { return r.ring.Load() != nil }
+// Attached reports whether the Source has a buffer.
+func (r *Source) Attached() bool { return r.ring.Load() != nil }
 
-// Close closes the buffer. The Reader goes on without one.
-func (r *Reader) Close() error { return r.Use(nil, format.Binding{}) }
+// Close closes the buffer. The Source goes on without one.
+func (r *Source) Close() error { return r.Use(nil, format.Binding{}) }
 
 // Release is Close that zeroes the ring, and lets any log take the buffer. The control file must be durably
 // unbound first.
-func (r *Reader) Release() error {
+func (r *Source) Release() error {
 	ring := r.ring.Swap(nil)
 	if r.binding = (format.Binding{}); ring == nil {
 		return nil
@@ -66,7 +65,7 @@ func (r *Reader) Release() error {
 }
 
 // ReadAt implements segment.Source.
-func (r *Reader) ReadAt(f segment.File, p []byte, offset int64) (int, error) {
+func (r *Source) ReadAt(f segment.Stored, p []byte, offset int64) (int, error) {
 	for {
 		ring := r.ring.Load()
 		if ring == nil {
@@ -80,7 +79,7 @@ func (r *Reader) ReadAt(f segment.File, p []byte, offset int64) (int, error) {
 }
 
 // InFile implements segment.Source.
-func (r *Reader) InFile(f segment.File, end int64) bool {
+func (r *Source) InFile(f segment.Stored, end int64) bool {
 	ring := r.ring.Load()
 	if ring == nil {
 		return true
@@ -90,7 +89,7 @@ func (r *Reader) InFile(f segment.File, end int64) bool {
 }
 
 // readThrough reports stable unless the head moved meanwhile, which frees what was read for reuse.
-func readThrough(r *Ring, f segment.File, p []byte, offset int64) (n int, stable bool, err error) {
+func readThrough(r *Ring, f segment.Stored, p []byte, offset int64) (n int, stable bool, err error) {
 	head, err := r.Head()
 	if err != nil {
 		return 0, false, err
@@ -116,7 +115,7 @@ func readThrough(r *Ring, f segment.File, p []byte, offset int64) (n int, stable
 }
 
 // PublishedEnd returns the later of end, from the lock file, and the one in the buffer.
-func (r *Reader) PublishedEnd(end format.End) (format.End, error) {
+func (r *Source) PublishedEnd(end format.End) (format.End, error) {
 	ring := r.ring.Load()
 	if ring == nil {
 		return end, nil
@@ -138,7 +137,7 @@ func (r *Reader) PublishedEnd(end format.End) (format.End, error) {
 
 // Window returns the part of a crashed log in which its end must lie. The records before from are
 // durable in the segments. If from is to, there are no others.
-func (r *Reader) Window(state *format.Control) (from, to format.Position, err error) {
+func (r *Source) Window(state *format.Control) (from, to format.Position, err error) {
 	ring, checkpoint := r.ring.Load(), state.Checkpoint
 	if ring == nil {
 		return checkpoint, state.FarEnd(), nil
@@ -158,7 +157,7 @@ func (r *Reader) Window(state *format.Control) (from, to format.Position, err er
 }
 
 // Unflushed returns from where on only the buffer may hold the records of a Window that were found to reach end.
-func (r *Reader) Unflushed(from, end format.Position) format.Position {
+func (r *Source) Unflushed(from, end format.Position) format.Position {
 	if r.ring.Load() == nil {
 		return end
 	}
@@ -177,7 +176,7 @@ func Unsynced(state *format.Control, firstInSegment, lastCommit format.Position)
 
 // CheckFresh fails if the buffer is older than the segments, as it is if it has been put back
 // from a snapshot. ahead reports whether the segments alone prove more records durable.
-func (r *Reader) CheckFresh(ahead func() (bool, error)) error {
+func (r *Source) CheckFresh(ahead func() (bool, error)) error {
 	ring := r.ring.Load()
 	if ring == nil {
 		return nil
@@ -190,7 +189,7 @@ func (r *Reader) CheckFresh(ahead func() (bool, error)) error {
 }
 
 // CheckShutdowns returns damage if the buffer's device has counted an unsafe shutdown since the buffer was bound.
-func (r *Reader) CheckShutdowns() error {
+func (r *Source) CheckShutdowns() error {
 	ring := r.ring.Load()
 	if ring == nil {
 		return nil
@@ -204,10 +203,19 @@ func (r *Reader) CheckShutdowns() error {
 
 func stale(r *Ring) error { return lost(r.Path(), "is stale: the segments are ahead of it") }
 
-// Save has save store a copy of the buffer under a name, if there is a buffer.
-func (r *Reader) Save(save func(name string, fill func(io.WriterAt) error) error) error {
+// Save puts a copy of the buffer, if there is one, among the kept files.
+func (r *Source) Save(kept store.Kept) error {
 	if ring := r.ring.Load(); ring != nil {
-		return save("buffer", ring.copyTo)
+		return kept.Save("buffer", ring.copyTo)
 	}
 	return nil
+}
+
+// ReleaseBound lets go of the buffer that state was bound to, if it is there to be let go of.
+func (r *Source) ReleaseBound(state *format.Control) error {
+	own := &Source{Dir: r.Dir, Path: r.Path, Writable: true}
+	if err := own.Attach(state); err != nil && !errors.Is(err, format.ErrCorrupt) {
+		return err
+	}
+	return own.Release()
 }

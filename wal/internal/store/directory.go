@@ -1,6 +1,8 @@
-package wal
+package store
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,9 +16,9 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
-// resolve returns dir as an absolute path without links. Cleaning it as text would not do: ".."
+// Resolve returns dir as an absolute path without links. Cleaning it as text would not do: ".."
 // after a link leads from the link's target.
-func resolve(dir string) (string, error) {
+func Resolve(dir string) (string, error) {
 	if dir == "" {
 		return "", fmt.Errorf("%w: no directory was given", fs.ErrInvalid)
 	}
@@ -44,8 +46,8 @@ func resolve(dir string) (string, error) {
 	}
 }
 
-// holdsLog reports whether dir holds a log. It is an error if a new one must not be started there.
-func holdsLog(dir *vfs.Dir) (bool, error) {
+// HoldsLog reports whether dir holds a log. It is an error if a new one must not be started there.
+func HoldsLog(dir *vfs.Dir) (bool, error) {
 	names, err := dir.ReadDir(dir.Path())
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
@@ -70,13 +72,58 @@ func holdsLog(dir *vfs.Dir) (bool, error) {
 	return false, nil
 }
 
-// syncAncestors makes the path to dir durable, whoever made it and however recently. A directory
+// SyncAncestors makes the path to dir durable, whoever made it and however recently. A directory
 // that cannot be opened or synced at all is not one that this user has just changed.
-func syncAncestors(dir string) error {
+func SyncAncestors(dir string) error {
 	for ; !vfs.IsRoot(dir); dir = filepath.Dir(dir) {
 		err := vfs.SyncDir(filepath.Dir(dir))
 		if err != nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, errors.ErrUnsupported) &&
 			!errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.EROFS) {
+			return err
+		}
+	}
+	return nil
+}
+
+// OpenDir opens the directory of a log or of a backup, so that new files there take after its control file.
+// With keepsMode they get its mode too.
+func OpenDir(path string, keepsMode bool) (*vfs.Dir, error) {
+	dir, err := vfs.OpenDir(path)
+	if err != nil {
+		return nil, err
+	}
+	model := format.ControlName
+	if _, err := dir.Stat(dir.Join(model)); errors.Is(err, fs.ErrNotExist) {
+		names, _ := dir.ReadDir(path) // the caller is about to meet any error
+		if at := slices.IndexFunc(names, format.IsSegmentName); at >= 0 {
+			model = names[at] // it stands in for a control file that is lost
+		}
+	}
+	dir.Imitate(dir.Join(model), keepsMode)
+	return dir, nil
+}
+
+// RemoveKept removes what repairs, salvages and updates have kept. The caller syncs dir.
+func RemoveKept(ctx context.Context, dir *vfs.Dir) error {
+	return removeEach(ctx, dir, dir.Path(), format.IsKeptName)
+}
+
+// removeEach removes the chosen files and trees in parent. It follows no symbolic link.
+func removeEach(ctx context.Context, dir *vfs.Dir, parent string, chosen func(name string) bool) error {
+	names, err := dir.ReadDir(parent)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if !chosen(name) {
+			continue
+		}
+		path := filepath.Join(parent, name)
+		err := dir.Remove(path)
+		if errors.Is(err, fs.ErrExist) { // which a directory that is not empty matches
+			err = cmp.Or(removeEach(ctx, dir, path, func(string) bool { return true }), dir.Remove(path))
+		}
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,5 @@
+package crashtest
+
+import "github.com/pmemkit/pmem/internal/invariant"
+
+func init() { invariant.Enabled = true }
