@@ -41,7 +41,7 @@ func TestCommitsAreKeptOnlyWhileSomeoneReadsNearTheEnd(t *testing.T) {
 }
 
 func TestSizeIsABound(t *testing.T) {
-	assert.Nil(t, NewCache(minCacheSize-1))
+	assert.False(t, NewCache(minCacheSize-1).Admits(1, 1))
 	for _, size := range []int64{minCacheSize, minCacheSize + 1, 100_000, 8 << 20, 40<<20 - 1, MaxCacheSize} {
 		g := geometryOf(size)
 		total := int64(g.slotCount*slotSize + g.pageCount<<g.pageShift)

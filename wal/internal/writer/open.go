@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/pmemkit/pmem/internal/sys/nvdimm"
+
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
@@ -30,6 +32,7 @@ type opening struct {
 	found  Opened
 	method fileio.Method  // of the segments
 	kind   mapping.Medium // that they are on
+	device nvdimm.Health
 }
 
 // Open creates the log, or recovers the one that is there. Its buffer is at the Source's Path, if that is set.
@@ -120,7 +123,8 @@ func (o *opening) recover() (catalog *segment.Catalog, m medium.Medium, err erro
 		return nil, nil, err
 	}
 	next := *old
-	next.Method, next.Medium, next.Shutdowns = uint8(o.method), uint8(o.kind), store.Shutdowns(o.Control.Device())
+	o.device = o.Control.Device()
+	next.Method, next.Medium, next.Shutdowns = uint8(o.method), uint8(o.kind), store.Shutdowns(o.device)
 	next.Owner = format.OwnedBy(o.config.Owner)
 	if next.Backup != format.History { // which stays one while only its front is trimmed
 		next.Backup = format.NoBackup
@@ -182,7 +186,7 @@ func (o *opening) assemble(catalog *segment.Catalog, m medium.Medium, cache *rea
 	files.Tune = o.config.Method == fileio.Auto
 	w.segments = pool.New(catalog, o.Control, m, pool.Config{
 		File: files, Mode: o.Mode, Size: o.config.SegmentSize, Preallocate: o.config.Preallocate,
-		OnPmem: store.OnPmem(o.kind, o.Control.Device()),
+		OnPmem: store.OnPmem(o.kind, o.device),
 	})
 	w.tail = &tail{medium: m, segments: w.segments, catalog: catalog, control: o.Control, lock: o.Lock}
 	w.tail.restart()
