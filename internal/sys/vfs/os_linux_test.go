@@ -83,8 +83,8 @@ func TestRenameByLink(t *testing.T) {
 func TestStandInKeepsAlignment(t *testing.T) {
 	buf := []byte("a copy that starts at any address")
 	for i := range buf {
-		standIn := (&File{direct: true}).standIn(buf[i:])
-		assert.Equal(t, buf[i:], standIn)
+		standIn := (&File{direct: true}).standIn(buf[i:], new([]byte))
+		assert.Len(t, standIn, len(buf[i:]))
 		assert.Equal(t, address(buf[i:])%defaultDirectAlign, address(standIn)%defaultDirectAlign)
 	}
 }

@@ -42,7 +42,7 @@ type FS interface {
 
 // Handle is an open file. Its methods may be called concurrently, though never
 // during or after Close. They may return bare errnos, EINTR included, and reads and
-// writes may be short.
+// writes may be short. They do not keep a buffer once they have returned.
 type Handle interface {
 	// Pread returns 0 and either nil or io.EOF at the end of the file.
 	Pread(p []byte, off int64) (int, error)

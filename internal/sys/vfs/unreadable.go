@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"sync"
 	"syscall"
 )
 
@@ -37,9 +38,11 @@ func (read ReadFunc) UpToBadPage(p []byte, offset int64) (n int, err error) {
 }
 
 // EachReadable gives use the bytes from one offset up to another or the end of the file, and passes over
-// unreadable pages. It returns the offset of the first of those, or -1.
+// unreadable pages. It returns the offset of the first of those, or -1. use must not keep p.
 func (read ReadFunc) EachReadable(from, to int64, use func(p []byte, offset int64) error) (firstBad int64, err error) {
-	buf, firstBad := make([]byte, max(0, min(to-from, 64*ReadPage))), -1
+	buf, _ := readBuffers.Get().(*readBuffer)
+	defer readBuffers.Put(buf)
+	firstBad = -1
 	for from < to {
 		p := buf[:min(int64(len(buf)), to-from)]
 		n, err := read.UpToBadPage(p, from)
@@ -81,3 +84,7 @@ func (d *Dir) ReadStart(path string, p []byte) (Identity, error) {
 	}
 	return Identify(info), err
 }
+
+type readBuffer [64 * ReadPage]byte
+
+var readBuffers = sync.Pool{New: func() any { return new(readBuffer) }}
