@@ -48,7 +48,7 @@ func (m *Machine) create(op Op, path string, dir *node, name string) (*node, err
 
 // OpenFile implements vfs.FS.
 func (m *Machine) OpenFile(path string, flag int, _ fs.FileMode) (vfs.Handle, error) {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	dir, name, n, err := m.find(path)
 	switch {
@@ -75,7 +75,7 @@ func (m *Machine) OpenFile(path string, flag int, _ fs.FileMode) (vfs.Handle, er
 
 // Mkdir implements vfs.FS.
 func (m *Machine) Mkdir(path string, _ fs.FileMode) error {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	dir, name, n, err := m.find(path)
 	if n != nil {
@@ -90,7 +90,7 @@ func (m *Machine) Mkdir(path string, _ fs.FileMode) error {
 // Provide makes the missing directories of a path that starts with a volume, durably and unseen
 // by the Interceptor. It stops at a file.
 func (m *Machine) Provide(path string) {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	dir := m.state.Nodes[rootID]
 	for name := range strings.SplitSeq(path, string(filepath.Separator)) {
@@ -106,7 +106,7 @@ func (m *Machine) Provide(path string) {
 
 // Remove implements vfs.FS.
 func (m *Machine) Remove(path string) error {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	dir, name, n, err := m.existing(path)
 	if err != nil {
@@ -130,7 +130,7 @@ func (m *Machine) RenameNoReplace(oldpath, newpath string) error {
 }
 
 func (m *Machine) rename(oldpath, newpath string, replace bool) error {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	from, oldName, n, err := m.existing(oldpath)
 	if err != nil {
@@ -167,7 +167,7 @@ func (m *Machine) directory(path string) (*node, error) {
 
 // ReadDir implements vfs.FS.
 func (m *Machine) ReadDir(path string) ([]string, error) {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	n, err := m.directory(path)
 	if err == nil {
@@ -181,7 +181,7 @@ func (m *Machine) ReadDir(path string) ([]string, error) {
 
 // SyncDir implements vfs.FS.
 func (m *Machine) SyncDir(path string) error {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	n, err := m.directory(path)
 	if err != nil {
@@ -196,7 +196,7 @@ func (m *Machine) SyncDir(path string) error {
 
 // Stat implements vfs.FS.
 func (m *Machine) Stat(path string) (fs.FileInfo, error) {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	_, name, n, err := m.existing(path)
 	if err != nil {

@@ -38,7 +38,7 @@ func (h *handle) part(n int) int {
 }
 
 func (h *handle) Pread(p []byte, off int64) (int, error) {
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	switch {
 	case h.flag&os.O_WRONLY != 0:
@@ -60,7 +60,7 @@ func (h *handle) Pread(p []byte, off int64) (int, error) {
 func (h *handle) Pwrite(p []byte, off int64) (int, error) { return h.Pwritev([][]byte{p}, off) }
 
 func (h *handle) Pwritev(bufs [][]byte, off int64) (int, error) {
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	if !h.writable() {
 		return 0, syscall.EBADF
@@ -127,7 +127,7 @@ func (h *handle) sync(op Op, off, length int64) (done bool, err error) {
 }
 
 func (h *handle) syncFile(op Op) error {
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	done, err := h.sync(op, 0, 0)
 	if done {
@@ -157,7 +157,7 @@ func (h *handle) Fallocate(off, n int64) error { return h.setSize(off+n, false) 
 func (h *handle) Truncate(size int64) error    { return h.setSize(size, true) }
 
 func (h *handle) setSize(size int64, shrink bool) error {
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	if !h.writable() {
 		return syscall.EBADF
@@ -175,13 +175,13 @@ func (h *handle) setSize(size int64, shrink bool) error {
 }
 
 func (h *handle) Stat() (fs.FileInfo, error) {
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	return info{name: filepath.Base(h.path), size: h.n.Size, id: h.n.ID}, nil
 }
 
 func (h *handle) Advise(off, n int64, advice vfs.Advice) error {
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	if advice == vfs.DontNeed {
 		h.n.evict(h.n.span(off, n))
@@ -193,7 +193,7 @@ func (h *handle) Advise(off, n int64, advice vfs.Advice) error {
 func (h *handle) Uncached(_, _ int64) ([]vfs.Span, error) { return nil, nil }
 
 func (h *handle) SyncRange(off, n int64, wait bool) error {
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	if !wait {
 		return nil
@@ -214,7 +214,7 @@ func (h *handle) SyncRange(off, n int64, wait bool) error {
 func (h *handle) DirectAlign() (int, error) { return sectorSize, nil }
 
 func (h *handle) TryLock(exclusive bool) (bool, error) {
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	if h.excluded(exclusive) {
 		return false, nil
@@ -236,13 +236,13 @@ func (h *handle) excluded(exclusive bool) bool {
 }
 
 func (h *handle) Locked() (bool, error) {
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	return h.excluded(false), nil
 }
 
 func (h *handle) Unlock() error {
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	delete(h.n.locks, h)
 	return nil

@@ -116,10 +116,12 @@ type Interceptor func(Call) Outcome
 
 // Machine is a running computer's storage, and a vfs.FS. It is safe for concurrent use.
 type Machine struct {
-	root    string
-	seed    uint64
-	unmount func()
-	memory  memory
+	root      string
+	seed      uint64
+	unmount   func()
+	memory    memory
+	scheduler *Scheduler // may be nil
+	lasting   bool       // it will not crash, so nothing follows its stores and flushes
 
 	mu        sync.Mutex
 	state     *State
@@ -138,9 +140,31 @@ func Boot(s *State, seed uint64) *Machine {
 
 // BootAt is Boot at the given absolute path.
 func BootAt(root string, s *State, seed uint64) *Machine {
-	m := &Machine{root: root, seed: seed, state: s.clone(), chance: newChance(seed)}
+	return (&Machine{}).boot(root, s, seed)
+}
+
+// BootScheduled is BootAt for a Machine whose calls wait for the Scheduler, unless that is nil.
+func BootScheduled(root string, s *State, seed uint64, scheduler *Scheduler) *Machine {
+	return (&Machine{scheduler: scheduler}).boot(root, s, seed)
+}
+
+// BootLasting is BootAt for a Machine that only serves to check a state. It is cheaper, and panics if it is killed.
+func BootLasting(root string, s *State, seed uint64) *Machine {
+	return (&Machine{lasting: true}).boot(root, s, seed)
+}
+
+func (m *Machine) boot(root string, s *State, seed uint64) *Machine {
+	m.root, m.seed, m.state, m.chance = root, seed, s.clone(), newChance(seed)
 	m.unmount = vfs.Mount(root, m)
 	return m
+}
+
+// enter begins a call, and locks the Machine.
+func (m *Machine) enter() {
+	if m.scheduler != nil {
+		m.scheduler.Yield()
+	}
+	m.mu.Lock()
 }
 
 // Unmount takes the Machine's paths away. Files that are open go on working.
@@ -151,7 +175,7 @@ func (m *Machine) Path(elem ...string) string { return filepath.Join(m.root, fil
 
 // Intercept replaces the Interceptor, which may be nil. The old one is not running on return.
 func (m *Machine) Intercept(i Interceptor) {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	m.intercept = i
 }
@@ -159,14 +183,14 @@ func (m *Machine) Intercept(i Interceptor) {
 // Kill returns what killing every process would leave now: the caches, but no handle, mapping or
 // lock. The Machine itself runs on, so that its users can be shut down in peace.
 func (m *Machine) Kill() *State {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	return m.snapshot()
 }
 
 // FillRandom implements vfs.Seeded.
 func (m *Machine) FillRandom(b []byte) {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	source := rand.NewPCG(m.seed, m.state.Entropy)
 	for i := range b {
@@ -177,14 +201,14 @@ func (m *Machine) FillRandom(b []byte) {
 
 // Mark shows the Interceptor a moment between calls.
 func (m *Machine) Mark() {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	m.before(OpMark, "")
 }
 
 // SetFree leaves a volume room for n more bytes, or for any number if n is negative.
 func (m *Machine) SetFree(volume string, n int64) {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	if delete(m.state.Capacity, volume); n >= 0 {
 		m.state.Capacity[volume] = m.state.used(m.state.Nodes[rootID].Entries[volume]) + n
@@ -193,7 +217,7 @@ func (m *Machine) SetFree(volume string, n int64) {
 
 // Evict drops every clean page that is not mapped, as memory pressure would.
 func (m *Machine) Evict() {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	for _, n := range m.state.Nodes {
 		n.evict(0, len(n.Cache))
@@ -201,6 +225,9 @@ func (m *Machine) Evict() {
 }
 
 func (m *Machine) snapshot() *State {
+	if m.lasting {
+		panic("crashsim: a lasting Machine does not know what is durable")
+	}
 	for _, n := range m.state.Nodes {
 		n.absorb(0, len(n.Cache))
 	}

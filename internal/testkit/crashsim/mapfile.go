@@ -51,7 +51,7 @@ func (m *Machine) openToMap(path string, flags int) (h *handle, created bool, er
 }
 
 func (m *Machine) openNameless(path string) (*handle, error) {
-	m.mu.Lock()
+	m.enter()
 	defer m.mu.Unlock()
 	dir, err := m.directory(path)
 	if err != nil {
@@ -67,7 +67,7 @@ func (h *handle) resizeAndMap(size int64) (*vfs.View, error) {
 			return nil, err
 		}
 	}
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	n := h.n
 	if n.Size == 0 {

@@ -38,8 +38,13 @@ func (p *page) with(off int, b []byte) *page {
 	if string(p.Data[off:off+len(b)]) == string(b) {
 		return p
 	}
-	changed := &page{Data: p.Data}
-	copy(changed.Data[off:], b)
+	if string(b) == string(zeroPage.Data[:]) {
+		return zeroPage
+	}
+	changed := new(page)
+	copy(changed.Data[:off], p.Data[:])
+	end := off + copy(changed.Data[off:], b)
+	copy(changed.Data[end:], p.Data[end:])
 	return changed
 }
 

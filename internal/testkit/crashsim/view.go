@@ -2,6 +2,7 @@ package crashsim
 
 import (
 	"fmt"
+	"sync"
 	"syscall"
 
 	"github.com/pmemkit/pmem/internal/sys/simulated"
@@ -23,7 +24,7 @@ type flush struct {
 }
 
 func (h *handle) Mmap(size int64, writable bool, _ vfs.Mapper) (*vfs.View, error) {
-	h.m.mu.Lock()
+	h.m.enter()
 	defer h.m.mu.Unlock()
 	if size == 0 {
 		return &vfs.View{IsPmem: h.n.pmem()}, nil
@@ -42,7 +43,7 @@ func (v *view) open(size int64, writable bool) (*vfs.View, error) {
 		return nil, fmt.Errorf("the simulator cannot map a grown file until its older mappings are closed: %w", syscall.ENOMEM)
 	}
 	if n.views++; n.views == 1 {
-		mapped := make([]byte, pagesFor(n.Size)*pageSize)
+		mapped := v.m.allocate(pagesFor(n.Size) * pageSize)
 		n.read(mapped, 0, false)
 		n.mapped = mapped
 	}
@@ -50,18 +51,44 @@ func (v *view) open(size int64, writable bool) (*vfs.View, error) {
 		Data: n.mapped[:size:size], IsPmem: n.pmem(), Msync: v.msync, Unmap: v.unmap,
 		Hooks: &vfs.Hooks{Stored: v.stored, Flush: v.flush, Fence: v.fence},
 	}
+	if v.m.lasting {
+		v.Hooks = unfollowed
+	}
 	v.m.memory.add(v)
 	return &v.View, nil
 }
 
+// unfollowed are the hooks of a lasting Machine. Reads find its stores all the same.
+var unfollowed = &vfs.Hooks{Stored: func(_, _ int64) {}, Flush: func(_, _ int64) {}, Fence: func() {}}
+
+// unmapped holds the memory that lasting Machines have finished with, as *[]byte.
+var unmapped sync.Pool
+
+// allocate returns the memory for a mapping, with any contents.
+func (m *Machine) allocate(size int) []byte {
+	if m.lasting {
+		old, _ := unmapped.Get().(*[]byte)
+		if old != nil && cap(*old) >= size {
+			return (*old)[:size]
+		}
+	}
+	return make([]byte, size)
+}
+
+func (m *Machine) release(memory []byte) {
+	if m.lasting {
+		unmapped.Put(&memory)
+	}
+}
+
 func (v *view) stored(off, length int64) {
-	v.m.mu.Lock()
+	v.m.enter()
 	defer v.m.mu.Unlock()
 	v.n.absorb(v.n.span(off, length))
 }
 
 func (v *view) msync(off, length int64) error {
-	v.m.mu.Lock()
+	v.m.enter()
 	defer v.m.mu.Unlock()
 	_, err := v.sync(OpMsync, off, length)
 	return err
@@ -70,7 +97,7 @@ func (v *view) msync(off, length int64) error {
 func (v *view) flush(off, length int64) {
 	goroutine := simulated.Goroutine()
 	v.m.memory.use(goroutine, v)
-	v.m.mu.Lock()
+	v.m.enter()
 	defer v.m.mu.Unlock()
 	if v.m.before(OpFlush, v.path) == Drop || !v.n.pmem() || length == 0 {
 		return
@@ -83,7 +110,7 @@ func (v *view) fence() { v.fenceOn(simulated.Goroutine()) }
 
 // fenceOn completes a goroutine's flushes, in whichever mappings.
 func (v *view) fenceOn(goroutine uint64) {
-	v.m.mu.Lock()
+	v.m.enter()
 	defer v.m.mu.Unlock()
 	if v.m.before(OpFence, v.path) == Drop {
 		return
@@ -96,11 +123,12 @@ func (v *view) fenceOn(goroutine uint64) {
 }
 
 func (v *view) unmap() error {
-	v.m.mu.Lock()
+	v.m.enter()
 	defer v.m.mu.Unlock()
 	v.m.memory.remove(v)
 	v.n.absorb(0, len(v.n.Cache))
 	if v.n.views--; v.n.views == 0 {
+		v.m.release(v.n.mapped)
 		v.n.mapped = nil
 	}
 	return nil

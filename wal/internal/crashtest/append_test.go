@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/pmemkit/pmem/wal"
 )
@@ -60,6 +59,7 @@ func (h *logRun) appendAsync() {
 			if c.last, c.err = h.log.AppendAsync(c.records...); c.err == nil {
 				last = c.last
 			}
+			h.scheduler.Yield()
 		}
 		if !wait {
 			return nil
@@ -74,17 +74,22 @@ func (h *logRun) appendAsync() {
 
 // appendContext gives up at about the time of its commit, if at all.
 func (h *logRun) appendContext() {
-	c, patience := h.newCall(1+h.IntN(3)), 5*time.Millisecond
-	if h.oneIn(2) {
-		patience = time.Duration(h.IntN(100)) * time.Microsecond
-	}
+	c, patience := h.newCall(1+h.IntN(3)), h.IntN(1<<h.IntN(8))
 	if h.faults { // a failure after giving up would be laid at the door of the next operation
 		h.appendCall("Append, many", c)
 		return
 	}
 	h.appends("AppendContext", []*call{c}, func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		ctx, cancel := context.WithCancel(context.Background())
+		var canceller sync.WaitGroup
+		defer canceller.Wait()
 		defer cancel()
+		canceller.Go(func() {
+			for i := 0; i < patience && ctx.Err() == nil; i++ {
+				h.scheduler.Yield()
+			}
+			cancel()
+		})
 		if c.last, c.err = h.log.AppendContext(ctx, c.records...); c.err == nil {
 			h.acknowledge(c.last)
 		}
@@ -128,7 +133,7 @@ func (h *logRun) appends(operation string, calls []*call, send func() error) {
 			records, size = append(records, digestOf(data)), size+len(data)
 		}
 		h.note("  %d records of %d bytes: %d, %v", len(records), size, c.last, c.err)
-		if !h.refused(c.err) && !errors.Is(c.err, context.DeadlineExceeded) {
+		if !h.refused(c.err) && !errors.Is(c.err, context.Canceled) {
 			h.excuse(c.err)
 		}
 		switch {

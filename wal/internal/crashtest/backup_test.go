@@ -24,7 +24,7 @@ type backupExpectation struct {
 }
 
 func (e backupExpectation) check(c crash) error {
-	m := crashsim.BootAt(c.Root, c.State, c.Seed)
+	m := crashsim.BootLasting(c.Root, c.State, c.Seed)
 	defer m.Unmount()
 	m.SetFree(e.Volume, -1)
 	parent := m.Path(e.Volume, e.Dir)

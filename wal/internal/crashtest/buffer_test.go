@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -128,12 +127,8 @@ func (h *logRun) overfill() {
 	})
 }
 
-// awaitFill waits until the ring holds less than limit, unless a fault may have stopped the flusher.
 func (h *logRun) awaitFill(limit int64) {
-	for deadline := time.Now().Add(time.Minute); !h.injected.Load() && h.log.Stats().Buffer.Fill >= limit; {
-		h.require(time.Now().Before(deadline), "the ring was not flushed")
-		time.Sleep(50 * time.Microsecond)
-	}
+	h.await("the ring to be flushed", func() bool { return h.injected.Load() || h.log.Stats().Buffer.Fill < limit })
 }
 
 // followFlush often keeps an operation going to the end of the flush that it started, which would
@@ -215,7 +210,7 @@ func shrinkAfterKill(r *run) {
 }
 
 func TestShrinkAfterKill(t *testing.T) {
-	if _, v := playScript(0, nil, shrinkAfterKill); v != nil {
+	if _, v := playScript(t, 0, nil, shrinkAfterKill); v != nil {
 		require.Fail(t, v.Message, strings.Join(v.Trace, "\n"))
 	}
 }

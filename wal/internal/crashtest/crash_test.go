@@ -33,16 +33,30 @@ func TestMain(m *testing.M) {
 	gob.Register(fileExpectation{})
 	gob.Register(backupExpectation{})
 	gob.Register(updateExpectation{})
-	debug.SetGCPercent(800) // the heap is small, and nearly all garbage
+	// Nearly all of the heap is garbage. The ballast is never touched and takes no memory, but it spaces
+	// the collections about 50 MiB apart, and keeps Go from returning pages that it must then fault in again.
+	ballast := make([]byte, 1<<30)
+	debug.SetGCPercent(5)
 	m.Run()
+	runtime.KeepAlive(ballast)
 }
 
-// explore plays histories on every core until done, which sees each in turn, says to stop.
-func explore(scripts []func(*run), drops func(crashsim.Call) bool, done func(seed uint64, r *run, v *violation) bool) {
+// verdict sees each history that has been played, and reports whether that is enough.
+type verdict func(seed uint64, r *run, v *violation) bool
+
+// explore is exploreInOrder with no history in order.
+func explore(scripts []func(*run), drops func(crashsim.Call) bool, done verdict) {
+	exploreInOrder(nil, scripts, drops, done)
+}
+
+// exploreInOrder plays histories on every core until done says to stop. That sees them in the order of their seeds.
+func exploreInOrder(t *testing.T, scripts []func(*run), drops func(crashsim.Call) bool, done verdict) {
 	var (
 		mu      sync.Mutex
 		workers sync.WaitGroup
 		next    = *firstSeed
+		judged  = *firstSeed
+		played  = map[uint64]func() bool{} // those that wait for an earlier seed
 		stop    bool
 	)
 	for range runtime.GOMAXPROCS(0) {
@@ -53,9 +67,13 @@ func explore(scripts []func(*run), drops func(crashsim.Call) bool, done func(see
 				seed := next
 				next++
 				mu.Unlock()
-				r, v := play(seed, drops, scripts)
+				r, v := play(t, seed, drops, scripts)
 				mu.Lock()
-				stop = done(seed, r, v) || stop
+				played[seed] = func() bool { return done(seed, r, v) }
+				for ; !stop && played[judged] != nil; judged++ {
+					stop = played[judged]()
+					delete(played, judged)
+				}
 			}
 		})
 	}
@@ -67,7 +85,7 @@ func TestHistories(t *testing.T) {
 		*minHistories = min(*minHistories, len(allScripts))
 	}
 	histories, distinct, counts := 0, map[uint64]struct{}{}, map[cell]int{}
-	explore(allScripts, nil, func(seed uint64, r *run, v *violation) bool {
+	exploreInOrder(t, allScripts, nil, func(seed uint64, r *run, v *violation) bool {
 		if v != nil {
 			path, err := v.save(os.TempDir(), seed)
 			t.Errorf("%s\n%s\nrun it again with -crash.seed=%d, or with -run Replay -crash.replay=%s (%v)",
@@ -154,7 +172,7 @@ func TestReplay(t *testing.T) {
 		return
 	}
 	for seed := uint64(0); seed < 4; seed++ {
-		_, v := play(seed, func(crashsim.Call) bool { return true }, allScripts)
+		_, v := play(t, seed, func(crashsim.Call) bool { return true }, allScripts)
 		require.NotNil(t, v, "a history passed with no barriers at all")
 		path, err := v.save(t.TempDir(), seed)
 		require.NoError(t, err)

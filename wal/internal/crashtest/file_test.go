@@ -32,7 +32,7 @@ type fileExpectation struct {
 }
 
 func (e fileExpectation) check(c crash) error {
-	m := crashsim.Boot(c.State, c.Seed)
+	m := crashsim.BootLasting(c.Root, c.State, c.Seed)
 	defer m.Unmount()
 	found := map[string][]byte{}
 	for _, name := range fileNames {

@@ -59,7 +59,7 @@ func playHealing(r *run) {
 
 func requireKept(t *testing.T, seed uint64, script func(*run)) {
 	t.Helper()
-	r, v := playScript(seed, nil, script)
+	r, v := playScript(t, seed, nil, script)
 	if v != nil {
 		require.Fail(t, v.Message, "seed %d\n%s", seed, strings.Join(v.Trace, "\n"))
 	}

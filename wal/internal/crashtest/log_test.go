@@ -53,11 +53,14 @@ func (h *logRun) wander(steps int, more ...func()) {
 	}
 	operations := []func(){
 		h.appendOne, h.appendOne, h.appendOne, h.appendMany, h.appendMany, h.appendMany, h.appendOversized,
-		h.appendAsync, h.appendAsync, h.appendContext, h.appendConcurrently, h.appendConcurrently,
+		h.appendAsync, h.appendAsync, h.appendContext,
 		h.truncateFront, h.truncateFront, h.truncateBack, h.truncateBack, h.reset, h.setMeta, h.setMeta,
 		h.skip, h.skip, h.close, h.readOnly, h.damage, h.damageForSalvage, h.backup, h.purge,
 	}
 	operations = append(operations, more...)
+	if h.crowded { // few histories are, so they make the most of it
+		operations = append(operations, slices.Repeat([]func(){h.appendConcurrently}, 14)...)
+	}
 	for range steps {
 		if h.fills && h.oneIn(5) {
 			h.fill()

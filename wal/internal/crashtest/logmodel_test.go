@@ -134,7 +134,7 @@ func (e logExpectation) check(c crash) error {
 		return e.admits(**c.recovered)
 	}
 	rng := rand.New(rand.NewPCG(c.Seed, 0))
-	m := crashsim.BootAt(c.Root, c.State, c.Seed)
+	m := crashsim.BootLasting(c.Root, c.State, c.Seed)
 	defer m.Unmount()
 	dir := m.Path(e.Volume, logDir)
 	options := wal.Options{Method: pickMethod(rng, e.Volume), SegmentSize: segmentSize, MustExist: e.Exists, Owner: e.Owner, Logger: quiet}

@@ -3,11 +3,9 @@ package crashtest
 import (
 	"context"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -88,9 +86,7 @@ func repairAfterKill(r *run) {
 	h.insist = func(o *wal.Options) { o.Preallocate = 0 } // in DiskBytes free files would pass for the spare segment
 	h.open()
 	h.appendCall("Append, one", &call{records: [][]byte{h.bytes(segmentSize / 2)}})
-	for deadline := time.Now().Add(time.Minute); h.log.Stats().DiskBytes == segmentSize; runtime.Gosched() {
-		h.require(time.Now().Before(deadline), "no spare segment was made")
-	}
+	h.await("a spare segment", func() bool { return h.log.Stats().DiskBytes != segmentSize })
 	h.retry(func() { h.appendCall("Append, one", &call{records: [][]byte{h.bytes(2000)}}) }, func() {
 		names, err := vfs.ReadDir(h.dir())
 		h.must(err)
@@ -134,7 +130,7 @@ func TestRetryAfterKill(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			for seed := range seeds {
-				if _, v := playScript(seed, nil, script); v != nil {
+				if _, v := playScript(t, seed, nil, script); v != nil {
 					require.Fail(t, v.Message, "seed %d\n%s", seed, strings.Join(v.Trace, "\n"))
 				}
 			}

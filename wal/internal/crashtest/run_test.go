@@ -3,10 +3,13 @@ package crashtest
 import (
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"testing"
 
 	"github.com/pmemkit/pmem/internal/testkit/crashsim"
 	"github.com/pmemkit/pmem/wal/internal/format"
@@ -49,17 +52,20 @@ type cell struct{ operation, method string }
 // run is one history.
 type run struct {
 	*rand.Rand
-	machine *crashsim.Machine
-	root    string // the same after every reboot
-	checks  []func()
-	volume  string
-	method  walfile.Method
-	trace   []string
-	made    [][]byte        // all that bytes has returned
-	states  map[uint64]cell // those checked, by hash
-	logs    map[uint64]**contents
-	sample  int                      // if not 0, only about this many of an operation's moments are examined, and its end
-	drops   func(crashsim.Call) bool // picks the barriers to leave out; may be nil
+	machine   *crashsim.Machine
+	scheduler *crashsim.Scheduler // nil unless it runs in order
+	unchecked bool                // its states are only counted
+	crowded   bool                // it may have concurrent writers
+	root      string              // the same after every reboot
+	checks    []func()
+	volume    string
+	method    walfile.Method
+	trace     []string
+	made      [][]byte        // all that bytes has returned
+	states    map[uint64]cell // those checked, by hash
+	logs      map[uint64]**contents
+	sample    int                      // if not 0, only about this many of an operation's moments are examined, and its end
+	drops     func(crashsim.Call) bool // picks the barriers to leave out; may be nil
 
 	// The interceptor shares these with the history.
 	seen     func(*crashsim.State) uint64
@@ -78,32 +84,56 @@ var (
 	allScripts    = slices.Concat(plainScripts, bufferScripts)
 )
 
-// play runs the history of a seed, and returns its violation if it has one.
-func play(seed uint64, drops func(crashsim.Call) bool, scripts []func(*run)) (*run, *violation) {
-	return playScript(seed, drops, scripts[seed%uint64(len(scripts))])
+func play(t *testing.T, seed uint64, drops func(crashsim.Call) bool, scripts []func(*run)) (*run, *violation) {
+	return playScript(t, seed, drops, scripts[seed%uint64(len(scripts))])
 }
 
-func playScript(seed uint64, drops func(crashsim.Call) bool, script func(*run)) (r *run, v *violation) {
+func playScript(t *testing.T, seed uint64, drops func(crashsim.Call) bool, script func(*run)) (r *run, v *violation) {
 	r = &run{
 		Rand: rand.New(rand.NewPCG(seed, 1)), noise: rand.New(rand.NewPCG(seed, 2)),
-		states: map[uint64]cell{}, logs: map[uint64]**contents{}, drops: drops,
+		states: map[uint64]cell{}, logs: map[uint64]**contents{}, drops: drops, crowded: isCrowded(seed),
 		volume: crashsim.Disk, seen: func(*crashsim.State) uint64 { return 0 },
 	}
 	if r.oneIn(3) {
 		r.volume = crashsim.Pmem
 	}
-	r.machine = crashsim.Boot(crashsim.Empty(), seed)
-	r.root = r.machine.Path()
-	v = r.attempt(func() { script(r) })
-	r.machine.Intercept(nil)
-	r.machine.Unmount()
+	r.root = claimRoot(seed)
+	defer roots.Delete(r.root)
+	history := func() {
+		r.machine = crashsim.BootScheduled(r.root, crashsim.Empty(), seed, r.scheduler)
+		defer func() {
+			r.machine.Intercept(nil)
+			r.machine.Unmount()
+		}()
+		script(r)
+	}
+	if t == nil || r.crowded {
+		v = r.freely(history)
+	} else {
+		v = r.inOrder(t, seed, history)
+	}
 	// A log and its buffer know each other by absolute paths, so the checks wait for the history's root.
 	for _, check := range r.checks {
-		if earlier := r.attempt(check); earlier != nil {
+		if earlier := r.freely(check); earlier != nil {
 			return r, earlier
 		}
 	}
+	r.checks = nil
 	return r, v
+}
+
+// roots holds the paths at which histories are mounted.
+var roots sync.Map
+
+// claimRoot returns a path that depends only on the seed, as a log stores it, unless that one is in use.
+func claimRoot(seed uint64) string {
+	root, _ := filepath.Abs(fmt.Sprint("/history-", seed)) // rooted already, but for a drive letter
+	for {
+		if _, taken := roots.LoadOrStore(root, true); !taken {
+			return root
+		}
+		root += "+"
+	}
 }
 
 func (r *run) attempt(step func()) (v *violation) {
@@ -219,11 +249,14 @@ func (r *run) examine(operation, method string, moments []moment, expect func(mo
 		}
 		expected := expect(at)
 		r.checks = append(r.checks, func() {
-			// The number of moments depends on timing, so it must not move the history's generator.
+			// The number of moments may depend on timing, so it must not move the history's generator.
 			rng := rand.New(rand.NewPCG(uint64(len(trace)), uint64(i)+uint64(len(r.states))<<16))
 			var failed crash
 			search := crashsim.Search{RandomOnly: true, Check: func(_ crashsim.Moment, after *crashsim.State) error {
 				c := r.crashOf(after, rng.Uint64(), cell{operation, method})
+				if r.unchecked {
+					return nil
+				}
 				err := expected.check(c)
 				if err != nil {
 					failed = c
@@ -272,5 +305,5 @@ func (r *run) reboot(state *crashsim.State, powerLost bool) {
 		state = state.PowerLoss(r.Uint64())
 	}
 	r.machine.Unmount()
-	r.machine = crashsim.BootAt(r.root, state, r.Uint64())
+	r.machine = crashsim.BootScheduled(r.root, state, r.Uint64(), r.scheduler)
 }

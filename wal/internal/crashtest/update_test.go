@@ -64,7 +64,7 @@ func (e updateExpectation) admits(got contents) error {
 }
 
 func (e updateExpectation) check(c crash) error {
-	m := crashsim.BootAt(c.Root, c.State, c.Seed)
+	m := crashsim.BootLasting(c.Root, c.State, c.Seed)
 	defer m.Unmount()
 	dst := m.Path(crashsim.Disk, copyDir)
 	got, err := load(dst, wal.Options{ReadOnly: true, Logger: quiet})
