@@ -36,7 +36,8 @@ const (
 	BackupUnknown BackupKind = "unknown"
 )
 
-var backupKinds = [...]BackupKind{format.Mirror: BackupMirror, format.History: BackupHistory, format.EitherBackup: BackupUnknown}
+var backupKinds = [...]BackupKind{format.Mirror: BackupMirror, format.History: BackupHistory,
+	format.EitherBackup: BackupUnknown}
 
 // BackupOptions configure Backup. The zero value, like a nil *BackupOptions, copies at full speed
 // and leaves the page cache as it found it.
@@ -57,7 +58,8 @@ type BackupOptions struct {
 	BlockSize int
 	// Update lets dst be an earlier backup of this log. Only what is new is then copied.
 	Update bool
-	// MustExist, which needs Update, makes a dst that holds no backup fs.ErrNotExist, as when its volume is not mounted.
+	// MustExist, which needs Update, makes a dst that holds no backup fs.ErrNotExist, as when its volume is not
+	// mounted.
 	MustExist bool
 	// History, which needs Update, makes dst a history: from now on it keeps the records that the log drops from its
 	// front, whatever later updates are given. It stays one if it is opened for TruncateFront alone.

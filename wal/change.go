@@ -74,8 +74,8 @@ func (l *Log) StartSegment(size int64) error {
 }
 
 // ReportLoss is for an owner that finds records missing which the log knows nothing of, as it does not if they were
-// lost under an older format. It makes the log rolled back, unless it has been so before, and reports whether it now is.
-// A read-only Log only reports that.
+// lost under an older format. It makes the log rolled back, unless it has been so before, and reports whether it now
+// is. A read-only Log only reports that.
 func (l *Log) ReportLoss() (rolledBack bool, err error) {
 	state := l.state()
 	switch {

@@ -71,7 +71,8 @@ func (e *CorruptionError) Error() string {
 		what = fmt.Sprintf("record %d", e.Index)
 	}
 	dir := filepath.Dir(e.Path)
-	return fmt.Sprintf("wal: %s is damaged (%s in %s at offset %d); `pmemwal verify %s` shows the extent, and `pmemwal salvage %s` what can be kept",
+	return fmt.Sprintf("wal: %s is damaged (%s in %s at offset %d); `pmemwal verify %s` shows the extent, "+
+		"and `pmemwal salvage %s` what can be kept",
 		what, e.Reason, e.Path, e.Offset, dir, dir)
 }
 
@@ -90,7 +91,8 @@ func (e *GapError) Error() string {
 func (e *GapError) Unwrap() error { return ErrGap }
 
 func corruption(d *format.Damage) *CorruptionError {
-	return &CorruptionError{Path: d.Path, Offset: d.Offset, Index: d.Index, Reason: d.Reason, Next: d.Next, cause: d.Cause}
+	return &CorruptionError{Path: d.Path, Offset: d.Offset, Index: d.Index, Reason: d.Reason, Next: d.Next,
+		cause: d.Cause}
 }
 
 // advised is a CorruptionError that calls for other advice.
@@ -120,7 +122,8 @@ func (s *site) wrap(op string, err error) error {
 		case damage.Buffer:
 			return advised{corruption(damage), s.name, "bring it back, or go on without its records"}
 		case damage.Shutdown:
-			return advised{corruption(damage), s.name, "acknowledged records may be lost, so restore the log from a replica, or accept what is left"}
+			return advised{corruption(damage), s.name,
+				"acknowledged records may be lost, so restore the log from a replica, or accept what is left"}
 		}
 		return corruption(damage)
 	}

@@ -99,7 +99,8 @@ func (r *Report) noteCut(hasMeta bool) {
 	}
 }
 
-// SalvageOptions configure Salvage. The zero value, like a nil *SalvageOptions, uses no backup and keeps a copy of what changes.
+// SalvageOptions configure Salvage. The zero value, like a nil *SalvageOptions, uses no backup and keeps a copy of what
+// changes.
 type SalvageOptions struct {
 	// From lists backups of the log to heal from. They may be old, and damaged themselves.
 	From []string
@@ -172,7 +173,8 @@ func AcceptRollback(dir string, opts *Options) error {
 }
 
 func reportOf(s *mend.Report) Report {
-	report := Report{First: s.State.First.Index, Next: s.End.Index, LostFrom: s.Cut.Index, LostTo: s.End.Index, Warnings: s.Warnings}
+	report := Report{First: s.State.First.Index, Next: s.End.Index, LostFrom: s.Cut.Index, LostTo: s.End.Index,
+		Warnings: s.Warnings}
 	report.Lost, report.Gaps = ranges(s.Lost()), ranges(s.Gaps)
 	for _, damage := range s.Damage {
 		report.Damage = append(report.Damage, corruption(damage))

@@ -137,7 +137,7 @@ func (o *Options) forWriter() writer.Config {
 	return writer.Config{
 		Applicant: store.Applicant{Owner: o.Owner, RefuseRollback: o.RefuseRollback},
 		Method:    fileio.Method(o.Method), RequirePmem: o.RequirePmem, SegmentSize: o.SegmentSize,
-		Preallocate: o.Preallocate, MaxRecordSize: o.MaxRecordSize, CommitDelay: o.CommitDelay, BufferSize: o.BufferSize,
-		Retention: writer.Retention{MaxSize: o.MaxSize, DropOldest: o.DropOldest},
+		Preallocate: o.Preallocate, MaxRecordSize: o.MaxRecordSize, CommitDelay: o.CommitDelay,
+		BufferSize: o.BufferSize, Retention: writer.Retention{MaxSize: o.MaxSize, DropOldest: o.DropOldest},
 	}
 }

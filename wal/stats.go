@@ -51,7 +51,8 @@ type Stats struct {
 	// Appends counts the batches that have been committed, Records their records, Bytes their size
 	// as in LiveBytes, and Commits the barriers that they shared.
 	Appends, Records, Bytes, Commits uint64
-	// Syncs counts every barrier: the commits', and those of the control file, of new segments and of the buffer's flushes.
+	// Syncs counts every barrier: the commits', and those of the control file, of new segments and of the buffer's
+	// flushes.
 	Syncs uint64
 	// Dropped counts the records that DropOldest has dropped.
 	Dropped uint64
@@ -127,7 +128,8 @@ func bufferStats(state *format.Control, b medium.Backlog) BufferStats {
 type Segment struct {
 	Path string
 	Size int64
-	// First up to but not including Next are its live indexes, gaps among them. Damage can hide either, which is then 0.
+	// First up to but not including Next are its live indexes, gaps among them. Damage can hide either, which is then
+	// 0.
 	First, Next uint64
 	// Sealed is true once the log has moved on to another segment.
 	Sealed bool

@@ -58,8 +58,11 @@ func newBackup(source *reader.Follower, dir *vfs.Dir, config Config) *backup {
 	return b
 }
 
-// retry runs attempt on new snapshots until no truncation overtakes it. With an error, attempt returns the segment that met it.
-func (b *backup) retry(ctx context.Context, attempt func(context.Context, segment.Snapshot) (failed uint64, err error)) error {
+// retry runs attempt on new snapshots until no truncation overtakes it. With an error, attempt returns the segment that
+// met it.
+func (b *backup) retry(
+	ctx context.Context, attempt func(context.Context, segment.Snapshot) (failed uint64, err error),
+) error {
 	for range maxAttempts {
 		snapshot, err := b.source.Snapshot()
 		if err != nil {
@@ -89,9 +92,11 @@ func (b *backup) shorten(s *segment.Snapshot) error {
 	case b.Next == 0 || b.Next == s.End.Index:
 		return nil
 	case b.Next > s.End.Index:
-		return fmt.Errorf("%w: the copy cannot end before %d, as the log's next index is %d", segment.ErrNotFound, b.Next, s.End.Index)
+		return fmt.Errorf("%w: the copy cannot end before %d, as the log's next index is %d", segment.ErrNotFound,
+			b.Next, s.End.Index)
 	case b.Next < first:
-		return fmt.Errorf("%w: the copy cannot end before %d, as the log starts at %d", segment.ErrNotFound, b.Next, first)
+		return fmt.Errorf("%w: the copy cannot end before %d, as the log starts at %d", segment.ErrNotFound, b.Next,
+			first)
 	}
 	catalog := b.source.Catalog
 	cut, err := catalog.FindCut(catalog.View(), b.Next)
@@ -103,7 +108,8 @@ func (b *backup) shorten(s *segment.Snapshot) error {
 		return err
 	}
 	if before < b.Next {
-		return refusal("the copy cannot end before %d, which is inside a batch; it can before %d or %d", b.Next, before, after)
+		return refusal("the copy cannot end before %d, which is inside a batch; it can before %d or %d", b.Next, before,
+			after)
 	}
 	state := *s.State
 	state.EndAt(cut, b.Next)
@@ -144,10 +150,13 @@ func (b *backup) keepValid(s segment.Snapshot) error {
 			proven = err == nil && at == witness.Start && h.Epoch == witness.FirstEpoch
 		}
 	}
-	b.copied = slices.DeleteFunc(b.copied, func(c *segment.ScanResult) bool { return c.Start.Segment < s.State.First.Segment })
+	b.copied = slices.DeleteFunc(b.copied, func(c *segment.ScanResult) bool {
+		return c.Start.Segment < s.State.First.Segment
+	})
 	return empty(b.dir, func(name string) bool {
 		sequence, ok := s.State.Log.Sequence(name)
-		return name == format.LockName || ok && len(b.copied) > 0 && sequence >= b.copied[0].Start.Segment && sequence <= b.copied[len(b.copied)-1].Start.Segment
+		return name == format.LockName || ok && len(b.copied) > 0 && sequence >= b.copied[0].Start.Segment &&
+			sequence <= b.copied[len(b.copied)-1].Start.Segment
 	})
 }
 

@@ -228,7 +228,8 @@ func (c comparison) sameRecords(from format.Position) (format.Position, error) {
 	known, err := c.dst.find(end.Index)
 	end.Logical = known.Logical
 	if errors.Is(err, format.ErrCorrupt) {
-		end.Logical = min(max(known.Logical, c.dst.first.Logical), c.dst.last.Logical) // an estimate, as after a salvage
+		end.Logical = min(max(known.Logical, c.dst.first.Logical),
+			c.dst.last.Logical) // an estimate, as after a salvage
 		err = nil
 	}
 	return end, err

@@ -40,7 +40,8 @@ func Locate(dst string, config Config) (Destination, error) {
 			break
 		}
 		if !config.Update {
-			return d, fmt.Errorf("%s: %w; a backup needs a new or empty directory, unless it is an update", dst, fs.ErrExist)
+			return d, fmt.Errorf("%s: %w; a backup needs a new or empty directory, unless it is an update", dst,
+				fs.ErrExist)
 		}
 		d.write = updateCopy
 		return d, nil

@@ -126,7 +126,8 @@ func empty(dir *vfs.Dir, keep func(name string) bool) error {
 
 // foreign reports whether no backup makes a file of that name.
 func foreign(name string) bool {
-	return name != format.ControlName && name != format.NewControlName && name != format.LockName && !format.IsSegmentName(name)
+	return name != format.ControlName && name != format.NewControlName && name != format.LockName &&
+		!format.IsSegmentName(name)
 }
 
 // sweep removes what dead backups to dst have left, as far as it can. It spares source, whatever its name.
@@ -182,7 +183,8 @@ func claim(dir *vfs.Dir, mode fs.FileMode) (*vfs.File, error) {
 		return nil, err
 	}
 	if free, err := marker.TryLock(true); err != nil || !free {
-		return nil, errors.Join(cmp.Or(err, fmt.Errorf("%w, which is filling %s", store.ErrLocked, dir.Path())), marker.Close())
+		return nil, errors.Join(cmp.Or(err, fmt.Errorf("%w, which is filling %s", store.ErrLocked, dir.Path())),
+			marker.Close())
 	}
 	names, err := dir.ReadDir(dir.Path())
 	if err == nil && !vacant(names) { // another backup has just finished

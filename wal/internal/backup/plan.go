@@ -126,7 +126,8 @@ func (p *plan) protect(c comparison) error {
 		switch {
 		case meant:
 		case p.kind == format.History && !c.mendsCopy(removed):
-			return refusal("%s has records from %d on that the log lacks and did not cut itself, as after a restore or a repair; "+
+			return refusal("%s has records from %d on that the log lacks and did not cut itself, "+
+				"as after a restore or a repair; "+
 				"keep it, and start another history", path, removed)
 		case removed >= c.log.first.Index && c.log.pastGap(removed) > removed:
 			return c.lostRecord(removed)
@@ -193,7 +194,8 @@ func (p *plan) keepSegments(first, last uint64) {
 	}
 }
 
-// mendsCopy reports whether the copy parts from the log at index only for its own damage, and gets all its indexes back.
+// mendsCopy reports whether the copy parts from the log at index only for its own damage, and gets all its indexes
+// back.
 func (c comparison) mendsCopy(index uint64) bool {
 	_, err := c.dst.Read(c.dst.view, index, nil)
 	return errors.Is(err, format.ErrCorrupt) && c.log.first.Index <= index && c.dst.next <= c.log.next
@@ -204,7 +206,8 @@ func (c comparison) firstInCopy() (format.Position, error) {
 	if c.log.first.Index == c.dst.first.Index {
 		return c.dst.first, nil
 	}
-	if !c.log.view.State.Gapped && c.log.first.Logical <= c.dst.last.Logical && c.log.first.Logical >= c.dst.first.Logical {
+	if !c.log.view.State.Gapped && c.log.first.Logical <= c.dst.last.Logical &&
+		c.log.first.Logical >= c.dst.first.Logical {
 		return c.log.first, nil
 	}
 	at, err := c.dst.find(c.log.first.Index)
@@ -244,7 +247,8 @@ func (p *plan) joinPast(c comparison) (joined bool, err error) {
 	}
 	past := *p
 	past.first, past.priorEpoch = c.dst.first, p.old.PriorEpoch
-	if joined, err = past.join(c, end, c.log.first); joined {
+	joined, err = past.join(c, end, c.log.first)
+	if joined {
 		*p = past
 	}
 	return joined, err

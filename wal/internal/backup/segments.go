@@ -77,7 +77,8 @@ func (b *backup) runJobs(ctx context.Context, stop context.CancelFunc, s segment
 			j.final = &s
 		}
 		jobs, start = append(jobs, j), j.to
-		if j.pin, j.err = s.Pin(sequence); j.err != nil {
+		j.pin, j.err = s.Pin(sequence)
+		if j.err != nil {
 			stop()
 			break
 		}
@@ -97,7 +98,8 @@ func (b *backup) runJobs(ctx context.Context, stop context.CancelFunc, s segment
 func (b *backup) collect(jobs []*job) (failed uint64, err error) {
 	whole := true
 	for _, j := range jobs {
-		if whole = whole && j.err == nil; whole {
+		whole = whole && j.err == nil
+		if whole {
 			b.copied = append(b.copied, j.result)
 		}
 		switch {
@@ -122,11 +124,13 @@ func (b *backup) work(ctx context.Context, stop context.CancelFunc, queue <-chan
 		if size := int(min(j.pin.Header.Size, readBlock)); b.Cache != pagecache.Keep && len(input) < size {
 			input = fileio.NewBuffer(size)[:size]
 		}
-		if j.err = ctx.Err(); j.err == nil {
+		j.err = ctx.Err()
+		if j.err == nil {
 			j.err = b.copySegment(ctx, j, input, block)
 		}
 		j.pin.Close()
-		if j.pin = nil; j.err != nil {
+		j.pin = nil
+		if j.err != nil {
 			stop()
 		}
 	}
@@ -144,7 +148,8 @@ func (b *backup) copySegment(ctx context.Context, j *job, input, block []byte) (
 		if err := out.Put(record, offset); err != nil {
 			return err
 		}
-		if unpaid += format.RecordSize(len(record) - format.HeaderSize); unpaid < step {
+		unpaid += format.RecordSize(len(record) - format.HeaderSize)
+		if unpaid < step {
 			return nil
 		}
 		n := unpaid

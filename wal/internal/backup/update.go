@@ -30,7 +30,8 @@ func updateCopy(ctx context.Context, source *reader.Follower, path string, confi
 	defer dir.Close() //nolint:errcheck // it is synced if it is changed
 	control, err := store.Open(dir, true)
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s: %w, and holds no log; the first backup needs a new or empty directory", path, fs.ErrExist)
+		return fmt.Errorf("%s: %w, and holds no log; the first backup needs a new or empty directory", path,
+			fs.ErrExist)
 	}
 	if err != nil {
 		return err
@@ -69,7 +70,8 @@ func (u *update) attempt(ctx context.Context, s segment.Snapshot) (failed uint64
 	if p.copies {
 		rest := *s.State
 		rest.First = p.from
-		if failed, err = u.copySegments(ctx, segment.Snapshot{Dir: s.Dir, State: &rest, End: s.End, Source: s.Source}); err != nil {
+		if failed, err = u.copySegments(ctx, segment.Snapshot{Dir: s.Dir, State: &rest, End: s.End,
+			Source: s.Source}); err != nil {
 			_ = u.removeGarbage() // or a disk that it filled would stay full
 			return failed, err
 		}
@@ -111,7 +113,8 @@ func (u *update) unshare(p plan) (replaced bool, err error) {
 	if !p.copies || p.end == (format.Position{}) {
 		return false, nil
 	}
-	for sequence := max(min(p.end.Segment, p.from.Segment), p.old.First.Segment); sequence <= p.end.Segment; sequence++ {
+	for sequence := max(min(p.end.Segment, p.from.Segment),
+		p.old.First.Segment); sequence <= p.end.Segment; sequence++ {
 		copied, err := store.UnshareSegment(u.dir, p.old.Log, sequence)
 		if err != nil {
 			return false, err
@@ -243,7 +246,8 @@ func (u *update) commit(s segment.Snapshot, p plan, state *format.Control) error
 	return nil
 }
 
-// bridge leads from the copy's old end to the log's first record, where the log has dropped the seal or the gap that did.
+// bridge leads from the copy's old end to the log's first record, where the log has dropped the seal or the gap that
+// did.
 func (u *update) bridge(p plan, state *format.Control) error {
 	catalog := segment.NewCatalog(u.dir, state, state.Checkpoint, segment.Files)
 	defer catalog.Close()

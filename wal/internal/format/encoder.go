@@ -77,7 +77,9 @@ func (e *Encoder) FramedSize(records [][]byte, size, limit int64) (framed int64)
 
 // FrameHeader encodes the header of a frame at the given position, in a commit whose first record
 // has index first. It returns the seed of the frame's CRC.
-func (e *Encoder) FrameHeader(b *[HeaderSize]byte, at Position, first uint64, length int, endsBatch bool) (seed uint32) {
+func (e *Encoder) FrameHeader(
+	b *[HeaderSize]byte, at Position, first uint64, length int, endsBatch bool,
+) (seed uint32) {
 	flags := Padded
 	if endsBatch {
 		flags |= EndOfBatch
@@ -91,7 +93,8 @@ func (e *Encoder) Seal() (record, trailer []byte) {
 	if len(e.Index.Entries()) == 0 {
 		e.Index.Note(e.Next)
 	}
-	return e.Salt.AppendEmpty(nil, e.Next.Offset, Header{Index: e.Next.Index, Epoch: e.Epoch, Flags: Seal}), e.Salt.EncodeTrailer(e.Index.Trailer())
+	return e.Salt.AppendEmpty(nil, e.Next.Offset,
+		Header{Index: e.Next.Index, Epoch: e.Epoch, Flags: Seal}), e.Salt.EncodeTrailer(e.Index.Trailer())
 }
 
 // Gap returns the record that stands for the indexes from first up to the next, and moves past it.

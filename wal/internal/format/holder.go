@@ -29,5 +29,6 @@ func (o Holder) Encode() []byte {
 
 // ParseHolder decodes a holder, if it is valid.
 func ParseHolder(b *[HolderSize]byte) (Holder, bool) {
-	return Holder{le.Uint32(b[4:]), LogID(b[8:24]), le.Uint64(b[24:])}, le.Uint32(b[:]) == crc32.Checksum(b[4:], castagnoli)
+	return Holder{le.Uint32(b[4:]), LogID(b[8:24]), le.Uint64(b[24:])}, le.Uint32(b[:]) == crc32.Checksum(b[4:],
+		castagnoli)
 }

@@ -44,7 +44,8 @@ func (x *Index) add(p Position) {
 	if p.Index-t.BaseIndex > math.MaxUint32 {
 		return
 	}
-	t.Entries[count] = Entry{Index: uint32(p.Index - t.BaseIndex), Offset: uint32(p.Offset), Logical: uint32(p.Logical - t.BaseLogical)}
+	t.Entries[count] = Entry{Index: uint32(p.Index - t.BaseIndex), Offset: uint32(p.Offset),
+		Logical: uint32(p.Logical - t.BaseLogical)}
 	x.due = p.Offset + x.stride
 	x.count.Store(count + 1)
 }
@@ -64,7 +65,8 @@ func (x *Index) Trailer() Trailer {
 
 // Position returns the position that one of the entries stands for, in the given segment.
 func (x *Index) Position(sequence uint64, e Entry) Position {
-	return Position{sequence, int64(e.Offset), x.trailer.BaseIndex + uint64(e.Index), x.trailer.BaseLogical + uint64(e.Logical)}
+	return Position{sequence, int64(e.Offset), x.trailer.BaseIndex + uint64(e.Index),
+		x.trailer.BaseLogical + uint64(e.Logical)}
 }
 
 // Find returns the last entry at or before the record, and the offset of the entry after it, or 0.

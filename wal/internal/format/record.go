@@ -54,7 +54,8 @@ type Header struct {
 
 // GapHeader returns the header of a gap that passes over skipped bytes.
 func GapHeader(r Range, skipped int64, epoch uint64) Header {
-	return Header{Index: r.Next, Epoch: epoch, Length: uint32(skipped), Lag: uint32(min(r.Next-r.First, math.MaxUint32)), Flags: Gap}
+	return Header{Index: r.Next, Epoch: epoch, Length: uint32(skipped),
+		Lag: uint32(min(r.Next-r.First, math.MaxUint32)), Flags: Gap}
 }
 
 // IsData reports whether h is a caller's record, and neither a seal nor a gap.
@@ -163,7 +164,8 @@ func (s Salt) ParseHeader(b []byte, offset int64) (Header, bool) {
 
 // DecodeHeader is ParseHeader with no check, for bytes that an Encoder has just made.
 func DecodeHeader(b []byte) Header {
-	return Header{Index: le.Uint64(b[8:]), Length: le.Uint32(b[16:]), Lag: le.Uint32(b[20:]), Flags: Flags(b[24]), Epoch: le.Uint64(b[24:]) >> 8}
+	return Header{Index: le.Uint64(b[8:]), Length: le.Uint32(b[16:]), Lag: le.Uint32(b[20:]), Flags: Flags(b[24]),
+		Epoch: le.Uint64(b[24:]) >> 8}
 }
 
 // Intact reports whether record, a header and exactly its data, has the right CRC for offset.

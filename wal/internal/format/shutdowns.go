@@ -48,7 +48,8 @@ func (s Shutdowns) Encode(key uint64) []byte {
 
 // ParseShutdowns decodes the count at the start of b. One that is damaged or has another key is unknown.
 func ParseShutdowns(b []byte, key uint64) Shutdowns {
-	if len(b) < ShutdownsSize || le.Uint32(b) != crc32.Checksum(b[4:ShutdownsSize], castagnoli) || le.Uint64(b[4:]) != key || le.Uint64(b[12:]) == 0 {
+	if len(b) < ShutdownsSize || le.Uint32(b) != crc32.Checksum(b[4:ShutdownsSize], castagnoli) ||
+		le.Uint64(b[4:]) != key || le.Uint64(b[12:]) == 0 {
 		return Shutdowns{}
 	}
 	return Shutdowns{Device: le.Uint64(b[12:]), Count: le.Uint64(b[20:])}

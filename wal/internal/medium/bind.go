@@ -21,7 +21,8 @@ const DefaultSize = 16 << 20
 
 const chunk = 256 << 10
 
-var errBadBlocks = errors.New("it has bad blocks; use another, or, unless a log crashed with it, delete the file or clear the device with `ndctl clear-errors`")
+var errBadBlocks = errors.New("it has bad blocks; " +
+	"use another, or, unless a log crashed with it, delete the file or clear the device with `ndctl clear-errors`")
 
 // Request says which buffer a log wants.
 type Request struct {
@@ -107,7 +108,8 @@ func (r *Ring) claim(request Request) error {
 	}
 	// The caller's control file may be unbound only in the page cache so far. Power loss would then
 	// bring the old binding back, so the file keeps its length until Bind.
-	if r.oversize = have > used; r.oversize {
+	r.oversize = have > used
+	if r.oversize {
 		return nil
 	}
 	return r.resize()
@@ -140,7 +142,8 @@ func (r *Ring) checkVacant(request Request, size, inspected int64, device bool) 
 			return err
 		}
 		if !bytes.Equal(buf[:n], zeros[:n]) {
-			return fmt.Errorf("%w: it holds other data, which is never overwritten; to hand it over, delete it or zero its first %d bytes", fs.ErrExist, inspected)
+			return fmt.Errorf("%w: it holds other data, which is never overwritten; "+
+				"to hand it over, delete it or zero its first %d bytes", fs.ErrExist, inspected)
 		}
 	}
 	return nil
@@ -156,7 +159,8 @@ func (r *Ring) checkLeftover(request Request, h format.RingHeader, parseErr erro
 	head, err := r.Head()
 	restored := head.Epoch > request.Epoch || head.Epoch == request.Epoch && request.Closed
 	if err != nil || h.Log != request.Log || h.Home != format.HomeOf(request.Home) || restored {
-		return fmt.Errorf("%w: it may hold records of log %s, in another directory; open and close that log, or delete or zero the buffer if that log is gone", fs.ErrExist, h.Log)
+		return fmt.Errorf("%w: it may hold records of log %s, in another directory; open and close that log, "+
+			"or delete or zero the buffer if that log is gone", fs.ErrExist, h.Log)
 	}
 	return nil
 }
@@ -199,7 +203,8 @@ func (r *Ring) Bind(request Request, head format.End) (format.Binding, error) {
 	binding := format.Binding{Path: request.Path, Home: request.Home}
 	request.Dir.FillRandom(binding.Nonce[:])
 	r.endKey = format.EndKey(binding.Nonce)
-	header := format.RingHeader{Log: request.Log, Nonce: binding.Nonce, Capacity: r.capacity, Home: format.HomeOf(request.Home)}.Encode()
+	header := format.RingHeader{Log: request.Log, Nonce: binding.Nonce, Capacity: r.capacity,
+		Home: format.HomeOf(request.Home)}.Encode()
 	header = append(header, r.shutdowns.Encode(r.endKey)...)
 
 	// The buffer is marked released while the rest changes, so a crash leaves one that can be claimed.

@@ -160,7 +160,8 @@ func (f *flusher) syncAndSetHead(tail *fileio.File, head format.End) error {
 func (f *flusher) awaitRoom(size int64) (limit int64, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for f.err == nil && f.head != f.end && (f.ring.bypassedBy(size) || f.end.Offset+size > f.head.Offset+f.ring.Capacity()) {
+	for f.err == nil && f.head != f.end && (f.ring.bypassedBy(size) ||
+		f.end.Offset+size > f.head.Offset+f.ring.Capacity()) {
 		f.want(f.end)
 		f.changed.Wait()
 	}

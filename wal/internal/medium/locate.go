@@ -23,7 +23,8 @@ func locate(dir, given string, state *format.Control, writable bool) (*Ring, err
 	if given != "" {
 		r, err := attach(given, state, writable)
 		if err == nil && binding.Home != dir && sameFile(given, binding.Path) && stillHome(dir, state) {
-			return nil, errors.Join(lost(given, "belongs to the log in "+binding.Home+", of which this is a copy"), r.Close())
+			return nil, errors.Join(lost(given, "belongs to the log in "+binding.Home+", of which this is a copy"),
+				r.Close())
 		}
 		if given == binding.Path || !errors.Is(err, format.ErrCorrupt) {
 			return r, err
@@ -52,7 +53,8 @@ func attachFromElsewhere(dir string, state *format.Control) (*Ring, error) {
 			return r, err
 		}
 	}
-	return nil, fmt.Errorf("%w: the log's writer has its buffer at %s, which is not there for this process; give its path",
+	return nil, fmt.Errorf("%w: the log's writer has its buffer at %s, which is not there for this process; "+
+		"give its path",
 		fs.ErrInvalid, binding.Path)
 }
 
@@ -179,7 +181,8 @@ func (r *Source) Discover(log format.LogID) (binding format.Binding, head format
 	if h.Log != log {
 		return binding, head, fmt.Errorf("%w: the buffer %s belongs to log %s", fs.ErrInvalid, r.Path, h.Log)
 	}
-	if binding = (format.Binding{Nonce: h.Nonce, Path: r.Path}); h.Home == format.HomeOf(r.Dir) {
+	binding = (format.Binding{Nonce: h.Nonce, Path: r.Path})
+	if h.Home == format.HomeOf(r.Dir) {
 		binding.Home = r.Dir
 	}
 	head, _ = ring.Head() // without one, it holds nothing that can be found

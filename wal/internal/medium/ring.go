@@ -44,7 +44,8 @@ func open(path string, flag int, mode fs.FileMode) (*Ring, error) {
 		if ok, err := file.TryLock(true); err != nil {
 			return nil, errors.Join(err, file.Close())
 		} else if !ok {
-			return nil, errors.Join(fmt.Errorf("%w, which holds the buffer %s; each log needs its own", store.ErrLocked, path), file.Close())
+			return nil, errors.Join(fmt.Errorf("%w, which holds the buffer %s; each log needs its own", store.ErrLocked,
+				path), file.Close())
 		}
 		// The last holder of the lock may have removed the file.
 		if _, err := vfs.Stat(path); err != nil {

@@ -55,7 +55,8 @@ func (r *Source) Close() error { return r.Use(nil, format.Binding{}) }
 // unbound first.
 func (r *Source) Release() error {
 	ring := r.ring.Swap(nil)
-	if r.binding = (format.Binding{}); ring == nil {
+	r.binding = (format.Binding{})
+	if ring == nil {
 		return nil
 	}
 	err := ring.Release()
@@ -107,7 +108,8 @@ func readThrough(r *Ring, f segment.Stored, p []byte, offset int64) (n int, stab
 		}
 	}
 	if flushed > 0 {
-		if n, err = f.ReadAt(p[:flushed], offset); n < flushed {
+		n, err = f.ReadAt(p[:flushed], offset)
+		if n < flushed {
 			return n, true, err
 		}
 	}
@@ -149,11 +151,13 @@ func (r *Source) Window(state *format.Control) (from, to format.Position, err er
 	case head.Durable.Before(checkpoint):
 		return checkpoint, checkpoint, stale(ring)
 	case head.Durable.Segment > state.LastSegment:
-		return checkpoint, checkpoint, &format.Damage{Path: ring.Path(), Offset: format.RingHeads, Reason: "head is outside the log"}
+		return checkpoint, checkpoint, &format.Damage{Path: ring.Path(), Offset: format.RingHeads,
+			Reason: "head is outside the log"}
 	}
 	// The head is a later checkpoint, and all that follows it is in the ring.
 	from = head.Durable
-	return from, format.Position{Segment: from.Segment, Offset: min(format.UnknownEnd, from.Offset+ring.Capacity())}, nil
+	return from, format.Position{Segment: from.Segment,
+		Offset: min(format.UnknownEnd, from.Offset+ring.Capacity())}, nil
 }
 
 // Unflushed returns from where on only the buffer may hold the records of a Window that were found to reach end.

@@ -28,21 +28,25 @@ func identify(log recovery.Files, state *format.Control, names []string) (format
 	case state != nil && (state.Empty() || len(ids) == 0 || slices.Contains(ids, state.Log)):
 		return state.Log, nil
 	case state != nil:
-		return state.Log, fmt.Errorf("%w: the control file is of log %s, and the segments are of log %s; move it away to salvage those", fs.ErrInvalid, state.Log, ids[0])
+		return state.Log, fmt.Errorf("%w: the control file is of log %s, and the segments are of log %s; "+
+			"move it away to salvage those", fs.ErrInvalid, state.Log, ids[0])
 	case len(ids) == 1:
 		return ids[0], nil
 	case slices.Contains(ids, locked) || len(ids) == 0 && locked != format.LogID{}:
 		return locked, nil
 	case len(ids) > 1:
-		return ids[0], fmt.Errorf("%w: there are segments of logs %s and %s; move those of one away", fs.ErrInvalid, ids[0], ids[1])
+		return ids[0], fmt.Errorf("%w: there are segments of logs %s and %s; move those of one away", fs.ErrInvalid,
+			ids[0], ids[1])
 	}
-	return format.LogID{}, &format.Damage{Path: log.Dir.Join(format.ControlName), Reason: "no segment to rebuild the control file from"}
+	return format.LogID{}, &format.Damage{Path: log.Dir.Join(format.ControlName),
+		Reason: "no segment to rebuild the control file from"}
 }
 
 func sameLog(id format.LogID, backups []*segment.Catalog) error {
 	for _, backup := range backups {
 		if other := backup.View().State.Log; other != id {
-			return fmt.Errorf("%w: %s is a backup of log %s, and this is log %s", fs.ErrInvalid, backup.Dir().Path(), other, id)
+			return fmt.Errorf("%w: %s is a backup of log %s, and this is log %s", fs.ErrInvalid, backup.Dir().Path(),
+				other, id)
 		}
 	}
 	return nil
@@ -57,7 +61,9 @@ func (p *Plan) alone(id format.LogID, sequence uint64) *segment.Catalog {
 }
 
 // eachHeader gives found the valid record headers of one segment, in order, until it returns false.
-func (p *Plan) eachHeader(ctx context.Context, id format.LogID, sequence uint64, found func(format.Position, format.Header) bool) error {
+func (p *Plan) eachHeader(
+	ctx context.Context, id format.LogID, sequence uint64, found func(format.Position, format.Header) bool,
+) error {
 	catalog := p.alone(id, sequence)
 	defer catalog.Close()
 	v := catalog.View()
@@ -72,7 +78,9 @@ func (p *Plan) eachHeader(ctx context.Context, id format.LogID, sequence uint64,
 
 // mendHeaders finds what damaged segment headers held, as a segment's records are valid only under
 // its salt. It tries the header with one byte corrected, and those of the backups. state may be nil.
-func (p *Plan) mendHeaders(ctx context.Context, id format.LogID, state *format.Control, backups []*segment.Catalog) (mended map[uint64]*format.Damage, err error) {
+func (p *Plan) mendHeaders(
+	ctx context.Context, id format.LogID, state *format.Control, backups []*segment.Catalog,
+) (mended map[uint64]*format.Damage, err error) {
 	p.log.Headers, mended = map[uint64]format.SegmentHeader{}, map[uint64]*format.Damage{}
 	for _, sequence := range p.sequences {
 		catalog := p.alone(id, sequence)
@@ -94,7 +102,9 @@ func (p *Plan) mendHeaders(ctx context.Context, id format.LogID, state *format.C
 	return mended, nil
 }
 
-func (p *Plan) mendHeader(ctx context.Context, id format.LogID, sequence uint64, backups []*segment.Catalog) (ok bool, err error) {
+func (p *Plan) mendHeader(
+	ctx context.Context, id format.LogID, sequence uint64, backups []*segment.Catalog,
+) (ok bool, err error) {
 	var b [format.SegmentHeaderSize]byte
 	if _, err := p.log.Dir.ReadStart(p.log.Dir.Join(id.SegmentName(sequence)), b[:]); err != nil {
 		return false, err

@@ -93,7 +93,8 @@ func (h *healer) prove(ctx context.Context) (runs []run, err error) {
 			return nil, err
 		}
 		at, header, record, err := nextRecord(cursor, index, placed)
-		if placed = err == nil; !placed {
+		placed = err == nil
+		if !placed {
 			if index, err = skip(index, err); err != nil {
 				return nil, err
 			}
@@ -135,7 +136,9 @@ func (h *healer) prove(ctx context.Context) (runs []run, err error) {
 }
 
 // nextRecord returns the intact record with the given index, header and all, and moves past it.
-func nextRecord(cursor *segment.Cursor, index uint64, placed bool) (at format.Position, h format.Header, record []byte, err error) {
+func nextRecord(
+	cursor *segment.Cursor, index uint64, placed bool,
+) (at format.Position, h format.Header, record []byte, err error) {
 	if placed {
 		h, err = cursor.Header()
 	}
@@ -231,7 +234,9 @@ func (h *healer) sameSalt(sequence uint64) (bool, error) {
 }
 
 // compare looks at what is left where a backup's record belongs. The log is known to have a record at proven.
-func (h *healer) compare(at format.Position, header format.Header, record []byte, proven format.Position) (evidence, error) {
+func (h *healer) compare(
+	at format.Position, header format.Header, record []byte, proven format.Position,
+) (evidence, error) {
 	const crc = 4
 	if err := h.open(at.Segment); h.file == nil {
 		return silent, err
@@ -248,7 +253,8 @@ func (h *healer) compare(at format.Position, header format.Header, record []byte
 		segmentHeader, err := h.backup.Header(h.backup.View(), at.Segment)
 		var valid bool
 		// A valid header with another CRC, and other bytes after it, is another record's.
-		if header, valid = segmentHeader.Salt.ParseHeader(remains, at.Offset); !valid || err != nil {
+		header, valid = segmentHeader.Salt.ParseHeader(remains, at.Offset)
+		if !valid || err != nil {
 			return silent, err
 		}
 	}
@@ -269,7 +275,8 @@ func (h *healer) open(sequence uint64) (err error) {
 		h.file = nil
 	}
 	if h.file == nil && sequence != 0 {
-		if h.file, err = h.log.Dir.Open(path, os.O_RDONLY, 0); errors.Is(err, fs.ErrNotExist) {
+		h.file, err = h.log.Dir.Open(path, os.O_RDONLY, 0)
+		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
 	}
@@ -297,11 +304,13 @@ func (h *healer) firstShared(index, next uint64) (evidence, error) {
 	ours, theirs := h.ours.View(), h.backup.View()
 	index, next = max(index, ours.State.First.Index, theirs.State.First.Index), min(next, theirs.End().Index)
 	for index < next {
-		theirAt, _, theirRecord, err := nextRecord(h.backup.Cursor(theirs, format.Position{}, segment.CursorOptions{}), index, false)
+		theirAt, _, theirRecord, err := nextRecord(h.backup.Cursor(theirs, format.Position{}, segment.CursorOptions{}),
+			index, false)
 		if err == nil {
 			var at format.Position
 			var record []byte
-			if at, _, record, err = nextRecord(h.ours.Cursor(ours, format.Position{}, segment.CursorOptions{}), index, false); err == nil {
+			if at, _, record, err = nextRecord(h.ours.Cursor(ours, format.Position{}, segment.CursorOptions{}), index,
+				false); err == nil {
 				salted, err := h.sameSalt(at.Segment)
 				if salted && at.SamePlace(theirAt) && bytes.Equal(record, theirRecord) {
 					return same, nil

@@ -14,7 +14,8 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
-// mend gives each of the segments a sound file, the records that are healed, and the gaps and seals that bridge its holes.
+// mend gives each of the segments a sound file, the records that are healed, and the gaps and seals that bridge its
+// holes.
 func (p *Plan) mend(ctx context.Context, sequences []uint64, runs []run, bridges bridges) error {
 	for _, sequence := range sequences {
 		header, err := p.headerFor(sequence)
@@ -27,7 +28,8 @@ func (p *Plan) mend(ctx context.Context, sequences []uint64, runs []run, bridges
 		err = store.Patch(p.log.Dir, p.path(sequence), func(file *vfs.File) error {
 			for ; len(runs) > 0 && runs[0].from.Segment == sequence; runs = runs[1:] {
 				r := runs[0]
-				if err := recovery.Rewrite(r.backup.Cursor(r.backup.View(), r.from, segment.CursorOptions{}), r.to, file); err != nil {
+				if err := recovery.Rewrite(r.backup.Cursor(r.backup.View(), r.from, segment.CursorOptions{}), r.to,
+					file); err != nil {
 					return err
 				}
 			}

@@ -12,7 +12,9 @@ import (
 
 // rebuild works out a state from the segments, the lock file and the buffer, and checks the log by
 // it. stale is the control file's state, if it has one.
-func (p *Plan) rebuild(ctx context.Context, id format.LogID, stale *format.Control, progress func(done, total int64)) (err error) {
+func (p *Plan) rebuild(
+	ctx context.Context, id format.LogID, stale *format.Control, progress func(done, total int64),
+) (err error) {
 	owner, err := p.findOwner(id, stale)
 	if err != nil {
 		return err
@@ -30,14 +32,16 @@ func (p *Plan) rebuild(ctx context.Context, id format.LogID, stale *format.Contr
 			return err
 		}
 		if restarted {
-			warnings = append(warnings, fmt.Sprintf("the segments before %s are from before a Reset, and are left out", id.SegmentName(sequence)))
+			warnings = append(warnings, fmt.Sprintf("the segments before %s are from before a Reset, and are left out",
+				id.SegmentName(sequence)))
 		}
 	}
 	epoch := state.Epoch
 	if lock := store.ReadLock(p.log.Dir); lock.Err != nil {
 		return lock.Err
 	} else if lock.Log == id {
-		if epoch = max(epoch, lock.End.Epoch); lock.Original {
+		epoch = max(epoch, lock.End.Epoch)
+		if lock.Original {
 			reach(state, lock.End)
 		}
 	}
@@ -58,7 +62,8 @@ func (p *Plan) rebuild(ctx context.Context, id format.LogID, stale *format.Contr
 		if state.Empty() || head.Durable.Before(state.First) { // a flush that was torn may lack its start
 			state.First = head.Durable
 		}
-		state.Clean, state.Buffer, state.Epoch, state.Checkpoint, state.LastSegment = false, binding, head.Epoch, head.Durable, head.Durable.Segment
+		state.Clean, state.Buffer, state.Epoch = false, binding, head.Epoch
+		state.Checkpoint, state.LastSegment = head.Durable, head.Durable.Segment
 	} else {
 		state.Epoch = format.NextEpoch(max(epoch, head.Epoch), p.log.Dir.Random())
 	}

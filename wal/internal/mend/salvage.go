@@ -75,7 +75,9 @@ func Salvage(ctx context.Context, files recovery.Files, request Request) (*Plan,
 }
 
 // prepare checks a log that has no writer.
-func prepare(ctx context.Context, log recovery.Files, backups []*segment.Catalog, progress func(done, total int64)) (*Plan, error) {
+func prepare(
+	ctx context.Context, log recovery.Files, backups []*segment.Catalog, progress func(done, total int64),
+) (*Plan, error) {
 	p := &Plan{log: log, recounts: len(backups) > 0}
 	names, err := log.Dir.ReadDir(log.Dir.Path())
 	if err != nil {

@@ -23,7 +23,8 @@ type Report struct {
 	Damage   []*format.Damage
 	Warnings []string // faults that cost no record
 
-	// Unsound holds the logical offset at the start of each segment that a Hole touches, or whose file or index is faulty.
+	// Unsound holds the logical offset at the start of each segment that a Hole touches, or whose file or index is
+	// faulty.
 	Unsound map[uint64]uint64
 	// Refusal is why a writer would refuse the log, or nil.
 	Refusal *format.Damage

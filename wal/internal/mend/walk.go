@@ -97,7 +97,8 @@ func (w *walk) passHole(from format.Position, err error) error {
 	}
 	to := w.cursor.Position()
 	w.Holes, w.before = append(w.Holes, Hole{from, to, epoch, w.before}), format.Position{}
-	if damage.Next = to.Index; len(w.Damage) < maxDamage {
+	damage.Next = to.Index
+	if len(w.Damage) < maxDamage {
 		w.Damage = append(w.Damage, damage)
 	}
 	w.Unsound[from.Segment] = w.start.Logical
@@ -112,7 +113,8 @@ func (w *walk) passHole(from format.Position, err error) error {
 }
 
 func (w *walk) enter(at format.Position) {
-	if w.start, w.index, w.entries = at, nil, nil; at.Segment < w.End.Segment {
+	w.start, w.index, w.entries = at, nil, nil
+	if at.Segment < w.End.Segment {
 		w.index = w.catalog.SealedIndex(w.view, at.Segment)
 	}
 	if w.index != nil {
@@ -131,7 +133,8 @@ func (w *walk) dropEntries(before format.Position) {
 // offset also counts records that were lost before it, so the walk takes that.
 func (w *walk) checkEntry(at format.Position) {
 	entry := w.index.Position(at.Segment, w.entries[0])
-	if w.entries = w.entries[1:]; !entry.SamePlace(at) || entry.Index != at.Index {
+	w.entries = w.entries[1:]
+	if !entry.SamePlace(at) || entry.Index != at.Index {
 		w.index, w.entries = nil, nil
 	} else {
 		w.cursor.RaiseLogical(entry.Logical)
@@ -144,7 +147,8 @@ func (w *walk) checkIndex() {
 		return
 	}
 	if _, known := w.Unsound[w.start.Segment]; !known && len(w.Warnings) < maxDamage {
-		w.Warnings = append(w.Warnings, fmt.Sprintf("the index of %s is unusable, which only slows reads", w.catalog.Path(w.start.Segment)))
+		w.Warnings = append(w.Warnings, fmt.Sprintf("the index of %s is unusable, which only slows reads",
+			w.catalog.Path(w.start.Segment)))
 	}
 	w.Unsound[w.start.Segment] = w.start.Logical
 }
@@ -158,7 +162,8 @@ func (w *walk) checkUnused() error {
 	err := w.catalog.Check(w.view, sequence)
 	if err == nil {
 		var bad int64
-		if bad, err = w.catalog.FirstBadPage(w.view, sequence, w.End.Offset); bad >= 0 {
+		bad, err = w.catalog.FirstBadPage(w.view, sequence, w.End.Offset)
+		if bad >= 0 {
 			err = segment.Unreadable(w.catalog.Path(sequence), bad, syscall.EIO)
 		}
 	}

@@ -36,7 +36,8 @@ func (p *pool) openToSeal(header format.SegmentHeader, end int64, bad store.BadP
 	path := p.catalog.Path(header.Sequence)
 	// A gap may come before the seal.
 	if bad.Touch(end, end+2*format.HeaderSize) || bad.Touch(format.DataEnd(header.Size), header.Size) {
-		return nil, RetryableError{fmt.Errorf("%s has a bad block where it would be continued or sealed; close the log, and `pmemwal salvage %s --apply` moves its records to a new file",
+		return nil, RetryableError{fmt.Errorf("%s has a bad block where it would be continued or sealed; "+
+			"close the log, and `pmemwal salvage %s --apply` moves its records to a new file",
 			path, p.dir.Path())}
 	}
 	p.closeMapped(header.Sequence)

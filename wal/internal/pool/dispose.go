@@ -59,7 +59,8 @@ func (p *pool) awaitIdle() {
 func (p *pool) takeFirst(at int) (sequence uint64) {
 	s := &p.retired[at]
 	sequence = s.first
-	if s.first++; s.first > s.last {
+	s.first++
+	if s.first > s.last {
 		p.retired = slices.Delete(p.retired, at, at+1)
 	}
 	return sequence

@@ -95,7 +95,8 @@ func (p *pool) claim(files int) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if files += int(p.config.Preallocate / p.config.Size); p.closed {
+	files += int(p.config.Preallocate / p.config.Size)
+	if p.closed {
 		files = 0
 	}
 	p.claimed = claimMappings(p.claimed, files)
@@ -129,7 +130,8 @@ func (p *pool) resize(change func()) {
 	change()
 }
 
-// trim returns once no more than limit bytes of free files are left, counting those that another call has begun to delete.
+// trim returns once no more than limit bytes of free files are left, counting those that another call has begun to
+// delete.
 func (p *pool) trim(limit int64) {
 	p.resize(func() {
 		var kept, surplus []freeFile

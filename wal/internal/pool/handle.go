@@ -34,7 +34,8 @@ func newHandle(f *fileio.File) *handle {
 
 // populateFrom populates one piece, and leaves the rest of the file to a goroutine. None may be running.
 func (h *handle) populateFrom(offset int64) error {
-	if offset &^= format.DataStart - 1; offset < h.from || offset > h.to.Load() {
+	offset &^= format.DataStart - 1
+	if offset < h.from || offset > h.to.Load() {
 		h.from = offset
 		h.to.Store(offset)
 	}
@@ -76,7 +77,8 @@ func (h *handle) populatePiece() error {
 // populateTo returns how far the file is populated, which is at least to end. A writer that catches
 // up with the goroutine twice takes over from it, as each wait for it could cost a tick of the scheduler.
 func (h *handle) populateTo(end int64) (int64, error) {
-	if end = min(end, h.Size()); h.to.Load() >= end {
+	end = min(end, h.Size())
+	if h.to.Load() >= end {
 		return h.to.Load(), nil
 	}
 	h.StopPopulating()

@@ -35,7 +35,8 @@ func (r *Range) readySpare() *Segment {
 // nextSize is twice what the last segment was given, so that a small log stays small, unless a free file suits.
 func (r *Range) nextSize() int64 {
 	written, free, config := r.written.Load(), r.pool.nextFreeSize(), &r.pool.config
-	if free == config.Size && (written > format.MinSegmentSize/2 || config.Preallocate > 0) || free > 0 && r.shortfall() > 0 {
+	if free == config.Size && (written > format.MinSegmentSize/2 || config.Preallocate > 0) || free > 0 &&
+		r.shortfall() > 0 {
 		return free
 	}
 	return max(format.MinSegmentSize, min(2*written&^(format.DataStart-1), config.Size))

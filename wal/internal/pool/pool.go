@@ -129,7 +129,8 @@ func (p *pool) create(ctx context.Context, path string, size, needed int64, draw
 		// While it is open it keeps its blocks, so the next attempt gets others.
 		defer raw.Close() //nolint:errcheck,gocritic // it holds nothing
 	}
-	return fmt.Errorf("each of %d files made for %s had bad blocks; clear them with `ndctl clear-errors`, or move the log: %w", createAttempts, path, syscall.ENOSPC)
+	return fmt.Errorf("each of %d files made for %s had bad blocks; clear them with `ndctl clear-errors`, "+
+		"or move the log: %w", createAttempts, path, syscall.ENOSPC)
 }
 
 // allocate replaces the file at path by one that has all its blocks.
@@ -182,7 +183,8 @@ func (p *pool) recyclable(path string) (size int64, ok bool) {
 		return 0, false
 	}
 	size = info.Size()
-	return size, format.MinSegmentSize <= size && size <= p.config.Size && size%format.DataStart == 0 && vfs.Identify(info).Links <= 1 &&
+	return size, format.MinSegmentSize <= size && size <= p.config.Size && size%format.DataStart == 0 &&
+		vfs.Identify(info).Links <= 1 &&
 		!p.badPages(path).Touch(0, size)
 }
 

@@ -90,7 +90,8 @@ func (r *Range) watchCheckpoint() {
 	}
 }
 
-// Sweep disposes of the segments that truncations have retired. Nothing else waits for it, so call it with no lock held.
+// Sweep disposes of the segments that truncations have retired. Nothing else waits for it, so call it with no lock
+// held.
 func (r *Range) Sweep() {
 	r.pool.sweep()
 	if limit := r.pool.freeLimit(); r.pool.freeBytes() > limit {
@@ -98,7 +99,8 @@ func (r *Range) Sweep() {
 	}
 }
 
-// Preallocate takes over the free files that are in the directory, and makes those that are missing. It precedes any append.
+// Preallocate takes over the free files that are in the directory, and makes those that are missing. It precedes any
+// append.
 func (r *Range) Preallocate() error {
 	want := r.shortfall()
 	r.pool.claim(0)

@@ -211,7 +211,8 @@ func (r *reserve) draw(ctx context.Context, path string, size int64, zero bool) 
 	}
 }
 
-// takeNearest renames to path the file that is nearest in size, unless an empty one would be nearer. It returns its size.
+// takeNearest renames to path the file that is nearest in size, unless an empty one would be nearer. It returns its
+// size.
 func (r *reserve) takeNearest(path string, size int64) (have int64) {
 	distance := func(n int64) int64 { return max(n-size, size-n) }
 	nearest := -1

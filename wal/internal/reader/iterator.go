@@ -69,7 +69,8 @@ func (it *iterator) begin() (err error) {
 	if it.view, err = it.reader.View(); err != nil {
 		return err
 	}
-	it.cursor = it.reader.Catalog.Cursor(it.view, format.Position{}, segment.CursorOptions{DropBehind: !it.reader.KeepCache})
+	it.cursor = it.reader.Catalog.Cursor(it.view, format.Position{},
+		segment.CursorOptions{DropBehind: !it.reader.KeepCache})
 	it.stop = math.MaxUint64
 	if first, end := it.view.Bounds(); !it.follows {
 		if it.next < first || it.next > end {

@@ -65,7 +65,8 @@ type page struct {
 }
 
 func newPageRing(g geometry) *pageRing {
-	return &pageRing{geometry: g, slots: make([]atomic.Pointer[slotBlock], g.slotCount/blockSlots+1), pages: make([]atomic.Pointer[page], g.pageCount)}
+	return &pageRing{geometry: g, slots: make([]atomic.Pointer[slotBlock], g.slotCount/blockSlots+1),
+		pages: make([]atomic.Pointer[page], g.pageCount)}
 }
 
 // pin returns the page of that number and epoch with its pins shared, or nil if it is gone.
@@ -128,7 +129,8 @@ func (s *pageRing) hasRoom(epoch uint64) bool {
 
 // take empties the oldest page, and returns its new number and its size. If it is pinned, a new one takes its place.
 func (s *pageRing) take(epoch uint64, written bool, need int) (number uint64, size int) {
-	if number, size = s.taken.Add(1), 1<<s.pageShift; number == 1 {
+	number, size = s.taken.Add(1), 1<<s.pageShift
+	if number == 1 {
 		size = min(size, max(need, firstPage))
 	}
 	place := &s.pages[number%s.pageCount]

@@ -28,7 +28,8 @@ const (
 // findings holds the error of each that a scan has made.
 type findings [vouched + 1]error
 
-// note records err, unless it is nil, as kind if it is damage and otherwise as unreadable. It reports whether it was nil.
+// note records err, unless it is nil, as kind if it is damage and otherwise as unreadable. It reports whether it was
+// nil.
 func (f *findings) note(kind finding, err error) bool {
 	if segment.ExceptDamage(err) != nil {
 		kind = unreadable

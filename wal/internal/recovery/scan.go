@@ -79,7 +79,8 @@ func (l Files) scanTail(state *format.Control, found *findings, search search) P
 	defer catalog.Close()
 	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{})
 	var failure error
-	if plan.published, failure = l.lastPublished(state); failure == nil {
+	plan.published, failure = l.lastPublished(state)
+	if failure == nil {
 		failure = plan.follow(cursor, state, to.Segment)
 	}
 	if !errors.Is(failure, format.ErrCorrupt) {

@@ -7,7 +7,8 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
-// staleReach is how far checkCurrent looks past a place at which a later writer would have begun, in case its first records are damaged.
+// staleReach is how far checkCurrent looks past a place at which a later writer would have begun, in case its first
+// records are damaged.
 const staleReach = 32 << 10
 
 // checkCurrent fails if the control file is older than the segments, as it is if it has been put
@@ -19,7 +20,8 @@ func (l Files) checkCurrent(state *format.Control, sequences []uint64, end forma
 		if sequence < end.Segment {
 			continue
 		}
-		from, epochs := format.Position{Segment: sequence, Offset: format.DataStart}, format.Epochs{Min: state.Epoch, Max: format.MaxEpoch}
+		from, epochs := format.Position{Segment: sequence, Offset: format.DataStart}, format.Epochs{Min: state.Epoch,
+			Max: format.MaxEpoch}
 		if sequence == end.Segment {
 			from = end
 		}
@@ -39,13 +41,14 @@ func (l Files) probe(state *format.Control, from format.Position, epochs format.
 	catalog := l.Segments(&alone)
 	defer catalog.Close()
 	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{})
-	err := cursor.Search(epochs, format.Position{Segment: from.Segment, Offset: from.Offset + staleReach}, func(h format.Header) (bool, error) {
-		_, err := cursor.Verify(h)
-		if err == nil {
-			stale = l.StaleControl(h, cursor.Position())
-		}
-		return stale == nil, segment.ExceptDamage(err)
-	})
+	err := cursor.Search(epochs, format.Position{Segment: from.Segment, Offset: from.Offset + staleReach},
+		func(h format.Header) (bool, error) {
+			_, err := cursor.Verify(h)
+			if err == nil {
+				stale = l.StaleControl(h, cursor.Position())
+			}
+			return stale == nil, segment.ExceptDamage(err)
+		})
 	if stale != nil {
 		return stale
 	}
@@ -54,6 +57,7 @@ func (l Files) probe(state *format.Control, from format.Position, epochs format.
 
 // StaleControl returns the damage of a control file that is older than the record h.
 func (l Files) StaleControl(h format.Header, at format.Position) *format.Damage {
-	reason := fmt.Sprintf("the control file is out of date: segment %d holds record %d, which was written after it", at.Segment, h.Index)
+	reason := fmt.Sprintf("the control file is out of date: segment %d holds record %d, which was written after it",
+		at.Segment, h.Index)
 	return &format.Damage{Path: l.Dir.Join(format.ControlName), Stale: true, Reason: reason}
 }

@@ -81,7 +81,8 @@ func (c *Cursor) walkTo(record uint64, learns bool) (format.Header, error) {
 			_, err = c.Verify(h)
 		}
 		if err != nil {
-			if err = c.measured(err); c.strict || !errors.Is(err, format.ErrCorrupt) || c.at.Index > record || c.atEnd() && !c.beforeGap() {
+			err = c.measured(err)
+			if c.strict || !errors.Is(err, format.ErrCorrupt) || c.at.Index > record || c.atEnd() && !c.beforeGap() {
 				return h, err
 			}
 			gapStart = c.at.Index

@@ -78,7 +78,8 @@ func (c *Catalog) Tail() (header format.SegmentHeader, x *format.Index, err erro
 	return h.header, learned.Before(format.Position{Segment: end.Segment, Offset: end.Offset}, h.header.Size), nil
 }
 
-// StoredIndex returns the sparse index at the end of a segment's file, or nil. The last segment's may be from before a cut.
+// StoredIndex returns the sparse index at the end of a segment's file, or nil. The last segment's may be from before a
+// cut.
 func (c *Catalog) StoredIndex(v *View, sequence uint64) *format.Index {
 	if h, err := c.handle(v.segment(sequence)); err == nil {
 		if x, _ := c.loadIndex(v.segment(sequence), h); x != nil {

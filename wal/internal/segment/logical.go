@@ -6,13 +6,16 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
-// InOneEpoch reports whether all of v's records are known to be of its epoch. It then has no gap, as a gap starts a new one.
+// InOneEpoch reports whether all of v's records are known to be of its epoch. It then has no gap, as a gap starts a new
+// one.
 func (v *View) InOneEpoch() bool { return v.State.PriorEpoch == v.State.Epoch }
 
 // FindLogical returns a record's position, or else end, whose logical offset is low or more, and at most
 // high if records are small enough. It also returns how many records precede that in v. The indexes
 // give the place, so it reads only the headers near it, unless there may be gaps to leave out of the count.
-func (c *Catalog) FindLogical(v *View, low, high uint64, end format.Position) (at format.Position, records uint64, err error) {
+func (c *Catalog) FindLogical(
+	v *View, low, high uint64, end format.Position,
+) (at format.Position, records uint64, err error) {
 	at = v.State.First
 	if !v.State.Gapped || v.InOneEpoch() {
 		if at, err = c.lastKnownUpTo(v, high, end.Index); err != nil {

@@ -13,7 +13,9 @@ func (c *Catalog) Read(v *View, record uint64, buf []byte) ([]byte, error) {
 }
 
 // ReadAround is Read that also lends visit the intact records that it had to read, unless they are large.
-func (c *Catalog) ReadAround(v *View, record uint64, buf []byte, visit func(index uint64, data []byte)) ([]byte, error) {
+func (c *Catalog) ReadAround(
+	v *View, record uint64, buf []byte, visit func(index uint64, data []byte),
+) ([]byte, error) {
 	cursor, _ := c.cursors.Get().(*Cursor)
 	if cursor == nil {
 		cursor = &Cursor{catalog: c}
@@ -27,7 +29,8 @@ func (c *Catalog) ReadAround(v *View, record uint64, buf []byte, visit func(inde
 		buf = make([]byte, h.Length)
 	}
 	buf = buf[:h.Length]
-	if h.Length > maxWindow-format.HeaderSize && c.source.InFile(Stored{c, cursor.segment}, cursor.at.Offset+format.HeaderSize+int64(h.Length)) {
+	if h.Length > maxWindow-format.HeaderSize &&
+		c.source.InFile(Stored{c, cursor.segment}, cursor.at.Offset+format.HeaderSize+int64(h.Length)) {
 		if cursor.readLarge(buf) {
 			return buf, nil
 		}

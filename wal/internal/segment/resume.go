@@ -23,7 +23,8 @@ func (c *Cursor) Resume() (epoch uint64, err error) {
 		if live, err := c.catalog.Live(c.view, c.at, h); !live || err != nil {
 			return true, err
 		}
-		if c.at.Index = max(from.Index, h.First()); c.at.SamePlace(counted) && h.Follows(counted.Index) {
+		c.at.Index = max(from.Index, h.First())
+		if c.at.SamePlace(counted) && h.Follows(counted.Index) {
 			c.at.Index = counted.Index
 		}
 		if _, err := c.Verify(h); err != nil {
@@ -96,17 +97,19 @@ func (c *Catalog) findLiveBound(v *View, sequence uint64) (*liveBound, error) {
 	bound := &liveBound{epoch: v.State.Epoch}
 	start := format.Position{Segment: sequence, Offset: format.DataStart}
 	cursor := c.Cursor(v, start.NextSegment(), CursorOptions{})
-	err := cursor.Search(format.Epochs{Min: 1, Max: bound.epoch}, v.End().Position(), func(h format.Header) (bool, error) {
-		bound.epoch = h.Epoch
-		return false, nil
-	})
+	err := cursor.Search(format.Epochs{Min: 1, Max: bound.epoch}, v.End().Position(),
+		func(h format.Header) (bool, error) {
+			bound.epoch = h.Epoch
+			return false, nil
+		})
 	if err = ExceptDamage(err); err != nil {
 		return nil, err
 	}
 	cursor.MoveTo(v, start)
-	err = cursor.Search(format.Epochs{Min: bound.epoch, Max: v.State.Epoch}, start.NextSegment(), func(format.Header) (bool, error) {
-		bound.offset = cursor.at.Offset
-		return true, nil
-	})
+	err = cursor.Search(format.Epochs{Min: bound.epoch, Max: v.State.Epoch}, start.NextSegment(),
+		func(format.Header) (bool, error) {
+			bound.offset = cursor.at.Offset
+			return true, nil
+		})
 	return bound, ExceptDamage(err)
 }

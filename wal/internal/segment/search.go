@@ -13,7 +13,9 @@ import (
 // and until, wherever it lies, until found returns false. The cursor is at the header, and the
 // Index of its position means nothing. Search goes on past what is missing or unreadable, and
 // returns the first such damage in the end.
-func (c *Cursor) Search(epochs format.Epochs, until format.Position, found func(format.Header) (more bool, err error)) (damage error) {
+func (c *Cursor) Search(
+	epochs format.Epochs, until format.Position, found func(format.Header) (more bool, err error),
+) (damage error) {
 	for c.at.Segment <= c.view.end.segment && c.at.Before(until) {
 		err := c.enter()
 		inside := err == nil && c.at.Offset+format.HeaderSize <= c.limit()
@@ -23,7 +25,8 @@ func (c *Cursor) Search(epochs format.Epochs, until format.Position, found func(
 		if err != nil && !errors.Is(err, format.ErrCorrupt) {
 			return err
 		}
-		switch damage = cmp.Or(damage, err); {
+		damage = cmp.Or(damage, err)
+		switch {
 		case inside && err == nil:
 			if more, err := c.searchWindow(epochs, until, found); !more || err != nil {
 				return cmp.Or(err, damage)
@@ -49,7 +52,9 @@ func (c *Cursor) pastFile() int64 {
 }
 
 // searchWindow moves past the next place in the window that could hold a header.
-func (c *Cursor) searchWindow(epochs format.Epochs, until format.Position, found func(format.Header) (bool, error)) (more bool, err error) {
+func (c *Cursor) searchWindow(
+	epochs format.Epochs, until format.Position, found func(format.Header) (bool, error),
+) (more bool, err error) {
 	rest := c.window[c.at.Offset-c.windowAt:]
 	skip := epochs.Find(rest)
 	if skip < 0 {

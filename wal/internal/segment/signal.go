@@ -82,7 +82,8 @@ func (s *Signal) Wait(ctx context.Context, version, index uint64, timeout <-chan
 func (s *Signal) unlockAndWake() {
 	var due *waiter
 	for last := &due; ; last = &(*last).next {
-		if *last = s.popDue(); *last == nil {
+		*last = s.popDue()
+		if *last == nil {
 			break
 		}
 	}

@@ -54,7 +54,8 @@ func (v *View) End() End {
 // Bounds returns the first index and the one after the last durable record.
 func (v *View) Bounds() (first, next uint64) { return v.State.First.Index, v.End().Index }
 
-// admits reports whether a record of the given epoch can be live at a position. From the checkpoint on, only the current epoch has written.
+// admits reports whether a record of the given epoch can be live at a position. From the checkpoint on, only the
+// current epoch has written.
 func (v *View) admits(epoch uint64, at format.Position) bool {
 	return epoch == v.State.Epoch || epoch < v.State.Epoch && at.Before(v.State.Checkpoint)
 }

@@ -193,10 +193,11 @@ func (f *Control) load() error {
 func (f *Control) readSlot(slot int) (b []byte, bad int64, err error) {
 	for bad = -1; len(b) == 0 || len(b) < format.SlotLength(b); {
 		start, block := format.SlotOffset(slot, len(b)), make([]byte, format.SlotBlock)
-		at, err := vfs.ReadFunc(f.file.ReadAt).EachReadable(start, start+format.SlotBlock, func(p []byte, offset int64) error {
-			copy(block[offset-start:], p)
-			return nil
-		})
+		at, err := vfs.ReadFunc(f.file.ReadAt).EachReadable(start, start+format.SlotBlock,
+			func(p []byte, offset int64) error {
+				copy(block[offset-start:], p)
+				return nil
+			})
 		if err != nil {
 			return nil, 0, err
 		}
@@ -220,9 +221,11 @@ func (f *Control) parseSlot(slot int) (*format.Control, []byte, error) {
 	case errors.Is(err, format.ErrVersion):
 		return nil, nil, fmt.Errorf("%s: %w", f.file.Name(), err)
 	case bad >= 0:
-		f.damage = &format.Damage{Path: f.file.Name(), Offset: bad, Reason: "control slot: unreadable", Cause: syscall.EIO}
+		f.damage = &format.Damage{Path: f.file.Name(), Offset: bad, Reason: "control slot: unreadable",
+			Cause: syscall.EIO}
 	case err != nil && (f.damage == nil || f.damage.Cause == nil):
-		f.damage = &format.Damage{Path: f.file.Name(), Offset: format.SlotOffset(slot, 0), Reason: "control slot: " + err.Error()}
+		f.damage = &format.Damage{Path: f.file.Name(), Offset: format.SlotOffset(slot, 0),
+			Reason: "control slot: " + err.Error()}
 	}
 	return state, b[:format.SlotLength(b)], nil
 }

@@ -56,7 +56,8 @@ func HoldsLog(dir *vfs.Dir) (bool, error) {
 		return err == nil, err
 	}
 	if slices.Contains(names, format.PartialName) {
-		return false, fmt.Errorf("there is no log here, but a backup that is not finished; make it again: %w", fs.ErrNotExist)
+		return false, fmt.Errorf("there is no log here, but a backup that is not finished; make it again: %w",
+			fs.ErrNotExist)
 	}
 	controlPath := dir.Join(format.ControlName)
 	if at := slices.IndexFunc(names, format.IsSegmentName); at >= 0 {

@@ -22,7 +22,8 @@ func Shutdowns(device nvdimm.Health) format.Shutdowns {
 	return format.Shutdowns{Device: format.DeviceOf(device.ID), Count: uint64(device.UnsafeShutdowns)}
 }
 
-// CheckShutdowns returns damage if the device of f has counted an unsafe shutdown since atOpen, which is stored at offset in f.
+// CheckShutdowns returns damage if the device of f has counted an unsafe shutdown since atOpen, which is stored at
+// offset in f.
 func CheckShutdowns(f *vfs.File, offset int64, atOpen format.Shutdowns) error {
 	if !atOpen.Known() {
 		return nil
@@ -32,7 +33,8 @@ func CheckShutdowns(f *vfs.File, offset int64, atOpen format.Shutdowns) error {
 		return nil
 	}
 	return &format.Damage{Path: f.Name(), Offset: offset, Shutdown: true,
-		Reason: fmt.Sprintf("the device's count of unsafe shutdowns rose from %d to %d before the log was closed", atOpen.Count, now.Count)}
+		Reason: fmt.Sprintf("the device's count of unsafe shutdowns rose from %d to %d before the log was closed",
+			atOpen.Count, now.Count)}
 }
 
 // BadPages is the parts of a file that have known bad blocks, in whole pages, as the kernel refuses no less.
@@ -42,7 +44,8 @@ type BadPages []vfs.Span
 func FindBadPages(f *vfs.File) (pages BadPages) {
 	blocks, _ := nvdimm.BadBlocks(f)
 	for _, b := range blocks {
-		pages = append(pages, vfs.Span{Start: b.Start &^ (vfs.ReadPage - 1), End: (b.End + vfs.ReadPage - 1) &^ (vfs.ReadPage - 1)})
+		pages = append(pages, vfs.Span{Start: b.Start &^ (vfs.ReadPage - 1),
+			End: (b.End + vfs.ReadPage - 1) &^ (vfs.ReadPage - 1)})
 	}
 	return pages
 }

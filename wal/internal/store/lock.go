@@ -86,7 +86,8 @@ func (l *Lock) fill(file *vfs.File, end *format.End) error {
 	contents := make([]byte, format.LockSize)
 	end.Put((*[format.EndSize]byte)(contents))
 	end.Put((*[format.EndSize]byte)(contents[format.Line:]))
-	copy(contents[format.HolderOffset:], format.Holder{Process: uint32(os.Getpid()), Log: l.log, Inode: vfs.Identify(info).Inode}.Encode())
+	copy(contents[format.HolderOffset:], format.Holder{Process: uint32(os.Getpid()), Log: l.log,
+		Inode: vfs.Identify(info).Inode}.Encode())
 	_, err = file.WriteAt(contents, 0)
 	return err
 }

@@ -48,7 +48,10 @@ func (k Kept) copy(ctx context.Context, name string) error {
 		return err
 	}
 	defer src.Close() //nolint:errcheck // only read
-	return k.Save(name, func(dst *vfs.File) error { return CopyReadable(ctx, dst, src.ReadAt, 0, format.MaxSegmentSize) })
+	return k.Save(name, func(dst *vfs.File) error {
+		return CopyReadable(ctx, dst, src.ReadAt, 0,
+			format.MaxSegmentSize)
+	})
 }
 
 // Save makes a file by fill, unless an earlier attempt has. That one's is older, and so better.
@@ -94,7 +97,9 @@ func Confirm(dir *vfs.Dir, path string, flag int) error {
 // Restore durably gives a segment a file that can be written in place, with the given header and
 // its size. It makes a new file of what can be read if the old one is missing, has unreadable pages
 // or has another name.
-func Restore(ctx context.Context, dir *vfs.Dir, header format.SegmentHeader, owner format.Owner, mode fs.FileMode) error {
+func Restore(
+	ctx context.Context, dir *vfs.Dir, header format.SegmentHeader, owner format.Owner, mode fs.FileMode,
+) error {
 	path := dir.Join(header.Log.SegmentName(header.Sequence))
 	replace := func(old vfs.ReadFunc) error {
 		// Open deletes a free file, should this one be left.

@@ -127,7 +127,9 @@ func (c *groupCommitter) awaitQueued(ctx context.Context, index uint64) {
 	}
 }
 
-func (c *groupCommitter) await(ctx context.Context, g *commitGroup, leads bool, mode Mode, last uint64) (uint64, error) {
+func (c *groupCommitter) await(
+	ctx context.Context, g *commitGroup, leads bool, mode Mode, last uint64,
+) (uint64, error) {
 	switch {
 	case leads && mode != Async && ctx.Done() == nil:
 		c.lead(g)

@@ -9,7 +9,8 @@ import (
 const (
 	// idlePeriod is how long a log goes without an append before it gives back the space that it is not using.
 	idlePeriod = 15 * time.Second
-	// keptWhenEmpty is the size of the segments that an empty log keeps beyond Preallocate, to spare it making them again.
+	// keptWhenEmpty is the size of the segments that an empty log keeps beyond Preallocate, to spare it making them
+	// again.
 	keptWhenEmpty = 512 << 10
 )
 

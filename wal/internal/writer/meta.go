@@ -31,7 +31,8 @@ func (w *Writer) SetMeta(key string, value []byte) error {
 // QueuedMetaCalls returns how many calls of SetMeta wait for the next update.
 func (w *Writer) QueuedMetaCalls() int { return w.metaCalls.Joined() }
 
-// storeMeta applies the calls in order, with at most one update of the control file. It leaves out those that it refuses.
+// storeMeta applies the calls in order, with at most one update of the control file. It leaves out those that it
+// refuses.
 func (w *Writer) storeMeta(calls []*metaCall, durable format.Position) error {
 	stored := w.Control.State().Meta
 	meta := stored

@@ -151,7 +151,8 @@ func (o *opening) bufferRequest() medium.Request {
 	}
 }
 
-// openMedium follows recovery, which has flushed and undone any old binding. It takes over the ring, if one was claimed.
+// openMedium follows recovery, which has flushed and undone any old binding. It takes over the ring, if one was
+// claimed.
 func (o *opening) openMedium(ring *medium.Ring) (_ medium.Medium, err error) {
 	if !o.buffered() {
 		return medium.New(o.method, o.Lock)

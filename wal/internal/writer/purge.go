@@ -13,7 +13,8 @@ import (
 // purgePiece is how much of the tail or the buffer is erased at a time, while appends wait.
 const purgePiece = 2 << 20
 
-// purge is one call of Purge. It holds the Writer's locks for a segment at a time, and keeps appends waiting for a piece.
+// purge is one call of Purge. It holds the Writer's locks for a segment at a time, and keeps appends waiting for a
+// piece.
 type purge struct {
 	*Writer
 	ctx    context.Context
