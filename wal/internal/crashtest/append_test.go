@@ -74,7 +74,10 @@ func (h *logRun) appendAsync() {
 
 // appendContext gives up at about the time of its commit, if at all.
 func (h *logRun) appendContext() {
-	c, patience := h.newCall(1+h.IntN(3)), h.IntN(1<<h.IntN(8))
+	c, patience := h.newCall(1+h.IntN(3)), 2000 // in turns given to others
+	if h.oneIn(2) {
+		patience = h.IntN(1 << h.IntN(8))
+	}
 	if h.faults { // a failure after giving up would be laid at the door of the next operation
 		h.appendCall("Append, many", c)
 		return
