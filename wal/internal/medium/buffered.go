@@ -37,7 +37,7 @@ func (s *Buffered) MaxInline() int64 { return s.maxInline }
 // Aim implements sink.Medium.
 func (s *Buffered) Aim(tail *fileio.File) {
 	s.tail = tail
-	s.flusher.aim(tail)
+	s.aim(tail)
 }
 
 // Restart implements sink.Medium.
@@ -45,7 +45,7 @@ func (s *Buffered) Restart(at format.End) error {
 	err := s.ring.SetHead(at)
 	if err == nil {
 		s.epoch = at.Epoch
-		s.flusher.moveTo(at)
+		s.moveTo(at)
 	}
 	return err
 }
@@ -55,14 +55,14 @@ func (s *Buffered) Reserve(size int64) (limit int64, err error) {
 	if s.maxInline == 0 {
 		return math.MaxInt64, nil
 	}
-	return s.flusher.awaitRoom(size)
+	return s.awaitRoom(size)
 }
 
 // Commit implements sink.Medium.
 func (s *Buffered) Commit(buf []byte, offset int64, end format.Position) error {
 	size := end.Offset - offset
 	records := buf[int64(len(buf))-size:]
-	if _, err := s.flusher.awaitRoom(size); err != nil {
+	if _, err := s.awaitRoom(size); err != nil {
 		return err
 	}
 	if s.ring.bypassedBy(size) {
@@ -74,7 +74,7 @@ func (s *Buffered) Commit(buf []byte, offset int64, end format.Position) error {
 	if err := s.ring.Write(records, offset); err != nil {
 		return err
 	}
-	s.flusher.committed(end)
+	s.committed(end)
 	return nil
 }
 
@@ -86,14 +86,14 @@ func (s *Buffered) Frames(offset, size int64) (Frames, bool) {
 	if !r.mapping.TakesFrames() || at+size > r.capacity || r.bypassedBy(size) {
 		return Frames{}, false
 	}
-	if _, err := s.flusher.awaitRoom(size); err != nil {
+	if _, err := s.awaitRoom(size); err != nil {
 		return Frames{}, false
 	}
 	return Frames{r.mapping, format.RingStart + at}, true
 }
 
 // Framed implements sink.Medium.
-func (s *Buffered) Framed(end format.Position) { s.flusher.committed(end) }
+func (s *Buffered) Framed(end format.Position) { s.committed(end) }
 
 // bypass commits straight to the tail, while the ring is empty and the flusher idle. The records
 // count once the head has passed them.
@@ -101,10 +101,10 @@ func (s *Buffered) bypass(records []byte, offset int64, end format.End) error {
 	if err := s.tail.WriteTail(records, offset); err != nil {
 		return err
 	}
-	if err := s.flusher.syncAndSetHead(s.tail, end); err != nil {
+	if err := s.syncAndSetHead(s.tail, end); err != nil {
 		return err
 	}
-	s.flusher.moveTo(end)
+	s.moveTo(end)
 	return nil
 }
 

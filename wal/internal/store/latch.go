@@ -31,7 +31,7 @@ func NewLatch() *Latch { return &Latch{done: make(chan struct{})} }
 // Err returns why the log takes no more changes, or nil.
 func (l *Latch) Err() error { return load(&l.ended) }
 
-// Failure returns the first failure, also after Close, or nil.
+// Failure returns the first failure, also after Shut, or nil.
 func (l *Latch) Failure() error { return load(&l.failure) }
 
 // Done is closed once there is an Err.
@@ -47,8 +47,8 @@ func (l *Latch) Fail(cause error) error {
 	return err
 }
 
-// Close makes ErrClosed the Err.
-func (l *Latch) Close() {
+// Shut makes ErrClosed the Err.
+func (l *Latch) Shut() {
 	if l.ended.Swap(&ErrClosed) == nil {
 		close(l.done)
 	}

@@ -168,7 +168,7 @@ func (q *queue) enter() (leave func()) {
 func (q *queue) close(last func(failed bool) error) error {
 	defer q.enter()()
 	failure := q.awaitCommits()
-	q.Latch.Close()
+	q.Shut()
 	q.stopCheckTimer()
 	if err := last(failure != nil); failure == nil {
 		return q.fail(err)
