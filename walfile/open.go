@@ -3,7 +3,6 @@ package walfile
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -92,7 +91,7 @@ func create(path string, size int64, opts *Options) (*fileio.File, error) {
 		return nil, err
 	}
 	dir, _ := filepath.Split(path)
-	temp := dir + ".walfile-" + rand.Text() + ".tmp"
+	temp := dir + ".walfile-" + vfs.RandomText(path) + ".tmp"
 	handle, err := vfs.Open(temp, os.O_RDWR|os.O_CREATE|os.O_EXCL, cmp.Or(opts.Mode, defaultMode))
 	if err != nil {
 		return nil, err

@@ -19,6 +19,15 @@ func NewBuffer(n int) []byte {
 	return b[:0]
 }
 
+// NewSectorBuffer returns n bytes whose address and capacity suit the largest sector that Linux allows.
+func NewSectorBuffer(n int) []byte {
+	const sector = 64 << 10
+	if n > 2*sector {
+		return NewBuffer(n)[:n]
+	}
+	return alignedBuffer(alignUp(int64(n), sector), sector)[:n]
+}
+
 // BlockPrefix returns how many bytes WriteTailIn wants before data that goes to off.
 func BlockPrefix(off int64) int { return int(off % minBlock) }
 

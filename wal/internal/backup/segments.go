@@ -114,15 +114,13 @@ func (b *backup) collect(jobs []*job) (failed uint64, err error) {
 }
 
 func (b *backup) work(ctx context.Context, stop context.CancelFunc, queue <-chan *job) {
-	room := b.BlockSize
-	if b.Cache == pagecache.Bypass {
-		room = max(room, pagecache.MaxSector)
-	}
-	block := fileio.NewBuffer(room)[:b.BlockSize]
-	var input []byte
+	var input, block []byte
 	for j := range queue {
+		if size := int(min(j.pin.Header.Size, int64(b.BlockSize))); len(block) < size {
+			block = fileio.NewSectorBuffer(size)
+		}
 		if size := int(min(j.pin.Header.Size, readBlock)); b.Cache != pagecache.Keep && len(input) < size {
-			input = fileio.NewBuffer(size)[:size]
+			input = fileio.NewSectorBuffer(size)
 		}
 		j.err = ctx.Err()
 		if j.err == nil {

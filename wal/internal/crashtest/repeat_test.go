@@ -30,10 +30,8 @@ func fingerprintOf(t *testing.T, seed uint64, script func(*run)) fingerprint {
 	require.Nil(t, v, "seed %d", seed)
 	f := fingerprint{steps: len(r.trace), states: len(r.states)}
 	f.trace = crc32.ChecksumIEEE([]byte(strings.Join(r.trace, "\n")))
-	for hash, at := range r.states {
-		if at.operation != "walfile.Create" { // its temporary name does not come from the seed
-			f.contents += hash
-		}
+	for hash := range r.states {
+		f.contents += hash
 	}
 	return f
 }

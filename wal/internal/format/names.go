@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -108,7 +109,7 @@ func LogOf(name string) (id LogID, ok bool) {
 // ForeignLog returns the first of names that looks like part of another program's log, and
 // which program that would be.
 func ForeignLog(names []string) (name, program string) {
-	if len(names) == 0 {
+	if !slices.ContainsFunc(names, func(name string) bool { return name != LockName }) {
 		return "", ""
 	}
 	for _, known := range []struct{ pattern, program string }{

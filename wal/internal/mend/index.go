@@ -3,6 +3,8 @@ package mend
 import (
 	"context"
 
+	"github.com/pmemkit/pmem/internal/sys/pagecache"
+
 	"github.com/pmemkit/pmem/wal/internal/store"
 
 	"github.com/pmemkit/pmem/internal/sys/fileio"
@@ -44,7 +46,8 @@ func (p *Plan) recount(ctx context.Context, state *format.Control) (uint64, erro
 	snapshot := segment.Snapshot{Dir: p.log.Dir, State: state, End: state.Checkpoint, Source: segment.Files}
 	var block []byte
 	if !p.log.KeepCache {
-		block = fileio.NewBuffer(readBlock)[:readBlock]
+		size := min(state.Checkpoint.Logical-state.First.Logical, readBlock)
+		block = fileio.NewSectorBuffer(int(max(size&^(pagecache.Page-1), format.MinSegmentSize)))
 	}
 	logical := state.First.Logical
 	for sequence := state.First.Segment; sequence <= min(state.LastSegment, state.Checkpoint.Segment); sequence++ {

@@ -29,7 +29,7 @@ type walk struct {
 }
 
 func (w *walk) run(ctx context.Context) error {
-	w.cursor = w.catalog.Cursor(w.view, w.State.First, segment.CursorOptions{DropBehind: !w.files.KeepCache})
+	w.cursor = w.catalog.Cursor(w.view, w.State.First, segment.CursorOptions{DropBehind: !w.files.KeepCache, Brief: true})
 	defer w.cursor.Close()
 	w.Cut, w.lastCut = w.State.First, w.State.First
 	due, at := w.Cut.Logical, w.Cut

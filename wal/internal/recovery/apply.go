@@ -128,7 +128,9 @@ func (l Files) RewriteTail(state *format.Control, from, to format.Position) erro
 	if err != nil {
 		return err
 	}
-	if err = Rewrite(catalog.Cursor(catalog.View(), from, segment.CursorOptions{}), to, file); err == nil {
+	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{Brief: true})
+	defer cursor.Close()
+	if err = Rewrite(cursor, to, file); err == nil {
 		err = file.Datasync()
 	}
 	return errors.Join(err, file.Close())

@@ -54,7 +54,9 @@ func (l Files) scan(state *format.Control) (Plan, error) {
 	found.note(staleControl, l.checkCurrent(state, sequences, plan.End))
 	if found.gravest() == nil && !state.Empty() {
 		found.note(staleBuffer, l.Source.CheckFresh(func() (bool, error) {
-			return new(Plan).findProof(files.Cursor(files.View(), plan.End, segment.CursorOptions{}))
+			cursor := files.Cursor(files.View(), plan.End, segment.CursorOptions{Brief: true})
+			defer cursor.Close()
+			return new(Plan).findProof(cursor)
 		}))
 	}
 	found.note(unsafeShutdown, l.checkShutdowns(state))
@@ -77,7 +79,8 @@ func (l Files) scanTail(state *format.Control, found *findings, search search) P
 	}
 	catalog := l.Catalog(state, to)
 	defer catalog.Close()
-	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{})
+	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{Brief: true})
+	defer cursor.Close()
 	var failure error
 	plan.published, failure = l.lastPublished(state)
 	if failure == nil {

@@ -40,7 +40,8 @@ func (l Files) probe(state *format.Control, from format.Position, epochs format.
 	alone.First, alone.LastSegment = from, from.Segment
 	catalog := l.Segments(&alone)
 	defer catalog.Close()
-	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{})
+	cursor := catalog.Cursor(catalog.View(), from, segment.CursorOptions{Brief: true})
+	defer cursor.Close()
 	err := cursor.Search(epochs, format.Position{Segment: from.Segment, Offset: from.Offset + staleReach},
 		func(h format.Header) (bool, error) {
 			_, err := cursor.Verify(h)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
@@ -53,6 +54,8 @@ type CursorOptions struct {
 	// DropBehind drops the pages that the cursor brings into the page cache, from its sixth read
 	// on: a short walk is no threat to the cache, and is likely to be repeated. It needs Close.
 	DropBehind bool
+	// Brief borrows the cursor's memory until Close.
+	Brief bool
 }
 
 // Cursor returns a Cursor at a known position of v.
@@ -199,7 +202,7 @@ func (c *Cursor) fill(n int64) error {
 		return c.Damage("record is too large for this platform")
 	}
 	if size := int64(cap(c.window)); size < n || size > 4*max(n, maxWindow) {
-		c.window = make([]byte, max(n, minWindow))
+		c.allocate(n)
 	}
 	if c.reach == maxWindow && c.walked && c.direct == nil {
 		c.track(n)
@@ -214,6 +217,26 @@ func (c *Cursor) fill(n int64) error {
 		return nil
 	}
 	return c.placed(err)
+}
+
+// windows holds the memory of Brief cursors.
+var windows = sync.Pool{New: func() any { return new([maxWindow]byte) }}
+
+func (c *Cursor) allocate(n int64) {
+	if c.options.Brief && n <= maxWindow {
+		c.window = windows.Get().(*[maxWindow]byte)[:]
+	} else {
+		c.window = make([]byte, max(n, minWindow))
+	}
+}
+
+// Close ends what the cursor's options began.
+func (c *Cursor) Close() {
+	c.stopDropping()
+	if c.options.Brief && cap(c.window) == maxWindow {
+		windows.Put((*[maxWindow]byte)(c.window[:maxWindow]))
+		c.window = nil
+	}
 }
 
 func (c *Cursor) read(p []byte, offset int64) (int, error) {

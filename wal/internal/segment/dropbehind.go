@@ -48,8 +48,8 @@ func (c *Cursor) track(n int64) {
 	}
 }
 
-// Close drops what a cursor with DropBehind has brought into the page cache, but for the log's recent tail.
-func (c *Cursor) Close() {
+// stopDropping drops what a cursor with DropBehind has brought into the page cache, but for the log's recent tail.
+func (c *Cursor) stopDropping() {
 	if c.tracked == nil {
 		return
 	}

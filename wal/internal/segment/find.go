@@ -150,7 +150,8 @@ func (c *Catalog) FirstIn(v *View, sequence uint64) uint64 {
 // Find returns the position and header of a durable index of v, as a Cursor does. In a gap, the
 // position is that of the gap's record.
 func (c *Catalog) Find(v *View, record uint64) (format.Position, format.Header, error) {
-	cursor := Cursor{catalog: c}
+	cursor := Cursor{catalog: c, options: CursorOptions{Brief: true}}
+	defer cursor.Close()
 	h, err := cursor.Find(v, record)
 	return cursor.at, h, err
 }

@@ -49,7 +49,8 @@ func (c *Catalog) CheckTail() error {
 	if !v.tailHasRecords() {
 		return nil
 	}
-	cursor := c.Cursor(v, format.Position{}, CursorOptions{})
+	cursor := c.Cursor(v, format.Position{}, CursorOptions{Brief: true})
+	defer cursor.Close()
 	cursor.checksTail, cursor.strict = true, true
 	return exceptGap(cursor.Find(v, v.End().Index-1))
 }

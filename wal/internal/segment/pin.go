@@ -129,7 +129,7 @@ func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) 
 	v := p.catalog.View()
 	s := &ScanResult{Start: v.State.First, Header: p.Header, path: p.catalog.Path(p.Header.Sequence)}
 	s.Start.Logical = 0
-	c := p.catalog.Cursor(v, s.Start, CursorOptions{DropBehind: block != nil})
+	c := p.catalog.Cursor(v, s.Start, CursorOptions{DropBehind: block != nil, Brief: true})
 	c.reach, c.walked = maxWindow, true
 	defer c.Close()
 	if p.sealed {

@@ -192,7 +192,9 @@ func (f *Control) load() error {
 // readSlot returns a slot's whole blocks, and the offset of the first page of them that cannot be read, or -1.
 func (f *Control) readSlot(slot int) (b []byte, bad int64, err error) {
 	for bad = -1; len(b) == 0 || len(b) < format.SlotLength(b); {
-		start, block := format.SlotOffset(slot, len(b)), make([]byte, format.SlotBlock)
+		start := format.SlotOffset(slot, len(b))
+		b = append(b, make([]byte, format.SlotBlock)...)
+		block := b[len(b)-format.SlotBlock:]
 		at, err := vfs.ReadFunc(f.file.ReadAt).EachReadable(start, start+format.SlotBlock,
 			func(p []byte, offset int64) error {
 				copy(block[offset-start:], p)
@@ -204,7 +206,6 @@ func (f *Control) readSlot(slot int) (b []byte, bad int64, err error) {
 		if bad < 0 {
 			bad = at
 		}
-		b = append(b, block...)
 	}
 	return b, bad, nil
 }
