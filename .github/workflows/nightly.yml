@@ -20,6 +20,7 @@ jobs:
           - ci/all nightly
           - ci/outside --all
           - ci/emulate --all
+          - PMEMKIT_CUTS=20 ci/docker
           - PMEM_IS_PMEM_FORCE=1 go test -short -tags=libpmem ./wal
           - ci/test -tags=libpmem && ci/modules -tags=libpmem
     steps:

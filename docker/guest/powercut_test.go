@@ -12,6 +12,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -24,7 +25,11 @@ import (
 	"github.com/pmemkit/pmem/docker/guest/powercut"
 )
 
-var cuts = flag.Int("cuts", 20, "power cuts for each machine")
+// Ten cuts reach every method, and twenty reach each under both back ends.
+var cuts = flag.Int("cuts", 10, "power cuts for each machine")
+
+// mostCuts bounds the wait for what only some cuts do: lose unsynced records, or leave some only in a buffer.
+const mostCuts = 40
 
 // longestRun bounds the random time between every log's being at work and the cut.
 const longestRun = 400 * time.Millisecond
@@ -35,7 +40,7 @@ func testPowerCuts(t *testing.T, rig powercut.Rig) {
 	for _, log := range rig.Logs {
 		name, l := log.Name, c.ledgers[log.Name]
 		t.Logf("%s: %d power cuts lost nothing: %d records acknowledged, %d checks of them, %d front and %d back truncations",
-			name, *cuts, l.Acknowledged, l.Checked, l.Fronts, l.Backs)
+			name, c.cuts, l.Acknowledged, l.Checked, l.Fronts, l.Backs)
 		assert.Positive(t, min(l.Checked, l.Fronts, l.Backs), "%s did too little to show anything", name)
 		if log.Buffered {
 			t.Logf("%s: %d cuts left records only in the ring, %d in all", name, l.RingCuts, l.RingOnly)
@@ -45,7 +50,7 @@ func testPowerCuts(t *testing.T, rig powercut.Rig) {
 }
 
 func testUnsynced(t *testing.T) {
-	err := newCutter(t, powercut.Unsynced).run(*cuts)
+	err := newCutter(t, powercut.Unsynced).run(mostCuts)
 	require.ErrorIs(t, err, powercut.ErrLost)
 	t.Logf("as it should be: %v", err)
 }
@@ -55,6 +60,7 @@ type cutter struct {
 	t       *testing.T
 	rig     powercut.Rig
 	state   string
+	cuts    int
 	ledgers map[string]*powercut.Ledger
 }
 
@@ -66,21 +72,29 @@ func newCutter(t *testing.T, rig powercut.Rig) *cutter {
 	return c
 }
 
-// run cuts the power n times, and boots once more to check the last.
+// run cuts the power n times, or until a buffer has been needed, and boots once more to check the last.
 func (c *cutter) run(n int) error {
-	for boot := range n + 1 {
-		backend := backends[boot%len(backends)]
-		if err := c.boot(boot, backend, boot < n); err != nil {
-			return fmt.Errorf("after %d cuts, under back end %s: %w", boot, backend, err)
+	for ; ; c.cuts++ {
+		backend := backends[c.cuts%len(backends)]
+		cut := c.cuts < n || c.cuts < mostCuts && c.hasUnneededBuffer()
+		if err := c.boot(c.cuts, backend, cut); err != nil {
+			return fmt.Errorf("after %d cuts, under back end %s: %w", c.cuts, backend, err)
+		}
+		if !cut {
+			return nil
 		}
 	}
-	return nil
+}
+
+func (c *cutter) hasUnneededBuffer() bool {
+	return slices.ContainsFunc(c.rig.Logs, func(log powercut.Log) bool {
+		return log.Buffered && c.ledgers[log.Name].RingCuts == 0
+	})
 }
 
 func (c *cutter) boot(boot int, backend string, cut bool) error {
-	// Each method stays for a boot of each back end.
 	cmd := machine(c.t, append(strings.Fields(c.rig.Flags), "--state", c.state, "--", cutWriter(backend),
-		"-rig="+c.rig.Name(), fmt.Sprint("-boot=", boot), fmt.Sprint("-turn=", boot/len(backends)), fmt.Sprint("-work=", cut))...)
+		"-rig="+c.rig.Name(), fmt.Sprint("-boot=", boot), fmt.Sprint("-work=", cut))...)
 	var stderr, chatter bytes.Buffer
 	cmd.Stderr = &stderr
 	stdout, err := cmd.StdoutPipe()

@@ -26,7 +26,7 @@ type Log struct {
 	Name string
 	// DirVar names the variable that holds the guest's directory for it.
 	DirVar string
-	// Methods take turns.
+	// Methods take turns, as the two back ends do. With an odd number of them, each meets both.
 	Methods []walfile.Method
 	// Adjust, if not nil, changes the options in the guest.
 	Adjust func(*wal.Options)
@@ -38,8 +38,8 @@ type Log struct {
 
 var blockMethods = slices.DeleteFunc(walfile.Methods(), func(m walfile.Method) bool { return m == walfile.PmemDrain })
 
-// daxMethods starts with extra turns for the method that users get there.
-var daxMethods = append([]walfile.Method{walfile.Auto, walfile.Auto}, walfile.Methods()...)
+// daxMethods starts with the method that users get there.
+var daxMethods = append([]walfile.Method{walfile.Auto}, walfile.Methods()...)
 
 // Rigs must lose nothing.
 var Rigs = []Rig{

@@ -22,7 +22,6 @@ import (
 var (
 	rigName = flag.String("rig", "", "the name of the rig")
 	boot    = flag.Uint64("boot", 0, "how many boots came before")
-	turn    = flag.Int("turn", 0, "selects each log's method")
 	work    = flag.Bool("work", false, "change the logs after reporting them")
 )
 
@@ -50,7 +49,7 @@ func serve(kind powercut.Log) {
 	}
 	dir := filepath.Join(root, kind.Name)
 	opts := &wal.Options{
-		Method:      kind.Methods[*turn%len(kind.Methods)],
+		Method:      kind.Methods[*boot%uint64(len(kind.Methods))],
 		SegmentSize: 64 << 10, // the smallest, so that cuts meet rolls and recycling
 		MustExist:   *boot > 0,
 		Logger:      slog.New(slog.DiscardHandler),
