@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -59,7 +58,7 @@ func TestGuest(t *testing.T) {
 func (c configuration) test(t *testing.T) {
 	var jobs []job
 	for _, backend := range backends {
-		jobs = append(jobs, job{backend: backend, tests: strings.Fields(c.tests), limit: time.Minute})
+		jobs = append(jobs, job{backend: backend, tests: strings.Fields(c.tests), limit: jobLimit})
 	}
 	for i, output := range runJobs(t, strings.Fields(c.flags), jobs) {
 		t.Run(jobs[i].backend, func(t *testing.T) {

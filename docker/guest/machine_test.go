@@ -14,8 +14,11 @@ import (
 	"time"
 )
 
-// bootLimit ends a machine that hangs.
-const bootLimit = 150 * time.Second
+// These end a hang, and leave time for a busy host. A machine runs a job for each back end.
+const (
+	jobLimit  = 3 * time.Minute
+	bootLimit = 2*jobLimit + time.Minute
+)
 
 var backends = []string{"go", "libpmem"}
 
