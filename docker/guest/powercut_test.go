@@ -28,7 +28,7 @@ import (
 // Ten cuts reach every method, and twenty reach each under both back ends.
 var cuts = flag.Int("cuts", 10, "power cuts for each machine")
 
-// mostCuts bounds the wait for what only some cuts do: lose unsynced records, or leave some only in a buffer.
+// mostCuts bounds the wait for what only some boots do, such as to leave records only in a buffer.
 const mostCuts = 40
 
 // longestRun bounds the random time between every log's being at work and the cut.
@@ -72,11 +72,11 @@ func newCutter(t *testing.T, rig powercut.Rig) *cutter {
 	return c
 }
 
-// run cuts the power n times, or until a buffer has been needed, and boots once more to check the last.
+// run cuts the power n times, or more until each log has done enough, and boots once more to check the last.
 func (c *cutter) run(n int) error {
 	for ; ; c.cuts++ {
 		backend := backends[c.cuts%len(backends)]
-		cut := c.cuts < n || c.cuts < mostCuts && c.hasUnneededBuffer()
+		cut := c.cuts < n || c.cuts < mostCuts && c.didTooLittle()
 		if err := c.boot(c.cuts, backend, cut); err != nil {
 			return fmt.Errorf("after %d cuts, under back end %s: %w", c.cuts, backend, err)
 		}
@@ -86,9 +86,10 @@ func (c *cutter) run(n int) error {
 	}
 }
 
-func (c *cutter) hasUnneededBuffer() bool {
+func (c *cutter) didTooLittle() bool {
 	return slices.ContainsFunc(c.rig.Logs, func(log powercut.Log) bool {
-		return log.Buffered && c.ledgers[log.Name].RingCuts == 0
+		l := c.ledgers[log.Name]
+		return min(l.Checked, l.Fronts, l.Backs) == 0 || log.Buffered && l.RingCuts == 0
 	})
 }
 
