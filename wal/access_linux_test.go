@@ -138,7 +138,7 @@ func TestBufferIsNarrowedToItsLog(t *testing.T) {
 // asRoot skips the test for anyone else.
 func asRoot(t *testing.T) {
 	if os.Geteuid() != 0 {
-		t.Skip("only root can act for other users; ci/full-disk runs this as root")
+		t.Skip("only root can act for other users; ci/test runs this as root")
 	}
 }
 

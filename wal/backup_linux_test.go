@@ -88,7 +88,7 @@ func TestAnotherUsersReadsEvictNothing(t *testing.T) {
 		testenv.SkipOutsideCI(t, errors.New("the temporary directory lives in the page cache"))
 	}
 	if os.Geteuid() != 0 {
-		t.Skip("it needs root, as ci/full-disk runs it")
+		t.Skip("it needs root, as ci/test runs it")
 	}
 	defer syscall.Umask(syscall.Umask(0))
 	require.NoError(t, errors.Join(os.Chmod(filepath.Dir(dir), 0o755), os.Chmod(dir, 0o755), os.Chmod(copies, 0o777)))

@@ -420,7 +420,7 @@ func TestRepairWithNothingToDoMakesNoFile(t *testing.T) {
 
 func TestRootGivesNewFilesToTheDirectorysOwner(t *testing.T) {
 	if os.Geteuid() != 0 {
-		t.Skip("only root can give files away; ci/full-disk runs this as root")
+		t.Skip("only root can give files away; ci/test runs this as root")
 	}
 	const user, group = 1234, 5678
 	root := testenv.MemDir(t)

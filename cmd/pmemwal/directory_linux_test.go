@@ -18,7 +18,7 @@ import (
 
 func TestRootLeavesALogToItsOwner(t *testing.T) {
 	if os.Geteuid() != 0 {
-		t.Skip("it needs root, as ci/full-disk runs it")
+		t.Skip("it needs root, as ci/test runs it")
 	}
 	const user, group = 65534, 65533
 	t.Chdir(testenv.MemDir(t))

@@ -61,7 +61,7 @@ func OnSmallDisk(t *testing.T, fileSystem, force string, test func(SmallDisk)) {
 	t.Logf("%s", output)
 }
 
-// cannotMount fails only root in CI. Others may well lack the means, so ci/full-disk runs as root.
+// cannotMount fails only root in CI. Others may well lack the means, so ci/test runs as root.
 func cannotMount(t *testing.T, reason error) {
 	t.Helper()
 	if os.Geteuid() == 0 {

@@ -8,6 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/pmemkit/pmem/internal/testkit/spyfs"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -106,4 +108,19 @@ func TestMeterKeepsToItsRateAndAStallEarnsLittle(t *testing.T) {
 		time.Sleep(time.Hour)
 		assert.Equal(t, 900*time.Millisecond, m.book(1000))
 	})
+}
+
+func TestSegmentsOfAFailedCopyOutlastItsControlFile(t *testing.T) {
+	l := testlog.New(t, format.MinSegmentSize)
+	require.NoError(t, os.WriteFile(filepath.Join(l.Dir, format.ControlName), nil, 0o600))
+	spy := spyfs.Mount(t, l.Dir)
+	dir, err := store.OpenDir(l.Dir, true)
+	require.NoError(t, err)
+	defer dir.Close()
+	require.NoError(t, empty(dir, func(string) bool { return false }))
+	var steps []string
+	for _, call := range spy.Take("remove", "syncdir") {
+		steps = append(steps, call.Op+" "+call.Path)
+	}
+	assert.Equal(t, []string{"remove " + dir.Join(format.ControlName), "syncdir " + l.Dir, "remove " + l.Path(1)}, steps)
 }

@@ -113,8 +113,14 @@ func Discard(path string) error {
 // empty removes the log's files in dir that are not to be kept.
 func empty(dir *vfs.Dir, keep func(name string) bool) error {
 	names, err := dir.ReadDir(dir.Path())
-	if slices.Contains(names, format.ControlName) { // first, so that what is left is no log
-		err = dir.Remove(dir.Join(format.ControlName))
+	// The control file goes first, durably, so that what is left is no log.
+	if slices.Contains(names, format.ControlName) {
+		if err := dir.Remove(dir.Join(format.ControlName)); err != nil {
+			return err
+		}
+		if err := dir.SyncDir(dir.Path()); err != nil {
+			return err
+		}
 	}
 	for _, name := range names {
 		if name != format.ControlName && !foreign(name) && !keep(name) {
