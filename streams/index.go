@@ -216,6 +216,7 @@ func (x *index) keep(st *state, from, to int) {
 	x.countRecords(st, 0, from+1, -1)
 	x.countRecords(st, max(to, from+1), len(st.records), -1)
 	st.dropped += len(st.records) - (to - from)
+	st.disturbIterators()
 	st.first, st.records = st.first+uint64(from), st.records[from:to]
 	x.countRecords(st, 0, 1, +1)
 	if st.dropped > len(st.records)/8+8 {

@@ -2,9 +2,14 @@ package streams
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"math"
+	"sync/atomic"
+
+	"github.com/pmemkit/pmem/internal/slab"
+	"github.com/pmemkit/pmem/internal/streams/format"
 
 	"github.com/pmemkit/pmem/wal"
 )
@@ -22,25 +27,43 @@ func (s *Stream) Follow(ctx context.Context, from uint64) iter.Seq2[wal.Record, 
 	return s.iterate(ctx, from, true)
 }
 
-// iterator is known to its stream's state, which tells it of cuts. Set.mu guards it.
+// An iterator takes the places of so many records at a time: more the longer it goes on.
+const (
+	minPlaces = 16
+	maxPlaces = 8192
+)
+
+// iterator is known to its stream's state, which tells it of cuts.
 type iterator struct {
 	*Stream
-	state      *state
-	follows    bool
-	next, stop uint64
-	delivered  bool
-	truncated  bool // the stream was cut below next
-	cuts       int
+	state     *state
+	follows   bool
+	next      uint64
+	delivered bool
+	places    []format.Location // of the records from next on
+	copies    slab.Slab
+
+	disturbed atomic.Bool // the stream has lost records since places were taken
+	// Set.mu guards the rest.
+	stop      uint64
+	lowestCut uint64 // since places were taken
+	wasReset  bool   // likewise
 }
 
 // cutIterators says that the records from an index on are gone, and where the stream now ends.
 func (st *state) cutIterators(from, next uint64) {
 	for it := range st.iterators {
-		it.truncated = it.truncated || it.next > from
-		it.cuts++
+		it.lowestCut = min(it.lowestCut, from)
 		if !it.follows {
 			it.stop = min(it.stop, next)
 		}
+	}
+	st.disturbIterators()
+}
+
+func (st *state) disturbIterators() {
+	for it := range st.iterators {
+		it.disturbed.Store(true)
 	}
 }
 
@@ -55,47 +78,66 @@ func (st *state) resetIterators(next uint64) {
 		from = min(from, next)
 	}
 	for it := range st.iterators {
-		it.truncated = it.truncated || it.delivered
+		it.wasReset = true
 	}
 	st.cutIterators(from, next)
 }
 
 func (s *Stream) iterate(ctx context.Context, from uint64, follows bool) iter.Seq2[wal.Record, error] {
 	return func(yield func(wal.Record, error) bool) {
-		it := &iterator{Stream: s, follows: follows, next: from, stop: math.MaxUint64}
+		it := &iterator{Stream: s, follows: follows, next: from, stop: math.MaxUint64, lowestCut: math.MaxUint64}
 		if err := it.run(ctx, yield); err != nil {
 			yield(wal.Record{}, err)
 		}
 	}
 }
 
+// errEnough ends a sweep, after which the iterator looks at its stream again.
+var errEnough = errors.New("enough")
+
 func (it *iterator) run(ctx context.Context, yield func(wal.Record, error) bool) error {
 	if err := it.begin(); err != nil {
 		return it.wrap(err)
 	}
 	defer it.end()
-	for ctx.Err() == nil {
-		cuts, changed, done, err := it.look()
+	more := true
+	deliver := func(_ format.Location, data []byte, err error) error {
+		if err != nil { // the record may have been moved
+			data, err = it.Read(it.next)
+		}
+		if it.disturbed.Load() || it.set.closed.Load() || ctx.Err() != nil {
+			return errEnough
+		}
+		if err != nil {
+			return err
+		}
+		it.next, it.delivered = it.next+1, true
+		more = yield(wal.Record{Index: it.next - 1, Data: it.copies.Copy(data)}, nil)
+		if !more {
+			return errEnough
+		}
+		return nil
+	}
+	for more && ctx.Err() == nil {
+		changed, err := it.look()
 		switch {
 		case err != nil:
 			return it.wrap(err)
-		case done:
-			return nil
 		case changed != nil:
 			select {
 			case <-changed:
 			case <-ctx.Done():
 			}
-			continue
+		case len(it.places) == 0:
+			return nil
+		default:
+			if err := readEach(it.set.log, it.places, deliver); err != nil && !errors.Is(err, errEnough) {
+				return err
+			}
 		}
-		index := it.next
-		data, err := it.Read(index)
-		if !it.advance(cuts, err == nil) {
-			continue
-		}
-		if err != nil || !yield(wal.Record{Index: index, Data: data}, nil) {
-			return err
-		}
+	}
+	if !more {
+		return nil
 	}
 	return ctx.Err()
 }
@@ -128,33 +170,32 @@ func (it *iterator) end() {
 	it.set.index.release(it.state)
 }
 
-// look returns a channel to wait for, if the next record has yet to come.
-func (it *iterator) look() (cuts int, changed <-chan struct{}, done bool, err error) {
+// look takes the places of the next records, which are none at the end. It returns a channel to wait for if those have
+// yet to come.
+func (it *iterator) look() (changed <-chan struct{}, err error) {
 	it.set.mu.Lock()
 	defer it.set.mu.Unlock()
-	st := it.state
+	st, b := it.state, it.state.bounds()
+	want := min(max(4*len(it.places), minPlaces), maxPlaces)
+	cut := it.next > it.lowestCut || it.wasReset && it.delivered
+	it.places, it.lowestCut, it.wasReset = it.places[:0], math.MaxUint64, false
+	it.disturbed.Store(false)
 	switch {
 	case it.set.closed.Load():
-		err = wal.ErrClosed
-	case it.truncated:
-		err = fmt.Errorf("%w: the iteration was at %d", wal.ErrTruncated, it.next)
+		return nil, wal.ErrClosed
+	case cut:
+		return nil, fmt.Errorf("%w: the iteration was at %d", wal.ErrTruncated, it.next)
 	case it.next >= it.stop && !it.follows:
-		done = true
-	case it.next >= st.bounds().next:
+	case it.next >= b.next:
 		if st.changed == nil {
 			st.changed = make(chan struct{})
 		}
-		changed, err = st.changed, it.set.failure
+		return st.changed, it.set.failure
+	case it.next < b.first:
+		return nil, b.outside(it.next)
+	default:
+		ahead := st.records[st.position(it.next):st.position(it.stop)]
+		it.places = append(it.places, ahead[:min(len(ahead), want)]...)
 	}
-	return it.cuts, changed, done, err
-}
-
-// advance reports whether the result of a read stands, as it does unless a cut came meanwhile.
-func (it *iterator) advance(cuts int, read bool) bool {
-	it.set.mu.Lock()
-	defer it.set.mu.Unlock()
-	if it.cuts == cuts && read {
-		it.next, it.delivered = it.next+1, true
-	}
-	return it.cuts == cuts
+	return nil, nil
 }

@@ -9,8 +9,8 @@ import (
 // nearby is how many records are read and passed over, rather than seeking past them.
 const nearby = 16
 
-// readEach lends use the record at each place, or the error of reading it. The places are in the log's order, and those
-// that lie close together are read in one sweep. It stops at the first error of use.
+// readEach lends use the record at each place, or the error of reading it. Places that lie close together, in
+// the log's order, are read in one sweep. It stops at the first error of use.
 func readEach[P interface{ Index() uint64 }](log *wal.Log, places []P, use func(P, []byte, error) error) (err error) {
 	var buf []byte
 	nextIsNear := func() bool { return len(places) > 1 && places[1].Index()-places[0].Index() <= nearby }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"iter"
 	"runtime"
+
+	"github.com/pmemkit/pmem/internal/slab"
 )
 
 // Record is one record of an iteration.
@@ -33,22 +35,13 @@ func (l *Log) Follow(ctx context.Context, from uint64) iter.Seq2[Record, error] 
 	return keepable(l.iterate(ctx, from, true))
 }
 
-// keepable gives each record its own bytes. Small ones share an allocation, of which one that is kept holds the rest.
+// keepable gives each record its own bytes.
 func keepable(records iter.Seq2[Record, error]) iter.Seq2[Record, error] {
-	const slabSize = 2 << 10
 	return func(yield func(Record, error) bool) {
-		var slab []byte
+		var copies slab.Slab
 		for r, err := range records {
-			switch n := len(r.Data); {
-			case err != nil:
-			case n > slabSize/4 || n == 0:
-				r.Data = append([]byte{}, r.Data...)
-			default:
-				if n > len(slab) {
-					slab = make([]byte, slabSize)
-				}
-				copy(slab, r.Data)
-				r.Data, slab = slab[:n:n], slab[n:]
+			if err == nil {
+				r.Data = copies.Copy(r.Data)
 			}
 			if !yield(r, err) {
 				return

@@ -5,8 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -232,7 +230,7 @@ func TestReadDoesNotScanASegment(t *testing.T) {
 }
 
 func TestReadIntoAllocatesNothing(t *testing.T) {
-	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if testenv.Race() {
 		t.Skip("the race detector adds allocations")
 	}
 	inMemoryAsDiskAndPmem(t, func(t *testing.T, dir string) {

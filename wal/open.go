@@ -72,7 +72,8 @@ func (l *Log) openWriter() error {
 	if err != nil {
 		return err
 	}
-	l.writer, l.control, l.reader.Catalog, l.reader.Tracker = w, w.Control, w.Catalog, reader.Local{Latch: w.Latch}
+	l.writer, l.control, l.reader.Catalog = w, w.Control, w.Catalog
+	l.reader.Tracker = reader.Local{Latch: w.Latch, Changed: &w.Catalog.Changed}
 	l.recovery = Recovery{
 		Created: found.Created, Clean: found.Before.Clean, RolledBack: found.Before.RolledBack,
 		Next: found.Plan.End.Index, DiscardedBytes: found.Plan.Discarded,

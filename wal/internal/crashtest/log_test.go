@@ -10,6 +10,10 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/internal/testkit/crashsim"
@@ -42,6 +46,20 @@ func newLogRun(r *run) *logRun {
 }
 
 func playLog(r *run) { newLogRun(r).wander(30) }
+
+// playWorkloads goes from small commits, for which segments are zeroed, to large ones, for which they are not, and back.
+func playWorkloads(r *run) {
+	r.volume = crashsim.Disk
+	h := newLogRun(r)
+	phase := func(calls, size int) func() {
+		return func() {
+			for i := 0; i < calls && h.log != nil; i++ {
+				h.appendCall("Append, a run", &call{records: [][]byte{h.bytes(size)}})
+			}
+		}
+	}
+	h.wander(8, slices.Repeat([]func(){phase(10, 4000), phase(3, 25_000)}, 20)...)
+}
 
 // wander takes steps at random, among the usual operations and some more.
 func (h *logRun) wander(steps int, more ...func()) {
@@ -358,4 +376,25 @@ func (h *logRun) readOnly() {
 // refused reports whether err is a lawful refusal for want of space.
 func (h *logRun) refused(err error) bool {
 	return h.full && errors.Is(err, wal.ErrFull) && vfs.IsFull(err) && !errors.Is(err, wal.ErrFailed)
+}
+
+func TestHistoriesGoFromZeroedSegmentsToUnzeroedOnesAndBack(t *testing.T) {
+	var kinds strings.Builder // z for a segment that was zeroed, and u for one that was not
+	for seed := uint64(1); seed < 5; seed++ {
+		r, v := playScript(t, seed, nil, func(r *run) {
+			r.unchecked = true
+			r.observe = func(c crashsim.Call) {
+				switch {
+				case c.Op == crashsim.OpCreate && path.Ext(c.Path) == ".wal":
+					kinds.WriteString("u")
+				case c.Op == crashsim.OpWriteback && strings.HasSuffix(kinds.String(), "u"):
+					kinds.WriteString("z")
+				}
+			}
+			playWorkloads(r)
+		})
+		require.Nil(t, v, r.trace)
+		kinds.WriteString(" ")
+	}
+	assert.Regexp(t, "zu+z", strings.ReplaceAll(kinds.String(), "uz", "z"))
 }

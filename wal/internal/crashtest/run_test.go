@@ -67,6 +67,8 @@ type run struct {
 	sample    int                      // if not 0, only about this many of an operation's moments are examined, and its end
 	drops     func(crashsim.Call) bool // picks the barriers to leave out; may be nil
 
+	observe func(crashsim.Call) // sees each call; may be nil
+
 	// The interceptor shares these with the history.
 	seen     func(*crashsim.State) uint64
 	fuse     atomic.Int64 // the calls until one fails
@@ -79,7 +81,7 @@ type run struct {
 
 // The scripts that seeds choose from.
 var (
-	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playGaps, playUpdates, playUpgrade, playPurge, playLog, playLog, playLog, playLog, playLog}
+	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playGaps, playUpdates, playUpgrade, playPurge, playWorkloads, playLog, playLog, playLog, playLog, playLog}
 	bufferScripts = []func(*run){playBuffered, playBufferRetries, playBuffered, playBufferedGaps, playBufferedUpgrade, playBufferedPurge}
 	allScripts    = slices.Concat(plainScripts, bufferScripts)
 )
@@ -191,6 +193,9 @@ func pickMethod(rng *rand.Rand, volume string) walfile.Method {
 }
 
 func (r *run) intercept(c crashsim.Call) crashsim.Outcome {
+	if r.observe != nil {
+		r.observe(c)
+	}
 	if !c.Op.ReadOnly() {
 		state := c.Kill()
 		r.moments = append(r.moments, moment{state, c.Op, r.seen(state)})

@@ -205,14 +205,17 @@ func (p *pool) adoptFree(limit int64) error {
 
 // fill makes free files until there are want bytes of them. If it fails, it leaves no more than there were.
 func (p *pool) fill(want int64) (err error) {
-	before := p.freeBytes()
+	before, fill := p.freeBytes(), leaveUnwritten
+	if p.zeroes() {
+		fill = zeroAll
+	}
 	p.resize(func() {
 		for missing := want - p.freeBytes(); missing > 0 && err == nil && !p.isClosed(); missing -= p.config.Size {
 			if err = p.control.CheckOwn(); err != nil {
 				return
 			}
 			path, size := p.newFreePath(), max(format.MinSegmentSize, min(missing, p.config.Size))
-			if err = p.create(context.Background(), path, size, missing, false); err == nil {
+			if err = p.create(context.Background(), path, order{size: size, fill: fill}, missing); err == nil {
 				err = p.readyFree(path, size)
 			}
 			if err != nil {

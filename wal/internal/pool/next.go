@@ -51,21 +51,30 @@ func (r *Range) Prepare(durable format.Position) {
 		return
 	}
 	size := r.nextSize()
+	r.wanted.Store(false)
+	fill := r.fillingFor(size, false)
 	go func() {
 		defer close(p.done)
 		defer cancel()
-		p.file, p.err = r.extend(ctx, size, durable, false)
+		p.file, p.err = r.extend(ctx, order{size, fill, false}, durable)
 	}()
 }
 
-// extend adds a segment to the end of the range. Only with draws may it take from the reserve.
-func (r *Range) extend(ctx context.Context, size int64, durable format.Position, draws bool) (*Segment, error) {
+// order describes a segment that is to be made.
+type order struct {
+	size  int64
+	fill  filling
+	draws bool // a full disk takes it from the reserve
+}
+
+// extend adds a segment to the end of the range.
+func (r *Range) extend(ctx context.Context, o order, durable format.Position) (*Segment, error) {
 	state := r.control.State()
 	sequence := state.LastSegment + 1
 	if sequence-state.First.Segment >= format.MaxSegments {
 		return nil, fmt.Errorf("%w: a log has at most %d segments", syscall.ENOSPC, format.MaxSegments)
 	}
-	f, err := r.makeSegment(ctx, sequence, size, draws)
+	f, err := r.makeSegment(ctx, sequence, o)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +83,7 @@ func (r *Range) extend(ctx context.Context, size int64, durable format.Position,
 	if err := r.Update(durable, func(state *format.Control) { state.LastSegment = sequence }); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	f.Index = format.NewIndex(size)
+	f.Index = format.NewIndex(o.size)
 	return f, nil
 }
 
@@ -84,6 +93,7 @@ func (r *Range) takeSpare() (*Segment, error) {
 	if p == nil {
 		return nil, nil
 	}
+	r.wanted.Store(true)
 	<-p.done
 	r.spare.Store(nil)
 	if errors.Is(p.err, context.Canceled) || IsRetryable(r.classify(p.err)) {
@@ -125,7 +135,7 @@ func (r *Range) Next(need int64, durable format.Position, exact bool) (*Segment,
 	// On a disk that is nearly full, a smaller segment is better than none.
 	for ; ; size = max(need, size/2&^(format.DataStart-1)) {
 		last := size == need && r.pool.isEmpty()
-		f, err := r.extend(context.Background(), size, durable, exact)
+		f, err := r.extend(context.Background(), order{size, r.fillingFor(size, true), exact}, durable)
 		if !vfs.IsFull(err) || r.control.Err() != nil || last {
 			return f, r.classify(err)
 		}

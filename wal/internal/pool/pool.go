@@ -66,19 +66,19 @@ func newPool(catalog *segment.Catalog, config Config, control *store.Control) *p
 }
 
 // make returns a segment of the given size whose header and name are durable. It is not yet in
-// the log's range, so a crash leaves it as garbage. With draws, a full disk takes it from the reserve.
-func (p *pool) make(ctx context.Context, sequence uint64, size int64, draws bool) (*Segment, error) {
+// the log's range, so a crash leaves it as garbage.
+func (p *pool) make(ctx context.Context, sequence uint64, o order) (*Segment, error) {
 	if err := p.control.CheckOwn(); err != nil {
 		return nil, err
 	}
-	if draws {
+	if o.draws {
 		defer p.reserve.refill()
 	}
 	p.vacate(sequence)
 	path := p.catalog.Path(sequence)
-	open, err := p.recycle(path, size)
+	open, err := p.recycle(path, o.size)
 	if open == nil && err == nil {
-		open, err = p.createOpen(ctx, path, size, draws)
+		open, err = p.createOpen(ctx, path, o)
 	}
 	p.starved.Store(vfs.IsFull(err))
 	if err != nil {
@@ -86,7 +86,7 @@ func (p *pool) make(ctx context.Context, sequence uint64, size int64, draws bool
 		return nil, err
 	}
 	f := &Segment{handle: open, Header: format.SegmentHeader{
-		Log: p.log, Sequence: sequence, Salt: format.Salt(p.dir.Random()), Size: size,
+		Log: p.log, Sequence: sequence, Salt: format.Salt(p.dir.Random()), Size: o.size,
 	}}
 	if err = f.WriteTail(f.Header.Encode(p.catalog.View().State.Owner), 0); err == nil {
 		err = f.Sync()
@@ -101,8 +101,8 @@ func (p *pool) make(ctx context.Context, sequence uint64, size int64, draws bool
 	return f, nil
 }
 
-func (p *pool) createOpen(ctx context.Context, path string, size int64, draws bool) (*handle, error) {
-	if err := p.create(ctx, path, size, size, draws); err != nil {
+func (p *pool) createOpen(ctx context.Context, path string, o order) (*handle, error) {
+	if err := p.create(ctx, path, o, o.size); err != nil {
 		return nil, err
 	}
 	f, err := fileio.Open(path, p.config.File)
@@ -113,17 +113,20 @@ func (p *pool) createOpen(ctx context.Context, path string, size int64, draws bo
 }
 
 // create makes a file of the given size without bad blocks, if the disk has room for needed bytes.
-func (p *pool) create(ctx context.Context, path string, size, needed int64, draws bool) error {
+func (p *pool) create(ctx context.Context, path string, o order, needed int64) error {
 	for range createAttempts {
-		raw, err := p.allocate(ctx, path, size, needed)
-		if draws && vfs.IsFull(err) {
+		raw, err := p.allocate(ctx, path, o.size, needed)
+		if o.draws && vfs.IsFull(err) {
 			p.discard(path, nil)
-			raw, err = p.reserve.draw(ctx, path, size, p.zeroes())
+			raw, err = p.reserve.draw(ctx, path, o.size)
 		}
 		if err != nil {
 			return err
 		}
-		if !p.config.OnPmem || store.Clear(raw, 0, size) {
+		if err := o.fill(ctx, raw, o.size); err != nil {
+			return errors.Join(err, raw.Close())
+		}
+		if !p.config.OnPmem || store.Clear(raw, 0, o.size) {
 			return errors.Join(raw.Sync(), raw.Close())
 		}
 		// While it is open it keeps its blocks, so the next attempt gets others.
@@ -146,7 +149,7 @@ func (p *pool) allocate(ctx context.Context, path string, size, needed int64) (*
 		err = raw.CheckRoom(needed)
 	}
 	if err == nil {
-		err = raw.Reserve(ctx, size, p.zeroes())
+		err = raw.Reserve(ctx, size, false)
 	}
 	if err != nil {
 		return nil, errors.Join(err, raw.Close())
@@ -154,8 +157,7 @@ func (p *pool) allocate(ctx context.Context, path string, size, needed int64) (*
 	return raw, nil
 }
 
-// zeroes reports whether new files are filled: overwriting zeros syncs faster than filling unwritten extents. On pmem
-// populating does it.
+// zeroes reports whether new files can gain from zeros. On pmem, populating writes them.
 func (p *pool) zeroes() bool { return p.config.File.Method != fileio.PmemDrain }
 
 // recycle moves a free file of the given size to path, or returns nil if there is none.

@@ -47,10 +47,12 @@ type Range struct {
 
 	reservation reservation
 
-	leaving sync.Mutex // held while segments leave the range
-	spare   atomic.Pointer[preparation]
-	written atomic.Int64          // how much of the latest tail was filled, or is about to be
-	tail    atomic.Pointer[named] // the segment in which the log ends, if it exists
+	leaving    sync.Mutex // held while segments leave the range
+	spare      atomic.Pointer[preparation]
+	wanted     atomic.Bool // someone waits for the spare
+	commitSize atomic.Int64
+	written    atomic.Int64          // how much of the latest tail was filled, or is about to be
+	tail       atomic.Pointer[named] // the segment in which the log ends, if it exists
 }
 
 // named is a file, and the name that it should have.

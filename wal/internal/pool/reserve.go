@@ -189,7 +189,7 @@ func (r *reserve) refill() {
 }
 
 // draw makes a file at path out of the reserve. refill must follow, whatever the result.
-func (r *reserve) draw(ctx context.Context, path string, size int64, zero bool) (*vfs.File, error) {
+func (r *reserve) draw(ctx context.Context, path string, size int64) (*vfs.File, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.size.Load() == 0 {
@@ -200,7 +200,7 @@ func (r *reserve) draw(ctx context.Context, path string, size int64, zero bool) 
 		return nil, err
 	}
 	for {
-		file, err := r.openSized(ctx, path, size, zero)
+		file, err := r.openSized(ctx, path, size)
 		if !vfs.IsFull(err) || r.size.Load() == 0 {
 			return file, err
 		}
@@ -235,12 +235,12 @@ func (r *reserve) takeNearest(path string, size int64) (have int64) {
 	return have
 }
 
-func (r *reserve) openSized(ctx context.Context, path string, size int64, zero bool) (*vfs.File, error) {
+func (r *reserve) openSized(ctx context.Context, path string, size int64) (*vfs.File, error) {
 	file, err := r.open(path)
 	if err != nil {
 		return nil, err
 	}
-	if err = file.Reserve(ctx, size, zero); err == nil {
+	if err = file.Reserve(ctx, size, false); err == nil {
 		err = file.Truncate(size)
 	}
 	if err != nil {
@@ -300,9 +300,9 @@ func (r *Range) reserveFor(size int64) error {
 }
 
 // makeSegment is the pool's make. Without draws, it leaves the reserve whole.
-func (r *Range) makeSegment(ctx context.Context, sequence uint64, size int64, draws bool) (f *Segment, err error) {
-	if err = r.reserveFor(size); err == nil || draws && vfs.IsFull(err) {
-		f, err = r.pool.make(ctx, sequence, size, draws)
+func (r *Range) makeSegment(ctx context.Context, sequence uint64, o order) (f *Segment, err error) {
+	if err = r.reserveFor(o.size); err == nil || o.draws && vfs.IsFull(err) {
+		f, err = r.pool.make(ctx, sequence, o)
 	}
 	if err != nil {
 		_ = r.reserveFor(0) // it only gives back what was taken for this segment

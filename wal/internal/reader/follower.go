@@ -2,6 +2,7 @@ package reader
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,10 +15,12 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
-// A read-only follower has nobody to wake it, and looks this often: less so the longer it is idle.
+// A read-only follower has nobody to wake it. It looks less often the longer it is idle.
 const (
 	minPoll = 200 * time.Microsecond
-	maxPoll = 50 * time.Millisecond
+	maxPoll = 64 * time.Millisecond
+	// glances is how often an idle one looks only at the published end, between two looks at all that can change.
+	glances = 16
 )
 
 // Follower is the Tracker of a log that another process may be writing. It is safe for concurrent use.
@@ -31,7 +34,8 @@ type Follower struct {
 	found    recovery.Finding // the latest
 	durable  format.Position
 	closed   bool
-	replaced error // final
+	done     chan struct{} // closed with it
+	replaced error         // final
 }
 
 // Follow returns a Follower of the log, to be closed before its files.
@@ -43,6 +47,7 @@ func Follow(files recovery.Files) (*Follower, error) {
 	state := control.State()
 	defer files.DropBehind(state)()
 	f := &Follower{Catalog: files.Catalog(state, state.Checkpoint), Control: control, files: files}
+	f.done = make(chan struct{})
 	f.finder, f.durable = recovery.NewFinder(files, control), state.Checkpoint
 	if err := f.Refresh(); err != nil {
 		return nil, errors.Join(err, f.Close())
@@ -93,8 +98,33 @@ func (f *Follower) Poll() error {
 	return nil
 }
 
-// Pause implements Tracker.
-func (*Follower) Pause(last time.Duration) time.Duration { return min(max(2*last, minPoll), maxPoll) }
+// Wait implements Tracker.
+func (f *Follower) Wait(ctx context.Context, version, index uint64, nth int) {
+	pause := min(minPoll<<min(nth, 16), maxPoll)
+	timer := time.NewTimer(maxPoll)
+	defer timer.Stop()
+	for range glances {
+		// Whole multiples of the pause make all the followers of a process wake together.
+		timer.Reset(pause - time.Duration(time.Now().UnixNano())%pause)
+		select {
+		case <-timer.C:
+		case <-f.done:
+			return
+		case <-ctx.Done():
+			return
+		}
+		if pause < maxPoll || f.Catalog.Changed.Version() != version || f.mayHave(index) {
+			return
+		}
+	}
+}
+
+// mayHave is false if the log is known to be as it was, without the given record.
+func (f *Follower) mayHave(index uint64) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.closed || index < f.durable.Index || f.Control.Moved() || f.found.Live && f.finder.Advanced()
+}
 
 // Explain implements Tracker. Without a writer, the last commit may have been in the page cache alone, after a failed
 // sync, and be gone now. The log then ends before it.
@@ -168,6 +198,7 @@ func (f *Follower) Close() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.closed = true
+	close(f.done)
 	f.Catalog.Close()
 	f.finder.Close()
 	return f.Control.Close()

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/segment"
@@ -30,7 +29,7 @@ type iterator struct {
 
 	next, stop uint64
 	lastEpoch  uint64 // of the last record delivered; 0 before the first
-	poll       time.Duration
+	waits      int    // since then
 }
 
 func (it *iterator) run(ctx context.Context, yield func(index uint64, data []byte) bool) error {
@@ -189,7 +188,7 @@ func (it *iterator) read(end uint64) (data []byte, ok bool, err error) {
 	if drained {
 		it.reader.Cache.NoteReader(end-it.next, len(data))
 	}
-	it.next, it.lastEpoch, it.placed, it.poll = it.next+1, h.Epoch, true, 0
+	it.next, it.lastEpoch, it.placed, it.waits = it.next+1, h.Epoch, true, 0
 	return data, true, nil
 }
 
@@ -215,11 +214,7 @@ func (it *iterator) wait(ctx context.Context) error {
 	if failure != nil {
 		return failure
 	}
-	var poll <-chan time.Time
-	it.poll = r.Tracker.Pause(it.poll)
-	if it.poll > 0 {
-		poll = time.After(it.poll)
-	}
-	r.Catalog.Changed.Wait(ctx, version, it.next, poll)
+	r.Tracker.Wait(ctx, version, it.next, it.waits)
+	it.waits++
 	return nil
 }

@@ -3,9 +3,9 @@ package reader
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"sync/atomic"
-	"time"
 
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/segment"
@@ -21,8 +21,9 @@ type Tracker interface {
 	Refresh() error
 	// Poll is Refresh if the log has been truncated or reopened, and otherwise costs next to nothing.
 	Poll() error
-	// Pause returns how long an idle reader waits before it looks again, given its last wait. 0 is until it is woken.
-	Pause(last time.Duration) time.Duration
+	// Wait returns when the record with the given index may be in the log, version is out of date, or ctx ends.
+	// It is the nth call since the reader's last record.
+	Wait(ctx context.Context, version, index uint64, nth int)
 	// Promised returns the index before which a writer has called the records of v durable. Later ones may yet vanish.
 	Promised(v *segment.View) uint64
 	// Explain returns ErrTruncated in place of damage to a record that turns out never to have been durable.
@@ -34,12 +35,19 @@ type Tracker interface {
 }
 
 // Local is the Tracker of a log whose writer is in this process, and moves the Catalog itself.
-type Local struct{ *store.Latch }
+type Local struct {
+	*store.Latch
+	Changed *segment.Signal
+}
+
+// Wait implements Tracker.
+func (l Local) Wait(ctx context.Context, version, index uint64, _ int) {
+	l.Changed.Wait(ctx, version, index)
+}
 
 //revive:disable:exported They implement Tracker.
 func (Local) Refresh() error                       { return nil }
 func (Local) Poll() error                          { return nil }
-func (Local) Pause(time.Duration) time.Duration    { return 0 }
 func (Local) Promised(v *segment.View) uint64      { return v.End().Index }
 func (Local) Explain(damage error, _ uint64) error { return damage }
 func (Local) HiddenEnd() error                     { return nil }
@@ -73,6 +81,11 @@ func (r *Reader) View() (*segment.View, error) {
 
 // Read returns a record, in buf if it fits.
 func (r *Reader) Read(buf []byte, index uint64) ([]byte, error) {
+	if r.Catalog.Replaying() {
+		if data, ok := r.readFetched(buf, index); ok {
+			return data, nil
+		}
+	}
 	v, err := r.View()
 	for err == nil {
 		first, next := v.Bounds()
@@ -99,6 +112,19 @@ func (r *Reader) Read(buf []byte, index uint64) ([]byte, error) {
 		return data, nil
 	}
 	return nil, err
+}
+
+// readFetched serves a replay by Read as an iterator would: between two reads of a file, it looks only for truncations.
+func (r *Reader) readFetched(buf []byte, index uint64) ([]byte, bool) {
+	if r.Tracker.Poll() != nil || r.Closed() {
+		return nil, false
+	}
+	v := r.Catalog.View()
+	first, next := v.Bounds()
+	if index < first || index >= next {
+		return nil, false
+	}
+	return r.Catalog.ReadFetched(v, index, buf)
 }
 
 // load reads a record that the cache lacks, and offers the cache what it read.

@@ -79,6 +79,15 @@ func (f *Finder) Find() (Finding, error) {
 	}
 }
 
+// Advanced reports whether a live writer may have published another end since Find. It makes one system call.
+func (f *Finder) Advanced() bool {
+	end, err := f.ends.Latest()
+	if err == nil {
+		end, err = f.files.Source.PublishedEnd(end)
+	}
+	return err != nil || end != f.promised
+}
+
 // Rescan is Find that scans a crashed log again. If that fails or meets damage it reports false, and the first scan
 // stands, so that the other records can still be read.
 func (f *Finder) Rescan() (Finding, bool) {

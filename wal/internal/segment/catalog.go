@@ -41,8 +41,9 @@ type Catalog struct {
 	closed  bool
 	evicted []*vfs.File // for unlock to close
 
-	cursors sync.Pool
-	drops   dropQueue
+	cursors   sync.Pool
+	replaying atomic.Bool
+	drops     dropQueue
 }
 
 // A Guard fails once a log's directory may hold another copy of the log, whose segments have the same names.

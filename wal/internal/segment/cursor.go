@@ -40,6 +40,9 @@ type Cursor struct {
 	walked   bool  // it has read since it was moved
 	fetched  int64 // how far the kernel has been asked to read ahead
 
+	streak     int    // how many Reads in a row it has served
+	lastLength uint32 // of the last of those
+
 	checksTail bool // Find checksums what it passes in the last segment
 	strict     bool // it stops at any damage, and does not look for its extent
 

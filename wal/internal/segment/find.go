@@ -55,6 +55,11 @@ func (c *Cursor) Find(v *View, record uint64) (format.Header, error) {
 	if bound > at.Offset {
 		c.reach = min(bound-at.Offset, maxWindow)
 	}
+	if bound > at.Offset && record > at.Index && !c.strict && c.fill(format.HeaderSize) == nil {
+		if h, ok := c.skipTo(record); ok {
+			return h, nil
+		}
+	}
 	h, err := c.walkTo(record, true)
 	if err != nil && at.Index > v.State.First.Index {
 		c.widen(err, at.Index)

@@ -7,57 +7,164 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
+const (
+	// nearby is how many small records a read passes over, rather than seeking past them.
+	nearby = 16
+	// streaming is how many reads in a row make a replay.
+	streaming = 3
+)
+
 // Read returns the data of a durable record of v, in buf if it fits.
 func (c *Catalog) Read(v *View, record uint64, buf []byte) ([]byte, error) {
 	return c.ReadAround(v, record, buf, nil)
 }
 
-// ReadAround is Read that also lends visit the intact records that it had to read, unless they are large.
-func (c *Catalog) ReadAround(
-	v *View, record uint64, buf []byte, visit func(index uint64, data []byte),
-) ([]byte, error) {
-	cursor, _ := c.cursors.Get().(*Cursor)
-	if cursor == nil {
-		cursor = &Cursor{catalog: c}
+// takeCursor returns one for a Read. It is usually where this goroutine's last Read left it, with the bytes that
+// follow, so consecutive reads cost what an iterator's do. The collector takes those of a log that is idle.
+func (c *Catalog) takeCursor() *Cursor {
+	if cursor, ok := c.cursors.Get().(*Cursor); ok {
+		return cursor
 	}
+	return &Cursor{catalog: c}
+}
+
+// Replaying reports whether the latest reads were consecutive.
+func (c *Catalog) Replaying() bool { return c.replaying.Load() }
+
+// ReadFetched is Read for a record that earlier reads have already fetched. It makes no system call.
+func (c *Catalog) ReadFetched(v *View, record uint64, buf []byte) (data []byte, ok bool) {
+	cursor := c.takeCursor()
+	if cursor.follows(v, record) && cursor.streak >= streaming {
+		if h, ok := cursor.skipTo(record); ok && cursor.holds(h) {
+			data, _ = cursor.copyOut(h, buf)
+		}
+	}
+	c.cursors.Put(cursor)
+	if data == nil {
+		c.replaying.Store(false)
+	}
+	return data, data != nil
+}
+
+// follows reports whether the cursor has been left a little before a record of v, and moves it into v.
+func (c *Cursor) follows(v *View, record uint64) bool {
+	if c.streak == 0 || c.view.State.Epoch != v.State.Epoch || c.at.Before(v.State.First) {
+		return false
+	}
+	c.view = v
+	return record == c.at.Index || record-c.at.Index <= nearby && c.lastLength <= minWindow/8
+}
+
+// holds reports whether the window has all of the record h at the cursor.
+func (c *Cursor) holds(h format.Header) bool {
+	return c.at.Offset+format.HeaderSize+int64(h.Length) <= c.windowAt+int64(len(c.window))
+}
+
+// skipTo moves to a record within the window, and returns its header. It checks only that one in full, which is
+// enough: a header is valid at one offset alone. If anything is out of the ordinary, the cursor stays.
+func (c *Cursor) skipTo(record uint64) (h format.Header, ok bool) {
+	at, epoch := c.at, c.epoch
+	for c.segment != nil && at.Offset >= c.windowAt {
+		from := at.Offset - c.windowAt
+		if from+format.HeaderSize > int64(len(c.window)) {
+			break
+		}
+		if at.Index == record {
+			old, oldEpoch := c.at, c.epoch
+			c.at, c.epoch = at, epoch
+			h, err := c.Header()
+			if err != nil || !h.IsData() {
+				c.at, c.epoch = old, oldEpoch
+				break
+			}
+			return h, true
+		}
+		h = format.DecodeHeader(c.window[from:])
+		if h.Index != at.Index || h.Epoch < epoch || !h.IsData() || h.Length > maxWindow {
+			break
+		}
+		at, epoch = at.After(h), h.Epoch
+	}
+	return h, false
+}
+
+// copyOut checksums the record h at the cursor, copies its data into buf if it fits, and moves past it.
+func (c *Cursor) copyOut(h format.Header, buf []byte) ([]byte, error) {
+	b, err := c.Verify(h)
+	if err != nil {
+		c.streak = 0
+		return nil, err
+	}
+	c.Pass(h)
+	c.streak, c.lastLength = c.streak+1, h.Length
+	data := b[format.HeaderSize:]
+	if buf != nil && cap(buf) >= len(data) {
+		return append(buf[:0], data...), nil
+	}
+	owned := make([]byte, len(data))
+	copy(owned, data)
+	return owned, nil
+}
+
+// ReadAround is Read that also lends visit the intact records that it had to read, unless they are large or the
+// reads are consecutive.
+func (c *Catalog) ReadAround(v *View, record uint64, buf []byte, visit func(uint64, []byte)) ([]byte, error) {
+	cursor := c.takeCursor()
 	defer c.cursors.Put(cursor)
-	h, err := cursor.Find(v, record)
+	h, err := format.Header{}, ErrNotFound
+	if cursor.follows(v, record) {
+		h, err = cursor.walkTo(record, true)
+	}
+	if err == nil {
+		visit = nil
+	} else {
+		cursor.streak = 0
+		h, err = cursor.Find(v, record)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if buf == nil || cap(buf) < int(h.Length) {
-		buf = make([]byte, h.Length)
+	if cursor.streak+1 >= streaming && !c.Replaying() {
+		c.replaying.Store(true)
 	}
-	buf = buf[:h.Length]
-	if h.Length > maxWindow-format.HeaderSize &&
-		c.source.InFile(Stored{c, cursor.segment}, cursor.at.Offset+format.HeaderSize+int64(h.Length)) {
-		if cursor.readLarge(buf) {
-			return buf, nil
+	if h.Length > maxWindow-format.HeaderSize {
+		if buf == nil || cap(buf) < int(h.Length) {
+			buf = make([]byte, h.Length)
+		}
+		if cursor.readLarge(buf[:h.Length]) {
+			cursor.streak = 0
+			return buf[:h.Length], nil
 		}
 	}
-	b, err := cursor.Verify(h)
+	start := cursor.at.Offset
+	data, err := cursor.copyOut(h, buf)
 	if err != nil {
 		return nil, cursor.measured(err)
 	}
-	copy(buf, b[format.HeaderSize:])
 	if visit != nil {
-		after := cursor.at.After(h)
-		if from := cursor.origin; from.Segment == cursor.at.Segment && from.Offset >= cursor.windowAt {
-			cursor.visitWindow(from, 0, record, visit)
-		}
-		visit(record, b[format.HeaderSize:])
-		cursor.visitWindow(after, h.Epoch, math.MaxUint64, visit)
+		visit(record, cursor.window[start-cursor.windowAt+format.HeaderSize:][:h.Length])
+		cursor.visitWindow(record, visit)
 	}
-	return buf, nil
+	return data, nil
 }
 
-// visitWindow visits the records from at up to the index next, as far as they are intact and in the window.
-// epoch is that of the record before at, or 0. One of a lower epoch was cut, and a lost write has left it.
-func (c *Cursor) visitWindow(at format.Position, epoch, next uint64, visit func(index uint64, data []byte)) {
-	end := c.windowAt + int64(len(c.window))
-	for c.at, c.epoch = at, epoch; c.at.Index < next && c.at.Offset+format.HeaderSize <= end; {
-		h, err := c.Header()
-		if err != nil || !h.IsData() || c.at.Offset+format.HeaderSize+int64(h.Length) > end {
+// visitWindow visits the records in the window, as far as they are intact, and leaves the cursor after them. It has
+// just passed the given one.
+func (c *Cursor) visitWindow(record uint64, visit func(index uint64, data []byte)) {
+	after, epoch := c.at, c.epoch
+	if from := c.origin; from.Segment == after.Segment && from.Offset >= c.windowAt {
+		c.at, c.epoch = from, 0
+		c.visitUpTo(record, visit)
+	}
+	// One of a lower epoch than the record's was cut, and a lost write has left it.
+	c.at, c.epoch = after, epoch
+	c.visitUpTo(math.MaxUint64, visit)
+}
+
+func (c *Cursor) visitUpTo(next uint64, visit func(index uint64, data []byte)) {
+	for c.at.Index < next {
+		h, ok := c.skipTo(c.at.Index)
+		if !ok || !c.holds(h) {
 			return
 		}
 		b, err := c.Verify(h)
@@ -74,7 +181,8 @@ func (c *Cursor) visitWindow(at format.Position, epoch, next uint64, visit func(
 // If it fails, Verify says why.
 func (c *Cursor) readLarge(data []byte) bool {
 	header, err := c.Bytes(format.HeaderSize)
-	if err != nil {
+	end := c.at.Offset + format.HeaderSize + int64(len(data))
+	if err != nil || !c.catalog.source.InFile(Stored{c.catalog, c.segment}, end) {
 		return false
 	}
 	n, err := Stored{c.catalog, c.segment}.ReadAt(data, c.at.Offset+format.HeaderSize)

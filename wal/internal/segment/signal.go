@@ -6,7 +6,6 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 // Signal wakes the goroutines that wait for a record to be durable, or for any other change to a
@@ -54,9 +53,9 @@ func (s *Signal) reach(end uint64) {
 	}
 }
 
-// Wait returns once the record with the given index is durable, version is out of date, ctx ends
-// or timeout delivers. The caller must test its condition again.
-func (s *Signal) Wait(ctx context.Context, version, index uint64, timeout <-chan time.Time) {
+// Wait returns once the record with the given index is durable, version is out of date or ctx ends.
+// The caller must test its condition again.
+func (s *Signal) Wait(ctx context.Context, version, index uint64) {
 	w := &waiter{version: version, index: index, wake: make(chan bool, 1)}
 	s.mu.Lock()
 	heap.Push(&s.waiters, w)
@@ -67,7 +66,6 @@ func (s *Signal) Wait(ctx context.Context, version, index uint64, timeout <-chan
 		if removed {
 			return
 		}
-	case <-timeout:
 	case <-ctx.Done():
 	}
 	// Whatever ended the wait, a commit may count on w to wake the others.

@@ -30,7 +30,7 @@ func startWaiters(ctx context.Context, c *Catalog, indexes ...uint64) (woken fun
 	ended, version := make(chan uint64, len(indexes)), c.Changed.Version()
 	for _, index := range indexes {
 		go func() {
-			c.Changed.Wait(ctx, version, index, nil)
+			c.Changed.Wait(ctx, version, index)
 			ended <- index
 		}()
 	}
@@ -70,7 +70,7 @@ func TestWaitSeesAChangeThatCameBeforeIt(t *testing.T) {
 		assert.Equal(t, []uint64{1}, woken())
 
 		start := time.Now()
-		c.Changed.Wait(t.Context(), old, 9, time.After(time.Second))
+		c.Changed.Wait(t.Context(), old, 9)
 		assert.Zero(t, time.Since(start))
 		assert.Empty(t, woken())
 	})
@@ -80,7 +80,9 @@ func TestWaiterThatGivesUpLeavesTheOthersToBeWoken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, commit := emptyCatalog()
 		woken := startWaiters(t.Context(), c, 2, 3)
-		c.Changed.Wait(t.Context(), c.Changed.Version(), 1, time.After(time.Second))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		c.Changed.Wait(ctx, c.Changed.Version(), 1)
 		assert.Len(t, c.Changed.waiters, 2)
 		commit(3)
 		assert.Equal(t, []uint64{2, 3}, woken())
@@ -113,7 +115,7 @@ func TestNoWakeUpIsLostInARace(t *testing.T) {
 			}
 			var waiters sync.WaitGroup
 			for _, ctx := range []context.Context{ctx, t.Context(), t.Context()} {
-				waiters.Go(func() { c.Changed.Wait(ctx, version, awaited, nil) })
+				waiters.Go(func() { c.Changed.Wait(ctx, version, awaited) })
 			}
 			for range index % 3 {
 				runtime.Gosched()

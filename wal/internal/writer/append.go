@@ -101,6 +101,6 @@ func (q *queue) WaitDurable(ctx context.Context, index uint64) error {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		}
-		q.catalog.Changed.Wait(ctx, version, index, nil)
+		q.catalog.Changed.Wait(ctx, version, index)
 	}
 }

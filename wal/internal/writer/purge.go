@@ -78,7 +78,7 @@ func (p *purge) dropSpare() error {
 			return err
 		}
 		if p.tail.file != nil {
-			p.tail.prepareAt = p.tail.file.Header.Size / 2
+			p.tail.prepareAt = p.segments.PrepareAt(p.tail.file.Header.Size)
 		}
 		return p.segments.DropAfter(p.last)
 	})

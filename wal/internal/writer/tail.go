@@ -24,10 +24,11 @@ type tail struct {
 	control  *store.Control
 	lock     *store.Lock
 
-	file      *pool.Segment // opened by the first append after Open or a cut
-	gapFrom   uint64        // the first index of a gap that ends at the next record and is not yet in a segment, or 0
-	published format.End
-	prepareAt int64 // the durable offset at which work on the next segment starts
+	file               *pool.Segment // opened by the first append after Open or a cut
+	gapFrom            uint64        // the first index of a gap that ends at the next record and is not yet in a segment, or 0
+	published          format.End
+	adoptedAt, commits int64 // the offset at which file became the tail, and the commits since
+	prepareAt          int64 // the durable offset at which work on the next segment starts
 }
 
 // restart goes on from the checkpoint.
@@ -50,8 +51,10 @@ func (t *tail) publish(durable format.Position) error {
 		return err
 	}
 	t.catalog.Advance(durable)
+	t.commits++
 	if durable.Offset >= t.prepareAt {
 		t.prepareAt = math.MaxInt64
+		t.segments.NoteCommits((durable.Offset - t.adoptedAt) / t.commits)
 		t.segments.Prepare(durable)
 	}
 	return nil
@@ -229,7 +232,8 @@ func (t *tail) seal() error {
 
 // adopt makes f the tail.
 func (t *tail) adopt(f *pool.Segment) error {
-	t.file, t.encoder.Salt, t.encoder.Index, t.prepareAt = f, f.Header.Salt, f.Index, f.Header.Size/2
+	t.file, t.encoder.Salt, t.encoder.Index = f, f.Header.Salt, f.Index
+	t.prepareAt, t.adoptedAt, t.commits = t.segments.PrepareAt(f.Header.Size), t.encoder.Next.Offset, 0
 	t.medium.Aim(f.File)
 	return t.segments.Use(f)
 }
