@@ -171,7 +171,8 @@ func appendInput(cmd *cobra.Command, dir string, a sink, form inputForm) error {
 	}
 	add, maxLine := a.append, form.maxRecordSize
 	if form.kind == inputJSON {
-		add, maxLine = importer{a, form.maxRecordSize}.add, maxJSONLine(form.maxRecordSize)
+		im := &importer{sink: a, maxRecordSize: form.maxRecordSize}
+		add, maxLine = im.add, maxJSONLine(form.maxRecordSize)
 	}
 	line, err := a.run(cmd.Context(), input, maxLine, add)
 	if err != nil {

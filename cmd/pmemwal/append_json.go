@@ -15,15 +15,17 @@ func maxJSONLine(maxRecordSize int) int {
 type importer struct {
 	sink
 	maxRecordSize int
+	buffer        []byte // for each record in turn, as a sink keeps none
 }
 
-func (im importer) add(line []byte) error {
+func (im *importer) add(line []byte) error {
 	// Files that were joined may each have begun with a byte order mark.
 	line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff")))
 	if len(line) == 0 {
 		return nil
 	}
-	record, err := parseExported(line)
+	record, err := parseExported(line, im.buffer)
+	im.buffer = record.Data
 	next := im.tally().Next
 	switch {
 	case err != nil:

@@ -19,7 +19,9 @@ type exported struct {
 }
 
 func (e exported) appendTo(line []byte) []byte {
-	line = fmt.Appendf(line, `{"index":%d,"data":"`, e.Index)
+	line = append(line, `{"index":`...)
+	line = strconv.AppendUint(line, e.Index, 10)
+	line = append(line, `,"data":"`...)
 	line = base64.StdEncoding.AppendEncode(line, e.Data)
 	if e.gapFrom != 0 {
 		return fmt.Appendf(line, `","gap_from":%d}`, e.gapFrom)
@@ -32,49 +34,11 @@ type exportFailure struct {
 	Error string `json:"error"`
 }
 
-// An exportKey stands for a key of a line. A struct would let a later "Data" replace "data",
-// and a map of strings would keep every key that is not ours.
-type exportKey int
-
-const (
-	keyOther exportKey = iota
-	keyIndex
-	keyGoIndex // as encoding/json gives a wal.Record
-	keyData
-	keyGoData
-	keyGapFrom
-	keyError
-)
-
-var exportKeys = map[string]exportKey{
-	"index": keyIndex, "Index": keyGoIndex, "data": keyData, "Data": keyGoData,
-	"gap_from": keyGapFrom, "error": keyError,
-}
-
-func (k *exportKey) UnmarshalText(text []byte) error {
-	*k = exportKeys[string(text)]
-	return nil
-}
-
-type exportFields map[exportKey]json.RawMessage
-
-func (f exportFields) either(key, fallback exportKey) json.RawMessage {
-	if value, ok := f[key]; ok {
-		return value
-	}
-	return f[fallback]
-}
-
-var errNotARecord = errors.New(`want {"index":N,"data":"BASE64"} on each line, in UTF-8`)
-
-// parseExported returns short errors, however long the line is.
-func parseExported(line []byte) (e exported, err error) {
+// parseExported may put the record's data in buffer. It returns short errors, however long the line is.
+func parseExported(line, buffer []byte) (e exported, err error) {
 	var fields exportFields
-	if err := json.Unmarshal(line, &fields); err != nil {
-		if errors.As(err, new(*json.SyntaxError)) {
-			return e, fmt.Errorf("%w: %w", errNotARecord, err)
-		}
-		return e, errNotARecord
+	if err := fields.split(line); err != nil {
+		return e, err
 	}
 	index := fields.either(keyIndex, keyGoIndex)
 	if index == nil && fields[keyError] != nil {
@@ -90,7 +54,7 @@ func parseExported(line []byte) (e exported, err error) {
 			return e, err
 		}
 	}
-	e.Data, err = parseData(fields.either(keyData, keyGoData))
+	e.Data, err = parseData(fields.either(keyData, keyGoData), buffer)
 	return e, err
 }
 
@@ -104,10 +68,14 @@ func parseIndex(key string, value json.RawMessage) (uint64, error) {
 	return index, nil
 }
 
-func parseData(value json.RawMessage) (data []byte, err error) {
+func parseData(value json.RawMessage, buffer []byte) ([]byte, error) {
 	if !bytes.HasPrefix(value, []byte(`"`)) {
 		return nil, errors.New(`"data" is missing, or is not a string; an empty record has "data":""`)
 	}
+	if data, err := base64.StdEncoding.AppendDecode(buffer[:0], withoutQuotes(value)); err == nil {
+		return data, nil
+	}
+	var data []byte // the string may have escapes
 	if err := json.Unmarshal(value, &data); err != nil {
 		return nil, fmt.Errorf(`"data" is not base64: %w`, err)
 	}
