@@ -170,7 +170,7 @@ func TestRecoverMakesTheLastCommitDurableBeforeItBeginsAnEpoch(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []string{
-		"write control", "fdatasync control", "write tail", "fdatasync tail", "syncdir directory",
+		"write control", "write control", "fdatasync control", "write tail", "fdatasync tail", "syncdir directory",
 		"write control", "fdatasync control", "write control", "fdatasync control", "remove free", "remove spare",
 	}, steps)
 	assert.FileExists(t, foreign)

@@ -22,6 +22,10 @@ func (f *Control) Sync() error {
 	if err != nil {
 		return err
 	}
+	// Of two equal slots one is durable, and the sync of the other may have failed. The same bytes tear neither.
+	if f.failed == nil && f.damage == nil && f.heads[0] == f.heads[1] && f.State().Version == format.Version {
+		f.failed = writeSlot(f.file, 1-f.chosen, f.stored, 0)
+	}
 	return f.store(f.chosen, f.stored)
 }
 
