@@ -17,13 +17,15 @@ import (
 	"github.com/pmemkit/pmem/bench/opening"
 	"github.com/pmemkit/pmem/bench/raft"
 	"github.com/pmemkit/pmem/bench/reading"
+	"github.com/pmemkit/pmem/bench/replay"
 	"github.com/pmemkit/pmem/bench/salvage"
 	"github.com/pmemkit/pmem/bench/streams"
+	"github.com/pmemkit/pmem/bench/volume"
 	"github.com/pmemkit/pmem/bench/workloads"
 )
 
 func main() {
-	harness.Main(appends.Disk, appends.Pmem,
+	harness.Main(appends.Disk, appends.Pmem, appends.Storage, volume.Suite, replay.Suite,
 		workloads.Checkpoints, workloads.Growth, workloads.Records, workloads.Followers, workloads.Levels, fua.Suite,
 		backup.Suite, history.Suite, buffer.Suite, cache.Suite,
 		experiment.Suite, raft.Suite, streams.Suite, engines.Suite, reading.Suite, idle.Suite, opening.Suite, salvage.Suite)

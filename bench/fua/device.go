@@ -6,8 +6,7 @@ import (
 	"io/fs"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/pmemkit/pmem/bench/internal/harness"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -43,24 +42,16 @@ type handle struct {
 func (handle) HasFUA() bool { return true }
 
 func (h handle) Pwrite(p []byte, off int64) (int, error) {
-	defer blockUntil(time.Now().Add(h.write))
+	defer harness.BlockUntil(time.Now().Add(h.write))
 	return h.Handle.Pwrite(p, off)
 }
 
 func (h handle) Pwritev(bufs [][]byte, off int64) (int, error) {
-	defer blockUntil(time.Now().Add(h.write))
+	defer harness.BlockUntil(time.Now().Add(h.write))
 	return h.Handle.Pwritev(bufs, off)
 }
 
 func (h handle) Fdatasync() error {
-	defer blockUntil(time.Now().Add(h.flush))
+	defer harness.BlockUntil(time.Now().Add(h.flush))
 	return h.Handle.Fdatasync()
-}
-
-// blockUntil waits in a system call, as for a device. Go's timers can be a millisecond late.
-func blockUntil(deadline time.Time) {
-	for left := time.Until(deadline); left > 0; left = time.Until(deadline) {
-		pause := unix.NsecToTimespec(int64(left))
-		_ = unix.Nanosleep(&pause, nil) // A signal only sends us round again.
-	}
 }

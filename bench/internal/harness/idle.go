@@ -42,3 +42,11 @@ func anyThreadWaitsForDisk() bool {
 	}
 	return false
 }
+
+// BlockUntil waits in a system call, as for a device. Go's timers can be a millisecond late.
+func BlockUntil(deadline time.Time) {
+	for left := time.Until(deadline); left > 0; left = time.Until(deadline) {
+		pause := unix.NsecToTimespec(int64(left))
+		_ = unix.Nanosleep(&pause, nil) // A signal only sends us round again.
+	}
+}

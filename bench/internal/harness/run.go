@@ -182,3 +182,14 @@ func (r *Run) Report(name string, value float64) {
 		r.summary = append(r.summary, finding{name, value})
 	}
 }
+
+// SelectedWith reports whether any of names is selected, and if so selects their baseline too.
+func (r *Run) SelectedWith(baseline string, names ...string) bool {
+	if !slices.ContainsFunc(names, r.Selected) {
+		return false
+	}
+	if !r.Selected(baseline) {
+		r.Contenders = append(slices.Clip(r.Contenders), baseline)
+	}
+	return true
+}
