@@ -64,7 +64,7 @@ func nearestEntries(log *wal.Log, index uint64) (below, above uint64, err error)
 // GetLog sets every field of entry, which owns its bytes, or returns raft.ErrLogNotFound. So it
 // does for an index in a gap, for which a leader then sends a snapshot.
 func (s *Store) GetLog(index uint64, entry *raft.Log) error {
-	return s.read(func(log *wal.Log) error {
+	return s.withLog(func(log *wal.Log) error {
 		record, err := log.Read(index)
 		if refused := s.refused.Load(); refused != 0 && index >= refused || errors.Is(err, wal.ErrNotFound) || errors.Is(err, wal.ErrGap) {
 			return raft.ErrLogNotFound // which raft compares with ==

@@ -12,14 +12,20 @@ import (
 
 // read runs use on the log.
 func (s *Store) read(use func(*wal.Log) error) error {
+	return s.withLog(func(log *wal.Log) error {
+		// This never waits. It gives what Bounds and Meta cannot: that a read-only log has been replaced.
+		if err := log.WaitDurable(context.Background(), 0); err != nil {
+			return err
+		}
+		return use(log)
+	})
+}
+
+func (s *Store) withLog(use func(*wal.Log) error) error {
 	s.replacing.RLock()
 	defer s.replacing.RUnlock()
 	if s.ended != nil {
 		return s.ended
-	}
-	// This never waits. It gives what Bounds and Meta cannot: that a read-only log has been replaced.
-	if err := s.log.WaitDurable(context.Background(), 0); err != nil {
-		return err
 	}
 	return use(s.log)
 }

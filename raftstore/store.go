@@ -52,7 +52,7 @@ var (
 )
 
 // Open creates or recovers the store in dir. The options are the log's, but MaxRecordSize is by default its
-// largest, 1 GiB. DropOldest is refused, as is an Owner other than this package's.
+// largest, 1 GiB. DropOldest, MaxAge and DropConsumed are refused, as is an Owner other than this package's.
 //
 // A log that is not a store's is wal.ErrOwner. One that may have forgotten what it acknowledged, such as a backup, is
 // wal.ErrRolledBack, and one that Migrate has not finished is ErrUnfinished. Open leaves all of those as they are.
@@ -65,8 +65,13 @@ func open(dir string, opts *wal.Options, migrating bool) (_ *Store, err error) {
 	}
 	// Raft has no limit, and a leader steps down over an entry that its store refuses.
 	s.options.MaxRecordSize = cmp.Or(s.options.MaxRecordSize, wal.LargestRecord)
-	if s.options.DropOldest {
+	switch {
+	case s.options.DropOldest:
 		return nil, invalid("DropOldest would drop entries that no snapshot covers")
+	case s.options.MaxAge != 0:
+		return nil, invalid("MaxAge would drop entries that no snapshot covers")
+	case s.options.DropConsumed:
+		return nil, invalid("DropConsumed would drop entries that no snapshot covers")
 	}
 	s.options.Owner, s.options.RefuseRollback = cmp.Or(s.options.Owner, Owner), true
 	if s.options.Owner != Owner {

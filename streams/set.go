@@ -58,7 +58,7 @@ type Set struct {
 }
 
 // Open creates the set in dir, or recovers the one that is there. A log that is not a set's is wal.ErrOwner.
-// DropOldest is refused, as is an Owner other than this package's.
+// DropOldest, MaxAge, MaxDiskSize and DropConsumed are refused, as is an Owner other than this package's.
 //
 // The options are the log's. Some of MaxSize is kept for reclaiming space. With ReadOnly the set stays as it
 // was at Open, so that suits a closed set or a backup. A set that is rolled back opens, unless RefuseRollback is set.
@@ -72,8 +72,8 @@ func Open(dir string, opts *wal.Options) (*Set, error) {
 		s.options = *opts
 	}
 	o := s.options
-	if o.DropOldest {
-		return nil, s.wrap("open", fmt.Errorf("%w: DropOldest would drop what every stream still needs", fs.ErrInvalid))
+	if err := checkRetention(&o); err != nil {
+		return nil, s.wrap("open", err)
 	}
 	o.Owner = cmp.Or(o.Owner, Owner)
 	if o.Owner != Owner {
@@ -195,4 +195,19 @@ func (s *Set) wrap(op string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("streams: %s %s: %w", op, s.dir, err)
+}
+
+func checkRetention(o *wal.Options) error {
+	const drops = "%w: %s would drop what the streams still need"
+	switch {
+	case o.DropOldest:
+		return fmt.Errorf(drops, fs.ErrInvalid, "DropOldest")
+	case o.MaxAge != 0:
+		return fmt.Errorf(drops, fs.ErrInvalid, "MaxAge")
+	case o.DropConsumed:
+		return fmt.Errorf(drops, fs.ErrInvalid, "DropConsumed")
+	case o.MaxDiskSize != 0:
+		return fmt.Errorf("%w: MaxDiskSize would leave a set no room to reclaim space; use MaxSize", fs.ErrInvalid)
+	}
+	return nil
 }

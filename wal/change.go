@@ -8,7 +8,8 @@ import (
 
 // TruncateFront drops the records below first, which may empty the log. Their segments are
 // recycled or deleted. It commits earlier appends first, and later ones go on meanwhile. A crash
-// leaves it done or not done. A first above Bounds' next is ErrNotFound.
+// leaves it done or not done. A first above Bounds' next is ErrNotFound, and one past a consumer is
+// ErrUnconsumed.
 func (l *Log) TruncateFront(first uint64) error {
 	return l.change("truncate the front of", func(w *writer.Writer) error { return w.TruncateFront(first) })
 }
@@ -54,6 +55,9 @@ func (l *Log) Reserve(size int64) (held int64, err error) {
 	err = l.change("reserve space for", func(w *writer.Writer) error {
 		if size < 0 || size > 1<<50 {
 			return invalid("%d bytes is negative or over 1 PiB", size)
+		}
+		if l.options.MaxDiskSize > 0 {
+			return invalid("a log with a MaxDiskSize holds no reserve")
 		}
 		held, err = w.Reserve(size)
 		return err

@@ -33,7 +33,7 @@ var (
 	ErrReadOnly = errors.New("log is open read-only")
 	// ErrTooLarge means that a record, a call or the meta can never fit. The log goes on.
 	ErrTooLarge = writer.ErrTooLarge
-	// ErrFull means that MaxSize is reached or the disk is full, in which case the error matches
+	// ErrFull means that MaxSize or MaxDiskSize is reached or the disk is full, in which case the error matches
 	// ENOSPC too. Nothing was appended, and the log goes on.
 	ErrFull = writer.ErrFull
 	// ErrFailed means that a write or sync failed, and wraps the cause. The call may or may not
@@ -47,6 +47,8 @@ var (
 	// ErrRolledBack means that the log may lack what it once acknowledged, and that its user cannot go on without
 	// that. Nothing was changed.
 	ErrRolledBack = store.ErrRolledBack
+	// ErrUnconsumed means that TruncateFront would pass a consumer, whom the text names. Nothing was changed.
+	ErrUnconsumed = writer.ErrUnconsumed
 	// ErrVersion means that the log was written by a newer release, in a newer format.
 	ErrVersion = format.ErrVersion
 )

@@ -26,13 +26,13 @@ func (l *Log) Records(from uint64) iter.Seq2[Record, error] {
 
 // Scan is Records that is faster because it reuses Data, which is valid only until the iteration goes on.
 func (l *Log) Scan(from uint64) iter.Seq2[Record, error] {
-	return l.iterate(context.Background(), from, false)
+	return l.iterateFrom(context.Background(), from, false)
 }
 
 // Follow is Records that waits for more, also if from is past the end. It ends with the error of
 // ctx, with ErrClosed or ErrFailed, or as Records does.
 func (l *Log) Follow(ctx context.Context, from uint64) iter.Seq2[Record, error] {
-	return keepable(l.iterate(ctx, from, true))
+	return keepable(l.iterateFrom(ctx, from, true))
 }
 
 // keepable gives each record its own bytes.
@@ -70,10 +70,16 @@ func withBallast(records iter.Seq2[Record, error]) iter.Seq2[Record, error] {
 	}
 }
 
-func (l *Log) iterate(ctx context.Context, from uint64, follows bool) iter.Seq2[Record, error] {
+func (l *Log) iterateFrom(ctx context.Context, from uint64, follows bool) iter.Seq2[Record, error] {
+	return l.iterate(ctx, func(deliver func(uint64, []byte) bool) error {
+		return l.reader.Iterate(ctx, from, follows, deliver)
+	})
+}
+
+// iterate yields what run delivers, and then its error.
+func (l *Log) iterate(ctx context.Context, run func(func(uint64, []byte) bool) error) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		deliver := func(index uint64, data []byte) bool { return yield(Record{index, data}, nil) }
-		if err := l.reader.Iterate(ctx, from, follows, deliver); err != nil {
+		if err := run(func(index uint64, data []byte) bool { return yield(Record{index, data}, nil) }); err != nil {
 			yield(Record{}, l.wrapUnlessDone(ctx, "read", err))
 		}
 	}

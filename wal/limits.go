@@ -17,11 +17,16 @@ const (
 	MinBufferSize = format.MinRingSize
 	MaxBufferSize = format.MaxRingSize
 
+	// LeastDiskCap is the lowest Options.MaxDiskSize.
+	LeastDiskCap = 1 << 20
+
 	// MaxMetaSize bounds a log's meta: all keys and values, and four bytes for each key.
 	MaxMetaSize = format.MaxMetaSize
 )
 
 const (
+	// MaxConsumers is how many consumers a log can have.
+	MaxConsumers = format.MaxConsumers
 	// FormatVersion is the format that this release writes, and the newest that it reads.
 	FormatVersion = format.Version
 	// ControlFile is the name of the file that makes a directory a log. It changes with the meta and each truncation.

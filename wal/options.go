@@ -36,16 +36,25 @@ type Options struct {
 	// file, which for a new log is 0600. New directories can be entered by whoever can read the files.
 	Mode fs.FileMode
 	// SegmentSize is from 64 KiB to 4 GiB, and is rounded down to a multiple of 4 KiB; the default
-	// is 64 MiB. A new log's segments start at 64 KiB and double up to it, as they are filled.
+	// is 64 MiB, or a sixteenth of a cap if that is less. A new log's segments start at 64 KiB and double up to it, as they are filled.
 	SegmentSize int64
 	// MaxRecordSize is the longest record that Append takes, whatever the segment size: up to
 	// 1 GiB, and by default 64 MiB. It does not limit reading.
 	MaxRecordSize int
 	// MaxSize caps Stats.LiveBytes; 0 is no cap.
 	MaxSize int64
-	// DropOldest has an append that would pass MaxSize drop the oldest records, read or not: as
-	// many as it needs, and up to an eighth of MaxSize more. A full disk is still ErrFull.
+	// MaxDiskSize caps the blocks of the log's files at every moment; 0 is no cap. It is at least 1 MiB, and at least
+	// half of it holds records once it is reached. It leaves out the buffer, the directories "cut-*" and "salvage-*",
+	// and files that a backup or another name still holds.
+	MaxDiskSize int64
+	// DropOldest has an append that would pass a cap drop the oldest records, read or not: as
+	// many as it needs, and about an eighth of the cap more. A full disk is still ErrFull.
 	DropOldest bool
+	// MaxAge drops older records, read or not, also while the log is idle; 0 keeps them. It is never early, and late
+	// by at most a tenth of it or 2 s, whichever is more, unless the clock has stepped back.
+	MaxAge time.Duration
+	// DropConsumed drops, within 2 s, what every consumer has acknowledged. With no consumers it drops nothing.
+	DropConsumed bool
 	// Preallocate is how many bytes of segments the log keeps however little it holds, also once it
 	// is closed. Open makes those that are missing ready for appends, or fails with ErrFull. It is at
 	// most 4,096 times SegmentSize, and is rounded up to a multiple of 4 KiB and to at least 64 KiB.
@@ -81,22 +90,37 @@ type Options struct {
 	Logger *slog.Logger
 	// Progress, if set, hears from Verify and Repair how many of the live bytes they have checked.
 	Progress func(done, total int64)
+
+	wallClock func() time.Time // tests replace it
 }
 
 // withDefaults checks o and fills it in.
 func (o *Options) withDefaults() (Options, error) {
 	filled := *cmp.Or(o, new(Options))
 	filled.Mode = cmp.Or(filled.Mode, 0o600)
-	filled.SegmentSize = cmp.Or(filled.SegmentSize, DefaultSegmentSize)
+	filled.SegmentSize = cmp.Or(filled.SegmentSize, filled.defaultSegmentSize())
 	filled.MaxRecordSize = cmp.Or(filled.MaxRecordSize, DefaultMaxRecordSize)
 	filled.CacheSize = cmp.Or(filled.CacheSize, defaultCacheSize)
 	filled.Logger = cmp.Or(filled.Logger, slog.Default())
+	if filled.wallClock == nil {
+		filled.wallClock = time.Now
+	}
 	err := filled.check()
 	filled.SegmentSize &^= format.DataStart - 1
 	if filled.Preallocate > 0 {
 		filled.Preallocate = max(format.MinSegmentSize, (filled.Preallocate+format.DataStart-1)&^(format.DataStart-1))
 	}
 	return filled, err
+}
+
+func (o *Options) defaultSegmentSize() int64 {
+	size := int64(DefaultSegmentSize)
+	for _, limit := range []int64{o.MaxSize, o.MaxDiskSize} {
+		if limit > 0 {
+			size = min(size, limit/16)
+		}
+	}
+	return max(size, MinSegmentSize, min(o.Preallocate/maxPreallocated+MinSegmentSize/2, DefaultSegmentSize))
 }
 
 func (o *Options) check() error {
@@ -113,8 +137,16 @@ func (o *Options) check() error {
 		return invalid("Owner has %d bytes, and the limit is %d", len(o.Owner), format.MaxOwnerSize)
 	case o.MaxSize < 0:
 		return invalid("MaxSize %d is negative", o.MaxSize)
-	case o.DropOldest && o.MaxSize == 0:
-		return invalid("DropOldest needs a MaxSize")
+	case o.MaxDiskSize != 0 && o.MaxDiskSize < LeastDiskCap:
+		return invalid("MaxDiskSize %d is under 1 MiB", o.MaxDiskSize)
+	case o.MaxDiskSize != 0 && o.SegmentSize > o.MaxDiskSize/8:
+		return invalid("SegmentSize %d is over an eighth of MaxDiskSize %d", o.SegmentSize, o.MaxDiskSize)
+	case o.MaxDiskSize != 0 && o.Preallocate > o.MaxDiskSize/4*3:
+		return invalid("Preallocate %d is over three quarters of MaxDiskSize %d", o.Preallocate, o.MaxDiskSize)
+	case o.MaxAge < 0:
+		return invalid("MaxAge %v is negative", o.MaxAge)
+	case o.DropOldest && o.MaxSize == 0 && o.MaxDiskSize == 0:
+		return invalid("DropOldest needs a MaxSize or a MaxDiskSize")
 	case o.Preallocate < 0 || o.Preallocate > maxPreallocated*o.SegmentSize:
 		return invalid("Preallocate %d is negative or over %d times SegmentSize", o.Preallocate, maxPreallocated)
 	case o.BufferSize != 0 && (o.BufferSize < format.MinRingSize || o.BufferSize > format.MaxRingSize):
@@ -138,6 +170,10 @@ func (o *Options) forWriter() writer.Config {
 		Applicant: store.Applicant{Owner: o.Owner, RefuseRollback: o.RefuseRollback},
 		Method:    fileio.Method(o.Method), RequirePmem: o.RequirePmem, SegmentSize: o.SegmentSize,
 		Preallocate: o.Preallocate, MaxRecordSize: o.MaxRecordSize, CommitDelay: o.CommitDelay,
-		BufferSize: o.BufferSize, Retention: writer.Retention{MaxSize: o.MaxSize, DropOldest: o.DropOldest},
+		BufferSize: o.BufferSize, Wall: o.wallClock,
+		Retention: writer.Retention{
+			MaxSize: o.MaxSize, MaxDiskSize: o.MaxDiskSize, MaxAge: o.MaxAge,
+			DropOldest: o.DropOldest, DropConsumed: o.DropConsumed,
+		},
 	}
 }

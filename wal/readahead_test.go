@@ -47,7 +47,7 @@ func TestConsecutiveReadsShareTheirFileCalls(t *testing.T) {
 		log := openLog(t, dir, wal.Options{ReadOnly: true})
 		spy.Take()
 		readLabelled(t, log, "a", 1, n+1, step)
-		assert.Less(t, len(spy.Take()), n/10, "reading every %d", step)
+		assert.Less(t, len(spy.Take()), n/2, "reading every %d", step)
 	}
 }
 

@@ -39,6 +39,10 @@ type Stats struct {
 
 	// First and Next are Bounds.
 	First, Next uint64
+	// Oldest is the TimeOf the first record, or zero if there is none.
+	Oldest time.Time
+	// Consumers are in the order of their names.
+	Consumers []ConsumerStats
 	// LiveBytes is the size of the records, queued ones too. Each counts as its length plus 32,
 	// rounded up to a multiple of 8.
 	LiveBytes int64
@@ -54,7 +58,7 @@ type Stats struct {
 	// Syncs counts every barrier: the commits', and those of the control file, of new segments and of the buffer's
 	// flushes.
 	Syncs uint64
-	// Dropped counts the records that DropOldest has dropped.
+	// Dropped counts the records that DropOldest and MaxAge have dropped.
 	Dropped uint64
 	// Failure is the text of the error that ended this Log's changes, or empty.
 	Failure string
@@ -93,16 +97,21 @@ func (l *Log) Stats() Stats {
 		RolledBack: state.RolledBack, MayHaveGaps: state.Gapped, PowerSafe: l.powerSafe(state),
 		Method: walfile.Method(state.Method), Medium: pmem.Medium(state.Medium),
 	}
-	s.First, s.Next = l.reader.Catalog.View().Bounds()
+	consumers := state.Consumers
 	var u writer.Usage
 	if l.options.ReadOnly {
 		found := l.follower.Found()
 		u.LiveBytes, u.DiskBytes = int64(found.Reach.Logical-found.State.First.Logical), l.reader.Catalog.DiskBytes()
 	} else {
-		u = l.writer.Usage()
+		u, consumers = l.writer.Usage(), l.writer.Consumers()
 		if err := l.writer.Failure(); err != nil {
 			s.Failure = err.Error()
 		}
+	}
+	s.First, s.Next = l.reader.Catalog.View().Bounds()
+	s.Oldest = l.reader.Oldest()
+	for _, c := range consumers {
+		s.Consumers = append(s.Consumers, ConsumerStats{c.Name, c.Next, c.Pending(s.Next), c.Lost})
 	}
 	s.LiveBytes, s.DiskBytes, s.ReservedBytes = u.LiveBytes, u.DiskBytes, u.ReservedBytes
 	s.Appends, s.Records, s.Bytes, s.Commits = u.Appends, u.Records, u.Bytes, u.Commits

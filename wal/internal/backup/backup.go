@@ -167,6 +167,7 @@ func (b *backup) finish(s segment.Snapshot) error {
 	state.Lineage = format.Lineage{Start: state.First.Index}
 	state.MakeBackup(b.kind(format.Mirror), state.Epoch)
 	state.LastEpoch = b.lastEpoch()
+	state.FitConsumers(true)
 	state.Generation = 1 // by which a reader can tell that the copy was put over the log's files
 	for _, c := range b.copied {
 		state.Checkpoint.Logical = c.End.Logical // lower than the source's, if that has lost records

@@ -209,6 +209,7 @@ func (u *update) finalState(s segment.Snapshot, p plan, end format.Position) *fo
 		state.Lineage.Spans = nil
 	}
 	state.MakeBackup(p.kind, s.State.Epoch)
+	state.FitConsumers(true)
 	state.LastEpoch = u.lastEpoch()
 	if len(u.copied) == 0 && state.Checkpoint.SamePlace(marked.Checkpoint) {
 		state.LastEpoch = marked.LastEpoch

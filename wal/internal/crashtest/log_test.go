@@ -378,9 +378,9 @@ func (h *logRun) refused(err error) bool {
 	return h.full && errors.Is(err, wal.ErrFull) && vfs.IsFull(err) && !errors.Is(err, wal.ErrFailed)
 }
 
-func TestHistoriesGoFromZeroedSegmentsToUnzeroedOnesAndBack(t *testing.T) {
+func TestSomeHistoryGoesFromZeroedSegmentsToUnzeroedOnesAndBack(t *testing.T) {
 	var kinds strings.Builder // z for a segment that was zeroed, and u for one that was not
-	for seed := uint64(1); seed < 5; seed++ {
+	for seed := uint64(1); seed < 60; seed++ {
 		r, v := playScript(t, seed, nil, func(r *run) {
 			r.unchecked = true
 			r.observe = func(c crashsim.Call) {

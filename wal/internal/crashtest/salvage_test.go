@@ -191,14 +191,19 @@ func (h *logRun) expectSalvage(s salvaging, c contents) wal.Report {
 
 // loseControl destroys the control file of a log that has never been truncated, or puts back an older one.
 func (h *logRun) loseControl(older []byte) {
-	c := h.appendUnwatched(h.model().Log, h.bytes(40))
+	c := h.model().Log
+	putsBack := h.oneIn(3)
+	if putsBack { // which only a record in a segment can show
+		c = h.emptyRing(c)
+	}
+	c = h.appendUnwatched(c, h.bytes(40))
 	h.stop()
 	s := salvaging{How: wal.SalvageOptions{NoCopy: h.oneIn(2)}}
 	if h.bound != "" {
 		s.BufferPath = ringPath(h.machine, h.bound)
 	}
 	path := filepath.Join(h.dir(), format.ControlName)
-	if h.oneIn(3) {
+	if putsBack {
 		h.note("put an older control file back")
 		h.rewrite(path, func(data []byte) { copy(data, older) })
 	} else {

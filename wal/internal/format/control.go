@@ -20,8 +20,8 @@ import (
 //	| epoch | reset epoch | prior epoch | first | checkpoint | last segment | nonce |
 //	+-------+-------------+-------------+-------+------------+--------------+-------+
 //
-// The words of Control.words follow. Then come strings, each after a 16-bit length: the lineage's spans, the
-// owner, the buffer's path, the log's own path, and the meta's keys and values in turn. The first 20 bytes keep
+// The words of Control.words follow, the time of the upgrade and the number of consumers. Then come strings, each after
+// a 16-bit length: the lineage's spans, the owner, each consumer, the buffer's path, the log's own path, and the meta's keys and values in turn. The first 20 bytes keep
 // their meaning in every version.
 //
 // A slot is stored in blocks, and the blocks of the two slots alternate, so that either can grow.
@@ -30,7 +30,7 @@ const (
 	SlotBlock   = 8192
 	ControlSize = 2 * SlotBlock
 	// MaxSlotSize bounds a slot's length.
-	MaxSlotSize = 2 * SlotBlock
+	MaxSlotSize = (2 + MaxConsumers*consumerRoom/SlotBlock + 1) * SlotBlock
 	// SlotHeadSize is how much of a slot tells whether it has changed.
 	SlotHeadSize = 32
 
@@ -77,6 +77,10 @@ type Control struct {
 
 	Buffer Binding
 	Meta   map[string][]byte
+	// Consumers are in the order of their names.
+	Consumers []Consumer
+	// Upgraded is the time of the records that have no Stamp. It is 0 until a writer sets it.
+	Upgraded Stamp
 	// Shutdowns is the count of the segments' device when the log was opened. A closed log has none.
 	Shutdowns Shutdowns
 }
@@ -197,7 +201,11 @@ func (c Control) Encode() []byte {
 	for _, word := range c.words() {
 		b = le.AppendUint64(b, *word)
 	}
+	b = le.AppendUint32(le.AppendUint32(b, uint32(c.Upgraded)), uint32(len(c.Consumers)))
 	b = appendString(appendString(b, encodeSpans(c.Lineage.Spans)), c.Owner.Name)
+	for _, consumer := range c.Consumers {
+		b = appendString(b, consumer.encode())
+	}
 	b = appendString(appendString(b, c.Buffer.Path), c.Buffer.Home)
 	for _, key := range slices.Sorted(maps.Keys(c.Meta)) {
 		b = appendString(appendString(b, key), c.Meta[key])
@@ -268,13 +276,25 @@ func (c *Control) parseRest(b []byte) bool {
 		}
 		*word, b = le.Uint64(b), b[8:]
 	}
-	strings, ok := splitStrings(b)
-	if !ok || len(strings) < 2 {
+	if len(b) < 8 {
 		return false
+	}
+	consumers := int(min(le.Uint32(b[4:]), MaxConsumers+1))
+	c.Upgraded = Stamp(le.Uint32(b))
+	strings, ok := splitStrings(b[8:])
+	if !ok || consumers > MaxConsumers || len(strings) < 2+consumers {
+		return false
+	}
+	for i, encoded := range strings[2:][:consumers] {
+		consumer, ok := parseConsumer(encoded)
+		if !ok || i > 0 && c.Consumers[i-1].Name >= consumer.Name {
+			return false
+		}
+		c.Consumers = append(c.Consumers, consumer)
 	}
 	c.Lineage.Spans, ok = parseSpans(strings[0])
 	c.Owner.Name = string(strings[1])
-	return ok && c.parsePathsAndMeta(strings[2:])
+	return ok && c.parsePathsAndMeta(strings[2+consumers:])
 }
 
 func (c *Control) parsePathsAndMeta(strings [][]byte) bool {

@@ -13,6 +13,7 @@ const (
 type Encoder struct {
 	Next  Position // where the next record goes
 	Epoch uint64
+	Stamp Stamp
 	Salt  Salt
 	Index *Index
 }
@@ -28,7 +29,7 @@ func (e *Encoder) Pass(end Position) {
 func (e *Encoder) Append(buf []byte, first uint64, records [][]byte, flags Flags) []byte {
 	at := e.Next
 	for i, data := range records {
-		h := Header{Index: at.Index, Epoch: e.Epoch, Length: uint32(len(data)), Lag: uint32(at.Index - first)}
+		h := Header{Index: at.Index, Epoch: e.Epoch, Length: uint32(len(data)), Lag: uint32(at.Index - first), Stamp: e.Stamp}
 		if i == len(records)-1 {
 			h.Flags = flags | EndOfBatch
 		}
@@ -84,7 +85,7 @@ func (e *Encoder) FrameHeader(
 	if endsBatch {
 		flags |= EndOfBatch
 	}
-	e.Salt.putFields(b, at.Offset, at.Index, e.Epoch, uint32(length), uint32(at.Index-first), flags)
+	e.Salt.putFields(b, at.Offset, at.Index, e.Epoch, uint32(length), uint32(at.Index-first), e.Stamp, flags)
 	return e.Salt.Seed(at.Offset)
 }
 

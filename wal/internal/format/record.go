@@ -49,6 +49,7 @@ type Header struct {
 	Epoch  uint64
 	Length uint32
 	Lag    uint32 // records below Index-Lag were durable before this one was written
+	Stamp  Stamp  // 0 for a seal, a gap, and a record of an older version
 	Flags  Flags
 }
 
@@ -122,13 +123,14 @@ func (s Salt) Seed(offset int64) uint32 { return uint32(s) ^ uint32(offset) }
 
 // PutHeader encodes all of h but the CRC, for a record at offset.
 func (s Salt) PutHeader(b *[HeaderSize]byte, offset int64, h Header) {
-	s.putFields(b, offset, h.Index, h.Epoch, h.Length, h.Lag, h.Flags)
+	s.putFields(b, offset, h.Index, h.Epoch, h.Length, h.Lag, h.Stamp, h.Flags)
 }
 
 // putFields is PutHeader for the append path. A Header is too large to stay in registers, and a
 // wide copy of one waits for every earlier store, and so for the last commit's fence.
-func (s Salt) putFields(b *[HeaderSize]byte, offset int64, index, epoch uint64, length, lag uint32, flags Flags) {
-	extent, mark := uint64(length)|uint64(lag)<<32, uint64(flags)|epoch<<8
+func (s Salt) putFields(b *[HeaderSize]byte, offset int64, index, epoch uint64, length, lag uint32, stamp Stamp, flags Flags) {
+	extent, flags := packExtent(length, lag, stamp, flags)
+	mark := uint64(flags) | epoch<<8
 	le.PutUint64(b[8:], index)
 	le.PutUint64(b[16:], extent)
 	le.PutUint64(b[24:], mark)
@@ -156,16 +158,17 @@ func (s Salt) ParseHeader(b []byte, offset int64) (Header, bool) {
 		return Header{}, false
 	}
 	index, extent, mark := le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])
-	h := Header{Index: index, Epoch: mark >> 8, Length: uint32(extent), Lag: uint32(extent >> 32), Flags: Flags(mark)}
-	ok := le.Uint32(b[4:]) == s.check(offset, index, extent, mark) &&
+	h := Header{Index: index, Epoch: mark >> 8, Flags: Flags(mark)}
+	ok := h.unpack(extent) && le.Uint32(b[4:]) == s.check(offset, index, extent, mark) &&
 		h.DataLength() <= MaxRecordSize && uint64(h.Lag) < index && h.Epoch != 0 && h.Flags&^knownFlags == 0
 	return h, ok
 }
 
-// DecodeHeader is ParseHeader with no check, for bytes that an Encoder has just made.
+// DecodeHeader is ParseHeader with no check.
 func DecodeHeader(b []byte) Header {
-	return Header{Index: le.Uint64(b[8:]), Length: le.Uint32(b[16:]), Lag: le.Uint32(b[20:]), Flags: Flags(b[24]),
-		Epoch: le.Uint64(b[24:]) >> 8}
+	h := Header{Index: le.Uint64(b[8:]), Flags: Flags(b[24]), Epoch: le.Uint64(b[24:]) >> 8}
+	h.unpack(le.Uint64(b[16:]))
+	return h
 }
 
 // Intact reports whether record, a header and exactly its data, has the right CRC for offset.

@@ -95,7 +95,7 @@ func (h *healer) prove(ctx context.Context) (runs []run, err error) {
 		at, header, record, err := nextRecord(cursor, index, placed)
 		placed = err == nil
 		if !placed {
-			if index, err = skip(index, err); err != nil {
+			if index, err = segment.Past(index, err); err != nil {
 				return nil, err
 			}
 			continue
@@ -150,19 +150,6 @@ func nextRecord(
 	at = cursor.Position()
 	h, record, err = cursor.Step()
 	return at, h, record, err
-}
-
-// skip returns the index to try after one that met damage or a gap.
-func skip(index uint64, err error) (uint64, error) {
-	var damage *format.Damage
-	var gap *segment.Gap
-	switch {
-	case errors.As(err, &damage):
-		return max(index+1, damage.Next), nil
-	case errors.As(err, &gap):
-		return gap.Next, nil
-	}
-	return 0, err
 }
 
 // fits reports whether the backup's record from at to end can lie at that place of the log.
@@ -318,7 +305,7 @@ func (h *healer) firstShared(index, next uint64) (evidence, error) {
 				return different, err
 			}
 		}
-		if index, err = skip(index, err); err != nil {
+		if index, err = segment.Past(index, err); err != nil {
 			return silent, err
 		}
 	}

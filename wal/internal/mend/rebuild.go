@@ -1,6 +1,7 @@
 package mend
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -22,7 +23,7 @@ func (p *Plan) rebuild(
 	state := format.NewControl(id, owner)
 	state.Labelled = false
 	warnings := []string{
-		"the control file was rebuilt, so the meta is gone",
+		"the control file was rebuilt, so the meta is gone, and so are the consumers",
 		"records that had been truncated may be back",
 		"a buffer that was not named may hold more records",
 	}
@@ -108,6 +109,7 @@ func (p *Plan) extend(ctx context.Context, state *format.Control, sequence uint6
 			state.First.Logical = p.firstLogical(state.Log, sequence)
 		}
 		at.Logical, state.Gapped = state.First.Logical, state.Gapped || h.Flags&format.Gap != 0
+		state.Upgraded = cmp.Or(state.Upgraded, h.Stamp)
 		entered, state.Epoch, state.LastSegment = true, h.Epoch, sequence
 		if h.Flags&format.Seal == 0 {
 			at = at.After(h)

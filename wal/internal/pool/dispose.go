@@ -142,7 +142,7 @@ func (p *pool) unlink(path string, open *handle, empty bool) {
 	if empty {
 		file, _ = p.dir.Open(path, os.O_WRONLY, 0)
 	}
-	_ = p.dir.Remove(path)
+	_ = p.remove(path)
 	if file == nil {
 		return
 	}

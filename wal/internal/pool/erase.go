@@ -173,7 +173,7 @@ func (p *pool) removeStrays(state *format.Control) error {
 		sequence, isSegment := p.log.Sequence(name)
 		outside := isSegment && !state.InRange(sequence)
 		if outside || name == format.NewControlName || p.log.IsFree(name) && !p.holdsFree(path) {
-			err = errors.Join(err, p.dir.Remove(path))
+			err = errors.Join(err, p.remove(path))
 		}
 	}
 	return err

@@ -115,7 +115,7 @@ func (f *fixture) fail(op crashsim.Op) {
 
 // advance moves the log's end to the start of a new segment of at least size bytes.
 func (f *fixture) advance(size int64) {
-	next, err := f.Next(size, f.end, false)
+	next, err := f.Next(size-2*format.DataStart, f.end, false)
 	require.NoError(f.t, err)
 	f.SetAside(f.tail)
 	f.tail, f.end.Segment = next, next.Header.Sequence

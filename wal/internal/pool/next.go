@@ -112,14 +112,18 @@ func (r *Range) StopPreparing() error {
 	return err
 }
 
-// Next returns an empty segment of at least need bytes, the last of the range. With exact it has just that
-// many, and may come from the reserve.
-func (r *Range) Next(need int64, durable format.Position, exact bool) (*Segment, error) {
+// Next returns an empty segment that holds a batch of the given size, the last of the range. With exact it holds
+// no more, and may come from the reserve.
+func (r *Range) Next(batch int64, durable format.Position, exact bool) (*Segment, error) {
 	spare, err := r.takeSpare()
 	if err != nil {
 		return nil, err
 	}
-	if spare != nil && (spare.Header.Size == need || spare.Header.Size > need && !exact) {
+	need, size := format.SegmentSizeFor(batch), r.roomy(batch)
+	if exact {
+		size = need
+	}
+	if spare != nil && (spare.Header.Size == size || spare.Header.Size > size && !exact) {
 		return spare, nil
 	}
 	if spare != nil {
@@ -128,19 +132,22 @@ func (r *Range) Next(need int64, durable format.Position, exact bool) (*Segment,
 			return nil, err
 		}
 	}
-	size := need
 	if !exact {
-		size = max(need, r.nextSize())
+		size = max(size, r.nextSize())
 	}
 	// On a disk that is nearly full, a smaller segment is better than none.
-	for ; ; size = max(need, size/2&^(format.DataStart-1)) {
-		last := size == need && r.pool.isEmpty()
+	for {
+		empty := r.pool.isEmpty()
+		last := size == need && empty
 		f, err := r.extend(context.Background(), order{size, r.fillingFor(size, true), exact}, durable)
 		if !vfs.IsFull(err) || r.control.Err() != nil || last {
 			return f, r.classify(err)
 		}
 		r.pool.sweep()
 		r.pool.trim(0)
+		if empty {
+			size = max(need, size/2&^(format.DataStart-1))
+		}
 	}
 }
 

@@ -40,6 +40,7 @@ type pool struct {
 	freed   atomic.Uint64 // names free files
 	purges  atomic.Int32  // how many are running
 	reserve reserve
+	budget  budget
 
 	mu       sync.Mutex // never held across I/O
 	changed  sync.Cond  // of closing, resizing and disposed
@@ -57,6 +58,7 @@ type pool struct {
 
 func newPool(catalog *segment.Catalog, config Config, control *store.Control) *pool {
 	p := &pool{catalog: catalog, dir: catalog.Dir(), log: control.State().Log, config: config, control: control}
+	p.budget.limit = config.Budget
 	p.mapped = map[uint64]*handle{}
 	p.changed.L, p.reserve.dir, p.reserve.mode = &p.mu, p.dir, config.Mode
 	if config.File.Method == fileio.PmemDrain {
@@ -80,7 +82,7 @@ func (p *pool) make(ctx context.Context, sequence uint64, o order) (*Segment, er
 	if open == nil && err == nil {
 		open, err = p.createOpen(ctx, path, o)
 	}
-	p.starved.Store(vfs.IsFull(err))
+	p.starved.Store(vfs.IsFull(err) && !errors.Is(err, ErrCapped))
 	if err != nil {
 		p.discard(path, nil) // the next attempt, or Open, tries again
 		return nil, err
@@ -138,9 +140,13 @@ func (p *pool) create(ctx context.Context, path string, o order, needed int64) e
 
 // allocate replaces the file at path by one that has all its blocks.
 func (p *pool) allocate(ctx context.Context, path string, size, needed int64) (*vfs.File, error) {
-	if err := p.dir.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := p.remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	if err := p.budget.take(size); err != nil {
+		return nil, err
+	}
+	defer func() { p.budget.used.Add(p.charge(path) - size) }() // after a failure it may be shorter
 	raw, err := p.dir.Open(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, p.config.Mode)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,8 @@ package pool
 import (
 	"testing"
 
+	"github.com/pmemkit/pmem/wal/internal/format"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -12,7 +14,7 @@ import (
 // cycle fills n segments and truncates them, and returns how many free files there then are.
 func (f *fixture) cycle(n uint64) int {
 	end := f.fill(n)
-	f.must(f.TruncateFront(end, 1, end))
+	f.must(f.TruncateFront(end, end, func(state *format.Control) { state.PriorEpoch = 1 }))
 	return f.freeFiles()
 }
 

@@ -23,6 +23,8 @@ type Config struct {
 	Size int64
 	// Preallocate is the least that the segments and the free files add up to. It is a multiple of format.DataStart.
 	Preallocate int64
+	// Budget is the most that they add up to, or 0.
+	Budget int64
 	// OnPmem has each file checked for bad blocks before it takes records.
 	OnPmem bool
 }

@@ -5,9 +5,9 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
-// TruncateFront makes first the log's first position. priorEpoch is that of the record before it,
-// and durable a position at or after it. Sweep must follow, as it must Cut.
-func (r *Range) TruncateFront(first format.Position, priorEpoch uint64, durable format.Position) error {
+// TruncateFront makes first the log's first position. It stores change with that.
+// durable is a position at or after it. Sweep must follow, as it must Cut.
+func (r *Range) TruncateFront(first, durable format.Position, change func(*format.Control)) error {
 	r.leaving.Lock()
 	defer r.leaving.Unlock()
 	if err := r.flusher.Flush(first); err != nil {
@@ -18,7 +18,8 @@ func (r *Range) TruncateFront(first format.Position, priorEpoch uint64, durable 
 	// The control file names the new first index before any segment goes, so a crash in between
 	// leaves extra files, which Open removes, and never a hole.
 	if err := r.Update(durable, func(state *format.Control) {
-		state.First, state.PriorEpoch, state.FrontLost = first, priorEpoch, false
+		state.First, state.FrontLost = first, false
+		change(state)
 	}); err != nil {
 		return err
 	}

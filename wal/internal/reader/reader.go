@@ -62,6 +62,7 @@ type Reader struct {
 	KeepCache bool // iterators leave what they read in the page cache
 
 	closed atomic.Bool
+	oldest atomic.Pointer[oldest]
 }
 
 // Close makes reads fail from now on, and reports whether it is the first call.

@@ -174,3 +174,16 @@ func exceptGap(_ format.Header, err error) error {
 	}
 	return err
 }
+
+// Past returns the index to try after one that met damage or a gap.
+func Past(index uint64, err error) (uint64, error) {
+	var damage *format.Damage
+	var gap *Gap
+	switch {
+	case errors.As(err, &damage):
+		return max(index+1, damage.Next), nil
+	case errors.As(err, &gap):
+		return gap.Next, nil
+	}
+	return 0, err
+}

@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/pmemkit/pmem/wal/internal/format"
@@ -66,4 +67,19 @@ func (c *Catalog) lastKnownUpTo(v *View, logical, next uint64) (format.Position,
 		}
 	}
 	return last, nil
+}
+
+// LogicalAfter returns the logical offset of the first record that follows segments of at least size bytes, or that of
+// end.
+func (c *Catalog) LogicalAfter(v *View, size int64, end format.Position) (uint64, error) {
+	for _, s := range v.segments {
+		if size <= 0 {
+			if index, err := c.startOf(v, s); err != nil || index != 0 {
+				at, _, nearErr := c.nearest(v, index)
+				return min(at.Logical, end.Logical), cmp.Or(err, nearErr)
+			}
+		}
+		size -= c.sizeOf(s)
+	}
+	return end.Logical, nil
 }

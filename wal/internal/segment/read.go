@@ -48,7 +48,7 @@ func (c *Catalog) ReadFetched(v *View, record uint64, buf []byte) (data []byte, 
 
 // follows reports whether the cursor has been left a little before a record of v, and moves it into v.
 func (c *Cursor) follows(v *View, record uint64) bool {
-	if c.streak == 0 || c.view.State.Epoch != v.State.Epoch || c.at.Before(v.State.First) {
+	if c.streak == 0 || c.view.State.Epoch != v.State.Epoch || c.at.Before(v.State.First) || record < c.at.Index {
 		return false
 	}
 	c.view = v

@@ -45,10 +45,8 @@ func (f *Control) Update(change func(*format.Control)) error {
 		state.Shutdowns = format.Shutdowns{}
 	}
 	invariant.Check(state.Consistent(), "a stored state can be read back")
-	slot := state.Encode()
-	for vfs.IsFull(f.reserve(len(slot))) && state.Lineage.Forget() {
-		slot = state.Encode()
-	}
+	state.FitConsumers(state.Clean || state.Epoch != f.State().Epoch)
+	slot := f.encodeToFit(&state)
 	f.written.Store(nil)
 	// One slot is durable before the other is touched, so a crash leaves one whole. Both end up
 	// equal, so that later damage to either cannot bring an older state back.
@@ -64,12 +62,26 @@ func (f *Control) Update(change func(*format.Control)) error {
 	return nil
 }
 
+// encodeToFit gives up, on a full disk, what a log can do without.
+func (f *Control) encodeToFit(state *format.Control) []byte {
+	for vfs.IsFull(f.reserve(state.Room())) {
+		if state.Lineage.Forget() {
+			continue
+		}
+		if vfs.IsFull(f.reserve(len(state.Encode()))) {
+			*state = state.WithoutRuns()
+		}
+		break
+	}
+	return state.Encode()
+}
+
 // Reserve claims the space that the slots need to hold state, which a sparse copy of a log lacks. A full disk
 // harms nothing; any other error is final.
 func (f *Control) Reserve(state *format.Control) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.reserve(len(state.Encode()))
+	return f.reserve(state.Room())
 }
 
 func (f *Control) reserve(size int) error {

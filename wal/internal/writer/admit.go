@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/pool"
 )
 
 // fullDiskRetry is how often a waiting append looks for space that another program has freed.
@@ -55,17 +56,18 @@ func (q *queue) awaitRoom(ctx context.Context, w *waiter, records int, size int6
 			q.sleep(ctx, w, nil, nil)
 			continue
 		}
+		w.clearSignal() // what it told of is about to be seen
 		floor, groupTaken := q.floor(), q.groups.full.Load()
 		overCap := q.checkIndexes(records) == nil && q.checkSize(size) != nil
-		if overCap && q.retention.DropOldest && w.roomErr == nil {
-			q.dropOldest(w, size, ctx.Done() != nil)
+		if q.retention.drops() && !w.spent && (overCap && w.roomErr == nil || errors.Is(w.roomErr, pool.ErrCapped)) {
+			q.drop(w, size, ctx.Done() != nil)
 			continue
 		}
 		err := w.roomErr
 		if err == nil || !q.retention.DropOldest { // else the cap is not to blame
 			err = errors.Join(q.checkLimits(records, size), err)
 		}
-		q.waiters.full, w.roomErr = nil, nil
+		q.waiters.full, w.roomErr, w.spent = nil, nil, false
 		switch {
 		case err != nil && (w.mode != Watch || !errors.Is(err, ErrFull)):
 			return err
@@ -119,14 +121,18 @@ func (q *queue) checkIndexes(records int) error {
 	return nil
 }
 
-// dropOldest makes room under the cap for the first waiter, which keeps its place so that no other takes the room.
-func (q *queue) dropOldest(w *waiter, size int64, inBackground bool) {
+// drop makes room under a cap for the first waiter, which keeps its place so that no other takes the room.
+func (q *queue) drop(w *waiter, size int64, inBackground bool) {
 	q.waiters.keepPlace(w)
 	q.dropping = true
+	capped := w.roomErr
 	q.unlocked(inBackground, func() {
-		err := q.retention.dropOldest(size)
+		dropped, err := q.retention.dropFor(size, capped != nil)
 		q.mu.Lock()
-		w.roomErr, q.dropping = err, false
+		w.roomErr, w.spent, q.dropping = err, !dropped, false
+		if err == nil && !dropped {
+			w.roomErr = capped
+		}
 		q.waiters.head.signal()
 	})
 }

@@ -44,6 +44,11 @@ func (q *queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 		}
 	}
 
+	if !q.clock.fresh.Load() {
+		q.encoder.Stamp = max(q.encoder.Stamp, q.clock.stamp()) // a clock that steps back reorders nothing
+		q.retention.watchAge()
+	}
+
 	// On pmem the caller commits by itself: a few hundred nanoseconds under the lock are cheaper than a hand-over.
 	if size <= q.maxInline {
 		last, err = q.inline.commit(records, size, q.limit)
@@ -73,6 +78,9 @@ func (q *queue) measure(records [][]byte) (size int64, err error) {
 	}
 	if limit := q.retention.MaxSize; limit > 0 && size > limit {
 		return 0, q.tooLarge("a batch", size, "MaxSize", limit)
+	}
+	if size > q.retention.maxBatch {
+		return 0, q.tooLarge("a batch", size, "the most that MaxDiskSize has room for", q.retention.maxBatch)
 	}
 	return size, nil
 }

@@ -27,9 +27,9 @@ func (t *tail) skip(next uint64) error {
 }
 
 // reset empties the log, which goes on from index next.
-func (t *tail) reset(next uint64) error {
+func (t *tail) reset(next uint64, consumers []format.Consumer) error {
 	return t.restartRange(func(state *format.Control) {
-		state.First.Index = next
+		state.First.Index, state.Consumers = next, consumers
 		state.EndAt(state.First, next)
 		state.ResetEpoch, state.PriorEpoch, state.FrontLost, state.Lineage.Start = state.Epoch, 0, false, next
 	})

@@ -1,6 +1,7 @@
 package writer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -125,7 +126,7 @@ func (o *opening) recover() (catalog *segment.Catalog, m medium.Medium, err erro
 	next := *old
 	o.device = o.Control.Device()
 	next.Method, next.Medium, next.Shutdowns = uint8(o.method), uint8(o.kind), store.Shutdowns(o.device)
-	next.Owner = format.OwnedBy(o.config.Owner)
+	next.Owner, next.Upgraded = format.OwnedBy(o.config.Owner), cmp.Or(next.Upgraded, format.StampOf(o.config.Wall()))
 	if next.Backup != format.History { // which stays one while only its front is trimmed
 		next.Backup = format.NoBackup
 	}
@@ -187,17 +188,27 @@ func (o *opening) assemble(catalog *segment.Catalog, m medium.Medium, cache *rea
 	files.Tune = o.config.Method == fileio.Auto
 	w.segments = pool.New(catalog, o.Control, m, pool.Config{
 		File: files, Mode: o.Mode, Size: o.config.SegmentSize, Preallocate: o.config.Preallocate,
-		OnPmem: store.OnPmem(o.kind, o.device),
+		Budget: o.config.Retention.budget(), OnPmem: store.OnPmem(o.kind, o.device),
 	})
 	w.tail = &tail{medium: m, segments: w.segments, catalog: catalog, control: o.Control, lock: o.Lock}
 	w.tail.restart()
 	p := &pipeline{store.NewLatch(), &w.tail.encoder, m, cache, w.tail, catalog}
-	w.queue = newQueue(p, o.config, &retention{Retention: o.config.Retention, writer: w})
+	w.queue = newQueue(p, o.config, newRetention(o.config.Retention, w))
+	w.loadConsumers()
 	catalog.Guard = store.Guard{Control: o.Control, Latch: p.Latch}
 	return w
 }
 
 func (w *Writer) start() error {
+	w.changeMu.Lock()
+	defer w.changeMu.Unlock()
+	v := w.Catalog.View()
+	w.encoder.Stamp = max(w.Catalog.LastStamp(v), v.State.Upgraded)
+	if w.retention.MaxDiskSize > 0 {
+		if err := w.segments.CountFiles(); err != nil {
+			return err
+		}
+	}
 	if size := w.config.Preallocate; size > 0 {
 		err := w.segments.Preallocate()
 		if vfs.IsFull(err) {
@@ -208,8 +219,7 @@ func (w *Writer) start() error {
 			return err
 		}
 	}
-	w.changeMu.Lock()
-	defer w.changeMu.Unlock()
+	w.retention.watchAge()
 	w.syncsAtOpen = w.files.Dir.Syncs()
 	if w.holdsOnlySpace() {
 		w.watchIdle()

@@ -1,6 +1,7 @@
 package writer
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -50,6 +51,8 @@ func (p *pipeline) classify(err error) error {
 	switch {
 	case !pool.IsRetryable(err):
 		return p.fail(err)
+	case errors.Is(err, pool.ErrCapped):
+		return fmt.Errorf("%w: %w; truncate it", ErrFull, err)
 	case vfs.IsFull(err):
 		return fmt.Errorf("%w: %w; truncate it or free some space", ErrFull, err)
 	}
@@ -66,6 +69,7 @@ type queue struct {
 	maxRecordSize int
 	maxInline     int64
 	retention     *retention
+	clock         *clock
 
 	mu      fairLock // never held across a system call
 	limit   int64    // as of the last makeRoom
@@ -77,7 +81,7 @@ type queue struct {
 	before     format.Position // the encoder's next position when it began
 	pending    int             // calls of exclusive that wait for it to end
 	stepEnded  sync.Cond
-	dropping   bool        // the oldest records are being dropped for the first waiter
+	dropping   bool        // records are being dropped for the first waiter
 	checkTimer *time.Timer // slow steps have it
 
 	groups groupCommitter
@@ -86,6 +90,7 @@ type queue struct {
 // newQueue returns a queue that goes on from the encoder's next position.
 func newQueue(p *pipeline, config Config, retention *retention) *queue {
 	q := &queue{pipeline: p, maxRecordSize: config.MaxRecordSize, maxInline: p.medium.MaxInline(), retention: retention}
+	q.clock = newClock(config.Wall, retention.MaxAge)
 	if q.maxInline > 0 {
 		q.mu.gate = make(chan struct{}, 1)
 	}
@@ -170,6 +175,7 @@ func (q *queue) close(last func(failed bool) error) error {
 	failure := q.awaitCommits()
 	q.Shut()
 	q.stopCheckTimer()
+	q.clock.expiry.Stop()
 	if err := last(failure != nil); failure == nil {
 		return q.fail(err)
 	}

@@ -110,10 +110,10 @@ func newStubLog(t *testing.T, inline bool, limits limits) *stubLog {
 	state := format.NewControl(format.LogID{}, format.OwnedBy(""))
 	catalog := segment.NewCatalog(nil, state, state.First, segment.Files)
 	encoder := &format.Encoder{Next: state.First, Epoch: state.Epoch, Index: format.NewIndex(64 << 20)}
-	config := Config{MaxRecordSize: cmp.Or(limits.RecordSize, format.MaxRecordSize), CommitDelay: limits.Delay}
+	config := Config{MaxRecordSize: cmp.Or(limits.RecordSize, format.MaxRecordSize), CommitDelay: limits.Delay, Wall: time.Now}
 	l.beforeRoom = func(int64) {}
 	p := &pipeline{store.NewLatch(), encoder, &l.stub, reader.NewCache(0), stubSpace{l}, catalog}
-	l.queue = newQueue(p, config, &retention{Retention: Retention{MaxSize: limits.LiveBytes}})
+	l.queue = newQueue(p, config, newRetention(Retention{MaxSize: limits.LiveBytes}, nil))
 	return l
 }
 

@@ -34,7 +34,7 @@ type tail struct {
 // restart goes on from the checkpoint.
 func (t *tail) restart() {
 	state := t.control.State()
-	t.encoder = format.Encoder{Next: state.Checkpoint, Epoch: state.Epoch}
+	t.encoder = format.Encoder{Next: state.Checkpoint, Epoch: state.Epoch, Stamp: t.encoder.Stamp}
 	t.published, t.gapFrom = t.end(), state.Gap.Index
 }
 
@@ -75,7 +75,9 @@ func (t *tail) makeRoom(size int64) (limit int64, err error) {
 	if err := t.prepareToWrite(); err != nil {
 		return 0, err
 	}
-	err = t.findSegment(size, false)
+	if err = t.segments.CheckBudget(); err == nil {
+		err = t.findSegment(size, false)
+	}
 	state := t.control.State()
 	holdsOnlySpace := state.First.Index == t.encoder.Next.Index && !state.Empty()
 	if holdsOnlySpace && vfs.IsFull(err) && pool.IsRetryable(err) {
@@ -135,7 +137,7 @@ func (t *tail) findSegment(size int64, exact bool) error {
 	if err := t.medium.Flush(next); err != nil {
 		return err
 	}
-	f, err := t.segments.Next(format.SegmentSizeFor(size), next, exact)
+	f, err := t.segments.Next(size, next, exact)
 	if err != nil {
 		return err
 	}

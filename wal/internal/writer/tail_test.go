@@ -66,7 +66,7 @@ func TestOversizeBatchGetsASegmentMadeToFit(t *testing.T) {
 		f.assertFiles(sizes{1: small, 2: format.SegmentSizeFor(format.RecordSize(3 * small)), 3: small}, 0)
 		f.assertHolds(1, 4)
 
-		f.must(f.TruncateFront(f.end(), 1, f.end()))
+		f.must(f.TruncateFront(f.end(), f.end(), func(state *format.Control) { state.PriorEpoch = 1 }))
 		f.assertFiles(sizes{3: small}, 1) // only a file of the usual size is kept
 	})
 }
@@ -78,7 +78,7 @@ func TestTruncateFrontFreesSegmentsForRecycling(t *testing.T) {
 		for sequence := range uint64(5) {
 			salts = append(salts, f.header(f.machine, sequence+1).Salt)
 		}
-		f.must(f.TruncateFront(first, 7, f.end()))
+		f.must(f.TruncateFront(first, f.end(), func(state *format.Control) { state.PriorEpoch = 7 }))
 		state := f.control.State()
 		assert.Equal(t, first, state.First)
 		assert.EqualValues(t, 7, state.PriorEpoch)
@@ -115,7 +115,7 @@ func TestTruncateBackGoesOnFromTheCutInANewEpoch(t *testing.T) {
 func TestResetGivesUpEverySegment(t *testing.T) {
 	onBothMedia(t, small, func(t *testing.T, f *fixture) {
 		f.appendUpTo(2)
-		f.must(f.tail.reset(100))
+		f.must(f.tail.reset(100, nil))
 		assert.Equal(t, f.tail.encoder.Epoch, f.control.State().ResetEpoch)
 		f.assertFiles(sizes{}, 2)
 		f.assertHolds(100, 100)
@@ -127,7 +127,7 @@ func TestResetGivesUpEverySegment(t *testing.T) {
 
 func TestCloseLeavesOnlyTheLiveSegments(t *testing.T) {
 	onBothMedia(t, small, func(t *testing.T, f *fixture) {
-		f.must(f.TruncateFront(f.appendUpTo(3), 1, f.end()))
+		f.must(f.TruncateFront(f.appendUpTo(3), f.end(), func(state *format.Control) { state.PriorEpoch = 1 }))
 		f.append(third)
 		f.append(8)
 		f.assertFiles(sizes{3: small, 4: small}, 1)
@@ -171,7 +171,7 @@ func TestEmptyLogOnAFullDiskReusesItsOwnRoom(t *testing.T) {
 		f.append(third)
 		f.machine.SetFree(f.volume, 0)
 		f.append(third)
-		f.must(f.TruncateFront(f.end(), 1, f.end()))
+		f.must(f.TruncateFront(f.end(), f.end(), func(state *format.Control) { state.PriorEpoch = 1 }))
 		f.append(third)
 		f.assertFiles(sizes{2: small}, 0)
 		f.assertHolds(3, 4)
@@ -201,11 +201,11 @@ func TestRangeHasNoHoleAfterPowerLoss(t *testing.T) {
 			return crashsim.Proceed
 		})
 		first := f.appendUpTo(2)
-		f.must(f.TruncateFront(first, 1, f.end()))
+		f.must(f.TruncateFront(first, f.end(), func(state *format.Control) { state.PriorEpoch = 1 }))
 		f.appendUpTo(3)
 		f.must(f.tail.truncateBack(first, first.Index))
 		f.append(4 * small)
-		f.must(f.tail.reset(100))
+		f.must(f.tail.reset(100, nil))
 		f.append(2 * third)
 		f.must(f.close())
 		f.machine.Intercept(nil)

@@ -16,28 +16,46 @@ func (w *Writer) swept(err error) error {
 	return err
 }
 
-// TruncateFront drops the records below first.
+// TruncateFront drops the records below first, which every consumer must have acknowledged.
 func (w *Writer) TruncateFront(first uint64) error {
-	return w.swept(w.afterAppends(func(durable format.Position) (err error) {
-		v, at := w.Catalog.View(), durable
+	return w.swept(w.afterAppends(func(durable format.Position) error {
+		v := w.Catalog.View()
 		switch current := v.State.First.Index; {
 		case first <= current:
 			return nil
 		case first > durable.Index:
 			return segment.Outside(first, current, durable.Index)
-		case first < durable.Index:
-			at, _, err = w.Catalog.Find(v, first)
-			at.Index = first
 		}
-		if err != nil && !segment.IsGap(err) {
+		if name, next := w.consumers.slowest(); next < first {
+			return fmt.Errorf("%w: consumer %q is at %d, before %d", ErrUnconsumed, name, next, first)
+		}
+		at, err := w.positionOf(v, first, durable)
+		if err != nil {
 			return err
 		}
 		return w.startAt(v, at, durable)
 	}))
 }
 
+// positionOf returns the first position of a log that starts at index.
+func (w *Writer) positionOf(v *segment.View, index uint64, durable format.Position) (format.Position, error) {
+	if index == durable.Index {
+		return durable, nil
+	}
+	at, _, err := w.Catalog.Find(v, index)
+	at.Index = index
+	if segment.IsGap(err) {
+		return at, nil
+	}
+	return at, err
+}
+
 func (w *Writer) startAt(v *segment.View, first, durable format.Position) error {
-	if err := w.segments.TruncateFront(first, w.epochOf(v, first.Index-1), durable); err != nil {
+	epoch, consumers := w.epochOf(v, first.Index-1), w.consumers.from(first.Index)
+	err := w.segments.TruncateFront(first, durable, func(state *format.Control) {
+		state.PriorEpoch, state.Consumers = epoch, consumers
+	})
+	if err != nil {
 		return w.fail(err)
 	}
 	w.wake()
@@ -84,6 +102,7 @@ func (w *Writer) TruncateBack(next uint64) error {
 		if err != nil {
 			return err
 		}
+		defer w.consumers.each(func(c *Consumer) { c.cut(next) })
 		return w.fail(w.tail.truncateBack(cut, next))
 	})
 }
@@ -120,7 +139,13 @@ func (w *Writer) Reset(next uint64) error {
 		case first == next && end == next:
 			return nil
 		}
-		return w.fail(w.tail.reset(next))
+		// What is acknowledged from here on is moved too, and stored later.
+		consumers := w.consumers.from(first)
+		for i := range consumers {
+			consumers[i].Reset(end, next)
+		}
+		defer w.consumers.each(func(c *Consumer) { c.reset(first, end, next) })
+		return w.fail(w.tail.reset(next, consumers))
 	})
 }
 

@@ -7,6 +7,7 @@ type waiter struct {
 	mode       Mode
 	keepsPlace bool  // no later append may pass it
 	madeRoom   bool  // it has asked for a makeRoom
+	spent      bool  // there was nothing to drop for it
 	roomErr    error // why no room could be made for it
 	refused    error // why an earlier append waits for room, as this one does not
 }
@@ -17,6 +18,13 @@ func (w *waiter) signal() {
 		case w.wake <- struct{}{}:
 		default:
 		}
+	}
+}
+
+func (w *waiter) clearSignal() {
+	select {
+	case <-w.wake:
+	default:
 	}
 }
 

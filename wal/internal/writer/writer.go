@@ -28,6 +28,7 @@ type Config struct {
 	CommitDelay   time.Duration
 	BufferSize    int64
 	Retention     Retention
+	Wall          func() time.Time
 }
 
 // Writer changes a log. It is safe for concurrent use.
@@ -45,6 +46,7 @@ type Writer struct {
 
 	changeMu  sync.Mutex // held by each change of the control file that a caller asks for, and by Close
 	idle      idleWatch
+	consumers consumerSet
 	metaCalls group.Queue[*metaCall]
 }
 
@@ -52,6 +54,8 @@ type Writer struct {
 func (w *Writer) Close() error {
 	w.changeMu.Lock()
 	defer w.changeMu.Unlock()
+	w.retention.aging.stop()
+	w.closeConsumers()
 	w.idle.stop()
 	err := w.close(w.closeTail)
 	w.Catalog.Close()
