@@ -39,7 +39,11 @@ func (r *Range) nextSize() int64 {
 		r.shortfall() > 0 {
 		return free
 	}
-	return max(format.MinSegmentSize, min(2*written&^(format.DataStart-1), config.Size))
+	grown := 2 * written
+	if r.pool.zeroes() && r.commitSize.Load() >= written/4 && written > format.MinSegmentSize/2 {
+		grown = 8 * written // or the next would fill before the one after it was ready
+	}
+	return max(format.MinSegmentSize, min(grown&^(format.DataStart-1), config.Size))
 }
 
 // Prepare starts on the segment after the tail, in the background.

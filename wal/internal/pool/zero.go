@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 // A commit into blocks that have never been written also commits the file system's journal, which takes two or three
@@ -27,6 +28,11 @@ func zeroAll(ctx context.Context, file *vfs.File, size int64) error {
 	return file.Reserve(ctx, size, true)
 }
 
+// zeroTrailer spares the rotation, for which appends wait, a commit of the journal.
+func zeroTrailer(_ context.Context, file *vfs.File, size int64) error {
+	return file.WriteZeros(format.DataEnd(size)&^(format.DataStart-1), size)
+}
+
 // PrepareAt returns the offset in a tail of the given size at which work on the next segment starts. Zeroing a large
 // one at the pace of the log takes nearly all the time that there is.
 func (r *Range) PrepareAt(size int64) int64 {
@@ -41,9 +47,12 @@ func (r *Range) NoteCommits(size int64) { r.commitSize.Store(size) }
 
 // fillingFor chooses how a segment of the given size is filled. With waits, an append is waiting for it.
 func (r *Range) fillingFor(size int64, waits bool) filling {
+	large := r.commitSize.Load() >= min(largeCommit, size/8)
 	switch {
-	case !r.pool.zeroes() || r.commitSize.Load() >= min(largeCommit, size/8):
+	case !r.pool.zeroes() || large && (waits || size <= zeroPiece):
 		return leaveUnwritten
+	case large:
+		return zeroTrailer
 	case size <= zeroPiece:
 		return zeroAll
 	case waits:
