@@ -18,9 +18,10 @@ func init() { subcommands = append(subcommands, newAppendCommand) }
 
 func newAppendCommand() *cobra.Command {
 	var opts wal.Options
-	segmentSize := sizeFlag{bytes: wal.DefaultSegmentSize, least: wal.MinSegmentSize, most: wal.MaxSegmentSize}
+	segmentSize := sizeFlag{least: wal.MinSegmentSize, most: wal.MaxSegmentSize}
 	maxRecordSize := sizeFlag{bytes: wal.DefaultMaxRecordSize, least: 1, most: wal.LargestRecord}
 	maxSize := sizeFlag{most: math.MaxInt64}
+	maxDiskSize := sizeFlag{most: math.MaxInt64}
 	bufferSize := sizeFlag{least: wal.MinBufferSize, most: wal.MaxBufferSize}
 	var asJSON bool
 	input := inputForm{kind: inputLines}
@@ -43,10 +44,14 @@ the next, unless dump has marked a gap before it or --allow-gaps is given.
 With --stream, DIR is a set of streams, and is created if there is none. The
 lines that arrive together are one batch. A stream cannot have a gap.
 
-` + sizeHelp,
+--max-age and --drop-oldest drop records for good, consumed or not. The log does
+not remember these flags or the caps, so they hold only while append runs.
+
+` + sizeHelp + "\n" + durationHelp,
 		Example: `  printf 'one\ntwo\n' | pmemwal append data
   pmemwal append data --segment-size 16MB --json < events.txt
   pmemwal append events --max-size 1GB --drop-oldest
+  pmemwal append events --max-age 7d --max-disk-size 256MB --drop-oldest
   pmemwal append set --stream tenant-7 < events.txt
   gunzip < data.jsonl.gz | pmemwal append data --input json`,
 		Args: operands("DIR"),
@@ -55,6 +60,7 @@ lines that arrive together are one batch. A stream cannot have a gap.
 		opts.SegmentSize = segmentSize.bytes
 		opts.MaxRecordSize = int(maxRecordSize.bytes)
 		opts.MaxSize = maxSize.bytes
+		opts.MaxDiskSize = maxDiskSize.bytes
 		opts.BufferSize = bufferSize.bytes
 		opts.Logger = newLogger(cmd)
 		return &opts
@@ -64,14 +70,20 @@ lines that arrive together are one batch. A stream cannot have a gap.
 		switch {
 		case toStream && opts.DropOldest:
 			return errors.New("--drop-oldest and --stream exclude each other: it would drop what other streams need")
+		case toStream && opts.MaxAge != 0:
+			return errors.New("--max-age and --stream exclude each other: it would drop what other streams need")
+		case toStream && maxDiskSize.bytes != 0:
+			return errors.New("--max-disk-size and --stream exclude each other: --max-size caps a set")
+		case maxDiskSize.bytes != 0 && maxDiskSize.bytes < wal.LeastDiskCap:
+			return fmt.Errorf("--max-disk-size must be at least %s", formatSize(wal.LeastDiskCap))
 		case toStream && input.allowsGaps:
 			return errors.New("--allow-gaps and --stream exclude each other: a stream cannot have a gap")
 		case toStream && (*selected.stream == "" || len(*selected.stream) > streams.MaxNameSize):
 			return fmt.Errorf("--stream wants a name of 1 to %d bytes", streams.MaxNameSize)
 		case bufferSize.bytes != 0 && opts.BufferPath == "":
 			return errors.New("--buffer-size needs --buffer")
-		case opts.DropOldest && maxSize.bytes == 0:
-			return errors.New("--drop-oldest needs --max-size")
+		case opts.DropOldest && maxSize.bytes == 0 && maxDiskSize.bytes == 0:
+			return errors.New("--drop-oldest needs --max-size or --max-disk-size")
 		case input.allowsGaps && input.kind != inputJSON:
 			return errors.New("--allow-gaps needs --input json")
 		}
@@ -95,10 +107,13 @@ lines that arrive together are one batch. A stream cannot have a gap.
 	flags.BoolVar(&input.allowsGaps, "allow-gaps", false, "with --input json, leave a gap wherever the indexes jump")
 	flags.StringVar(&opts.Owner, "owner", "", ownerNeeded+"; a new log gets it")
 	flags.Var(&opts.Method, "method", methodHelp())
-	flags.Var(&segmentSize, "segment-size", "size of a segment file")
+	flags.Var(&segmentSize, "segment-size", "size of a segment file (default: 64 MiB, or a sixteenth of a cap if less)")
+	flags.Lookup("segment-size").DefValue = "0" // which help does not print
 	flags.Var(&maxRecordSize, "max-record-size", "longest record to accept")
 	flags.Var(&maxSize, "max-size", "stop when the log holds this much; 0 is no cap")
-	flags.BoolVar(&opts.DropOldest, "drop-oldest", false, "at --max-size, drop the oldest records and go on")
+	flags.Var(&maxDiskSize, "max-disk-size", "stop before the log's files take more than this; 0 is no cap")
+	flags.Var((*durationFlag)(&opts.MaxAge), "max-age", "drop records older than this; 0 keeps them")
+	flags.BoolVar(&opts.DropOldest, "drop-oldest", false, "at a cap, drop the oldest records and go on")
 	flags.StringVar(&opts.BufferPath, "buffer", "", "`path` of a non-volatile buffer: a file on pmem, or a DAX device")
 	flags.Var(&bufferSize, "buffer-size", "size of the buffer (default: the file's, or 16 MiB)")
 	flags.Lookup("buffer-size").DefValue = "0" // which help does not print

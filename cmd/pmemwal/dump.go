@@ -22,6 +22,7 @@ func init() { subcommands = append(subcommands, newDumpCommand) }
 func newDumpCommand() *cobra.Command {
 	var from, to indexFlag
 	var count countFlag
+	var times period
 	cmd := &cobra.Command{
 		Use:   "dump DIR",
 		Short: "Print a log's records, a line each",
@@ -32,6 +33,11 @@ A file or a pipe gets the exact bytes. On a terminal, a backslash, a character
 that does not print and a byte that is not UTF-8 are escaped as in a Go string:
 \\, \n, \x1b, \u009b, \xff.
 
+--since and --until miss no record that was appended between them, and may take
+in a second more at either end.
+` + timeHelp + `
+` + durationHelp + `
+
 A gap is named on standard error and passed. So is damage with --skip-damage,
 but the exit status is then 1.
 
@@ -39,6 +45,7 @@ With --json, the record after a gap has the key "gap_from", and a dump that
 fails ends in {"error":"..."}, which append refuses.`,
 		Example: `  pmemwal dump data --from 100 --to 199
   pmemwal dump data --last 10 --follow --json
+  pmemwal dump data --since "2 hours ago" --until 90min
   pmemwal dump data --skip-damage --hex
   pmemwal dump set --stream group-1`,
 		Args: operands("DIR"),
@@ -50,7 +57,9 @@ fails ends in {"error":"..."}, which append refuses.`,
 	follow := cmd.Flags().BoolP("follow", "f", false, "wait for more records, until --to or Ctrl-C")
 	cmd.Flags().Var(&from, "from", "first record to print (default: the log's first)")
 	cmd.Flags().Var(&to, "to", "last record to print (default: the log's last)")
-	cmd.Flags().Var(&count, "last", "print only this many records, up to the end or --to")
+	cmd.Flags().Var(&times.since, "since", "print the records appended from this time on")
+	cmd.Flags().Var(&times.until, "until", "print the records appended up to this time")
+	cmd.Flags().Var(&count, "last", "print only this many records, up to the end, --to or --until")
 	selected := streamFlag(cmd, scanFlags(cmd))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		switch {
@@ -58,19 +67,27 @@ fails ends in {"error":"..."}, which append refuses.`,
 			return fmt.Errorf("--from %d is after --to %d", from, to)
 		case from != 0 && cmd.Flags().Changed("last"):
 			return errors.New("--from and --last exclude each other")
+		case from != 0 && times.since.given:
+			return errors.New("--from and --since exclude each other")
+		case to != 0 && times.until.given:
+			return errors.New("--to and --until exclude each other")
 		case *follow && selected.isStream():
 			return errors.New("--follow and --stream exclude each other: only the process that writes a set can follow its streams")
 		case d.asHex && d.asJSON:
 			return errors.New("--hex and --json exclude each other")
 		}
-		return nil
+		return times.check(*follow, selected.isStream())
 	}
 	dumpDir := func(dir string) error {
-		dump := func(source logOrStream, records iteration, mayHaveGaps bool) (err error) {
+		dump := func(source logOrStream, records iteration, within span, mayHaveGaps bool) (err error) {
 			first, next := source.Bounds()
+			if to != 0 && uint64(to) < first {
+				return fmt.Errorf("%w: --to is %d, and the first record is %d", wal.ErrNotFound, to, first)
+			}
+			first = max(first, within.First)
 			d.log, d.next, d.last = source, cmp.Or(uint64(from), first), cmp.Or(uint64(to), math.MaxUint64)
-			if d.last < first {
-				return fmt.Errorf("%w: --to is %d, and the first record is %d", wal.ErrNotFound, d.last, first)
+			if within.Next != math.MaxUint64 {
+				d.last = within.Next - 1
 			}
 			end := min(d.last, next-1) + 1
 			if cmd.Flags().Changed("last") {
@@ -92,9 +109,13 @@ fails ends in {"error":"..."}, which append refuses.`,
 		return selected.read(dir, func(t target) (err error) {
 			log, isLog := t.logOrStream.(*wal.Log)
 			if !isLog {
-				return dump(t, t.Records, true)
+				return dump(t, t.Records, span{0, math.MaxUint64}, true)
 			}
-			return dump(log, log.Scan, log.Stats().MayHaveGaps)
+			within, err := times.indexesIn(log)
+			if err != nil {
+				return err
+			}
+			return dump(log, log.Scan, within, log.Stats().MayHaveGaps)
 		})
 	}
 	cmd.RunE = work(func(_ *cobra.Command, args []string) error {

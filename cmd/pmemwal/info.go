@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -20,16 +21,16 @@ func newInfoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "info DIR",
 		Short: "Describe a log",
-		Long: `Print the bounds, sizes, owner, gaps, meta and streams of the log in DIR, whether
-it is a backup or is rolled back, and whether its last writer is live, closed it
-or crashed. The log is opened read-only. On persistent memory it also prints the
-DIMMs, and the bad blocks in the log's files.
+		Long: `Print the bounds, times, sizes, owner, gaps, meta, consumers and streams of the
+log in DIR, whether it is a backup or is rolled back, and whether its last writer
+is live, closed it or crashed. The log is opened read-only. On persistent memory
+it also prints the DIMMs, and the bad blocks in the log's files.
 
 The exit status is 1 if damage is noticed, but only 'pmemwal verify' looks for
 it. A log is read whole only if it has held a gap, in order to list the gaps.
 
-The owner, meta and streams' names are quoted as in a Go string. In JSON, the
-last two are base64.`,
+The owner, the meta, and the names of consumers and streams are quoted as in a Go
+string. In JSON, all but the owner are base64.`,
 		Example: "  pmemwal info data\n  pmemwal info data --segments --json",
 		Args:    operands("DIR"),
 	}
@@ -72,6 +73,8 @@ type description struct {
 	ID        string         `json:"id"`
 	First     uint64         `json:"first"`
 	Next      uint64         `json:"next"`
+	Oldest    time.Time      `json:"oldest,omitzero"`
+	Newest    time.Time      `json:"newest,omitzero"`
 	LiveBytes int64          `json:"live_bytes"`
 	DiskBytes int64          `json:"disk_bytes"`
 	Method    walfile.Method `json:"method"`
@@ -80,15 +83,16 @@ type description struct {
 	Closed    bool           `json:"closed"`
 	status
 	provenance
-	Version   int           `json:"format_version"`
-	Damaged   bool          `json:"damaged"`
-	Gaps      []span        `json:"gaps"`
-	Buffer    string        `json:"buffer,omitempty"`
-	DIMMs     *dimms        `json:"dimms"`
-	BadBlocks []badBlock    `json:"bad_blocks"`
-	Meta      []metaPair    `json:"meta"`
-	Streams   []streamInfo  `json:"streams,omitzero"`
-	Segments  []segmentFile `json:"segments,omitempty"`
+	Version   int            `json:"format_version"`
+	Damaged   bool           `json:"damaged"`
+	Gaps      []span         `json:"gaps"`
+	Buffer    string         `json:"buffer,omitempty"`
+	DIMMs     *dimms         `json:"dimms"`
+	BadBlocks []badBlock     `json:"bad_blocks"`
+	Meta      []metaPair     `json:"meta"`
+	Consumers []consumerInfo `json:"consumers"`
+	Streams   []streamInfo   `json:"streams,omitzero"`
+	Segments  []segmentFile  `json:"segments,omitempty"`
 }
 
 type segmentFile struct {
@@ -105,7 +109,9 @@ func describe(log *wal.Log, state status, withSegments bool) description {
 		ID: s.ID, First: s.First, Next: s.Next, LiveBytes: s.LiveBytes, DiskBytes: s.DiskBytes, Method: s.Method,
 		Medium: s.Medium, PowerSafe: s.PowerSafe, Closed: log.Recovery().Clean, Buffer: s.Buffer.Path, Meta: metaPairs(log),
 		status: state, Damaged: log.Recovery().Damaged, Gaps: []span{},
-		provenance: provenanceOf(s), Version: s.Version,
+		provenance: provenanceOf(s), Version: s.Version, Consumers: listConsumers(log),
+		Oldest: timeNear(log, s.First, afterGap),
+		Newest: timeNear(log, s.Next-1, beforeGap),
 	}
 	if withSegments {
 		for _, segment := range log.Segments() {
@@ -128,6 +134,12 @@ func (d description) lines() []string {
 		"state:   " + d.state(),
 		fmt.Sprintf("format:  version %d", d.Version),
 	}
+	if !d.Oldest.IsZero() {
+		lines = append(lines, "oldest:  "+formatTime(d.Oldest))
+	}
+	if !d.Newest.IsZero() {
+		lines = append(lines, "newest:  "+formatTime(d.Newest))
+	}
 	lines = append(lines, d.facts()...)
 	if d.Damaged {
 		lines = append(lines, "damage:  found")
@@ -146,6 +158,9 @@ func (d description) lines() []string {
 	}
 	for _, pair := range d.Meta {
 		lines = append(lines, fmt.Sprintf("meta:    %q = %q", pair.Key, pair.Value))
+	}
+	for _, consumer := range d.Consumers {
+		lines = append(lines, "consumer: "+consumer.String())
 	}
 	for _, stream := range d.Streams {
 		lines = append(lines, "stream:  "+stream.String())

@@ -27,11 +27,14 @@ type logOrStream interface {
 // A target is what a command has opened.
 type target struct {
 	logOrStream
-	noun    string // "log" or "stream"
-	damaged bool
+	noun      string // "log" or "stream"
+	damaged   bool
+	consumers []wal.ConsumerStats
 }
 
-func logTarget(log *wal.Log) target { return target{log, "log", log.Recovery().Damaged} }
+func logTarget(log *wal.Log) target {
+	return target{log, "log", log.Recovery().Damaged, log.Stats().Consumers}
+}
 
 // A selector opens the log in a directory, or with --stream one stream of the set there.
 type selector struct {
@@ -54,7 +57,7 @@ func (s selector) checkFlags() error {
 }
 
 func (s selector) targetIn(set *streams.Set) target {
-	return target{set.Stream(*s.stream), "stream", set.Recovery().Damaged}
+	return target{set.Stream(*s.stream), "stream", set.Recovery().Damaged, nil}
 }
 
 // read never shows the log beneath a set, which holds what streams have dropped.

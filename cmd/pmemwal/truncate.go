@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/pmemkit/pmem/wal"
 )
 
 func init() { subcommands = append(subcommands, newTruncateCommand) }
@@ -18,7 +21,8 @@ func newTruncateCommand() *cobra.Command {
 		Long: `Say which records of the log in DIR would be dropped: with --front N those before
 N, and with --back N those from N on, whose indexes are then given out again.
 
-With --apply, drop them for good. A set of streams needs --stream.`,
+With --apply, drop them for good. --front does not pass a consumer, and --back
+moves consumers back. A set of streams needs --stream.`,
 		Example: `  pmemwal truncate data --front 1000
   pmemwal truncate data --back 5000 --apply
   pmemwal truncate set --stream tenant-7 --front 1000 --apply`,
@@ -85,12 +89,30 @@ func planTruncation(log target, front, back uint64) (truncation, error) {
 	case t.Next < first:
 		return t, fmt.Errorf("--back %d is before the front: %s", back, holds)
 	}
+	if err := checkConsumed(log.consumers, span{first, t.First}); err != nil {
+		return t, err
+	}
 	for _, dropped := range []span{{first, t.First}, {t.Next, next}} {
 		if dropped.First < dropped.Next {
 			t.Dropped = append(t.Dropped, dropped)
 		}
 	}
 	return t, nil
+}
+
+// checkConsumed refuses what TruncateFront would, but also in a dry run, and before the back is cut.
+func checkConsumed(consumers []wal.ConsumerStats, dropped span) error {
+	var behind []string
+	for _, c := range consumers {
+		if max(c.Next, dropped.First) < dropped.Next {
+			behind = append(behind, fmt.Sprintf("consumer %q is at %d", c.Name, c.Next))
+		}
+	}
+	if len(behind) == 0 {
+		return nil
+	}
+	return fmt.Errorf("--front %d: %w: %s; `pmemwal consumers` can move or remove a consumer",
+		dropped.Next, wal.ErrUnconsumed, strings.Join(behind, ", "))
 }
 
 func (t truncation) lines() (lines []string) {
