@@ -1,7 +1,8 @@
 // Queue is a durable message queue with a size cap. Producers wait while it is
 // full, and a consumer delivers each message at least once, in order, however
 // often the program is killed. With -drop-oldest, producers never wait, and a
-// consumer that falls behind loses the oldest messages. It runs until Ctrl-C.
+// consumer that falls behind loses the oldest messages, as it does with -max-age.
+// It runs until Ctrl-C. The logic is in queue.go.
 //
 // Usage:
 //
@@ -19,7 +20,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"sync"
 	"syscall"
 	"time"
 
@@ -31,6 +31,7 @@ type config struct {
 	producers  uint
 	maxSize    int64
 	dropOldest bool
+	maxAge     time.Duration
 	work       time.Duration
 	listen     string
 }
@@ -51,6 +52,7 @@ func parseFlags() config {
 	flags.UintVar(&cfg.producers, "producers", 4, "how many producers run; with 0 the queue drains")
 	flags.Int64Var(&cfg.maxSize, "max-size", 16<<10, "the cap on queued `bytes`; 0 is none")
 	flags.BoolVar(&cfg.dropOldest, "drop-oldest", false, "at the cap, drop the oldest messages instead of waiting")
+	flags.DurationVar(&cfg.maxAge, "max-age", 0, "drop older messages, delivered or not; 0 keeps them")
 	flags.DurationVar(&cfg.work, "work", 20*time.Millisecond, "how long a delivery takes")
 	flags.StringVar(&cfg.listen, "listen", "", "serve stats on this `address`, such as 127.0.0.1:8080")
 	flags.Usage = func() {
@@ -66,9 +68,17 @@ func parseFlags() config {
 	return cfg
 }
 
-// run works the queue until ctx ends or something fails.
+func open(cfg config) (*wal.Log, error) {
+	return wal.Open(cfg.dir, &wal.Options{
+		DropConsumed: true,
+		MaxSize:      cfg.maxSize,
+		DropOldest:   cfg.dropOldest,
+		MaxAge:       cfg.maxAge,
+	})
+}
+
 func run(ctx context.Context, cfg config) (err error) {
-	log, err := wal.Open(cfg.dir, &wal.Options{MaxSize: cfg.maxSize, DropOldest: cfg.dropOldest, SegmentSize: 1 << 20})
+	log, err := open(cfg)
 	if err != nil {
 		return err
 	}
@@ -81,49 +91,5 @@ func run(ctx context.Context, cfg config) (err error) {
 		}
 		defer func() { _ = server.Close() }() // it holds nothing that could be lost
 	}
-
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var (
-		workers   sync.WaitGroup
-		firstOnly sync.Once
-		failure   error
-	)
-	start := func(work func() error) {
-		workers.Go(func() {
-			if err := work(); err != nil && !errors.Is(err, context.Canceled) {
-				firstOnly.Do(func() { failure = err })
-				cancel()
-			}
-		})
-	}
-	start(func() error {
-		return consume(ctx, log, func(record wal.Record) error {
-			time.Sleep(cfg.work)
-			_, err := fmt.Printf("delivered %d %q\n", record.Index, record.Data)
-			return err
-		})
-	})
-	for producer := range cfg.producers {
-		start(func() error { return produce(ctx, log, producer) })
-	}
-	workers.Wait()
-	return failure
-}
-
-// produce queues messages as fast as the cap lets it, until ctx ends.
-func produce(ctx context.Context, log *wal.Log, producer uint) error {
-	for job := 1; ctx.Err() == nil; job++ {
-		message := fmt.Appendf(nil, "process-%d/producer-%d/job-%d", os.Getpid(), producer, job)
-		// Where Append would return ErrFull, this waits for the consumer to make room.
-		// Under DropOldest it makes room itself.
-		index, err := log.AppendContext(ctx, message)
-		if err != nil {
-			return err
-		}
-		if _, err := fmt.Printf("queued %d %q\n", index, message); err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
+	return work(ctx, log, cfg)
 }

@@ -47,6 +47,7 @@ type history struct {
 	queued    map[int]string
 	delivered []string // message i is at i-1
 	repeats   int
+	stored    int // the consumer's place, as inspect last found it
 }
 
 func newHistory(t *testing.T) *history {
@@ -92,11 +93,12 @@ func (p *process) readLine() bool {
 	require.Equal(p.t, "delivered", event)
 	if p.lastDelivered != 0 {
 		require.Equal(p.t, p.lastDelivered+1, index, "out of order")
+	} else {
+		require.Equal(p.t, max(p.stored, 1), index, "the consumer did not resume at its place")
 	}
 	p.lastDelivered = index
 	if index <= len(p.delivered) {
 		require.Equal(p.t, p.delivered[index-1], message)
-		require.Less(p.t, len(p.delivered)-index, saveEvery, "the cursor fell too far behind")
 		p.repeats++
 		return true
 	}
@@ -131,7 +133,11 @@ func (h *history) inspect() (wal.Stats, wal.Recovery) {
 	log, err := wal.Open(h.dir, &wal.Options{ReadOnly: true, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(h.t, err)
 	defer log.Close()
-	return log.Stats(), log.Recovery()
+	stats := log.Stats()
+	for _, consumer := range stats.Consumers {
+		h.stored = int(consumer.Next)
+	}
+	return stats, log.Recovery()
 }
 
 func TestKilledQueueDeliversEverythingInOrder(t *testing.T) {
@@ -141,7 +147,7 @@ func TestKilledQueueDeliversEverythingInOrder(t *testing.T) {
 	for round := range 20 {
 		p := h.start()
 		if round%4 != 3 { // the others die while starting or recovering
-			p.readUntilDelivered(len(h.delivered) + 1 + random.IntN(3*saveEvery))
+			p.readUntilDelivered(len(h.delivered) + 1 + random.IntN(100))
 		}
 		time.Sleep(time.Duration(random.Int64N(int64(8 * time.Millisecond))))
 		require.Error(t, p.stop(os.Kill))
@@ -171,7 +177,7 @@ func TestInterruptClosesAndRepeatsNothing(t *testing.T) {
 	h := newHistory(t)
 	for range 2 {
 		p := h.start()
-		p.readUntilDelivered(len(h.delivered) + saveEvery + 5)
+		p.readUntilDelivered(len(h.delivered) + 40)
 		require.NoError(t, p.stop(os.Interrupt))
 		stats, recovery := h.inspect()
 		assert.True(t, recovery.Clean)
