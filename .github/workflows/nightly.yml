@@ -89,7 +89,8 @@ jobs:
         with:
           go-version: 1.26.x
       - run: ci/install packages
-      - run: bench/run -targets -out "$RUNNER_TEMP/results"
+      # The modelled volume needs root. The directory is made first so that the runner can remove it.
+      - run: mkdir "$RUNNER_TEMP/results" && ci/as-root bench/run -main -out "$RUNNER_TEMP/results"
       - uses: actions/upload-artifact@v4
         with:
           name: benchmarks
