@@ -25,7 +25,8 @@ func TestPowerLoss(t *testing.T) {
 		"pmem": (*pmemtest.Machine).Pmem, "disk": (*pmemtest.Machine).Disk,
 	} {
 		withLog := func(m *pmemtest.Machine, use func(*wal.Log) error) error {
-			log, err := wal.Open(path(m, "queue"), &wal.Options{DropConsumed: true, Logger: slog.New(slog.DiscardHandler)})
+			options := &wal.Options{DropConsumed: true, Logger: slog.New(slog.DiscardHandler)}
+			log, err := wal.Open(path(m, "queue"), options)
 			if err != nil {
 				return err
 			}
