@@ -2,9 +2,14 @@ package wal_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
+	"path/filepath"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -102,7 +107,8 @@ func TestBadUseOfAConsumerChangesNothing(t *testing.T) {
 	assert.ErrorIs(t, c.Ack(0), wal.ErrNotFound)
 	assert.ErrorIs(t, c.Seek(4), wal.ErrNotFound)
 	assert.ErrorIs(t, log.RemoveConsumer("d"), wal.ErrNotFound)
-	for range c.Follow(t.Context()) {
+	for _, err := range c.Follow(t.Context()) {
+		require.NoError(t, err)
 		for _, err := range consumerOf(t, log, "c").Follow(t.Context()) {
 			assert.ErrorIs(t, err, fs.ErrInvalid)
 		}
@@ -173,4 +179,122 @@ func TestCappedQueueGoesAtItsConsumersPace(t *testing.T) {
 			assertConsumer(t, log, n+1, 0, 0)
 		})
 	}
+}
+
+// Merging runs allocates a place for each, so the bytes allocated count the work.
+func TestAcknowledgementsInAnyOrderTakeLinearWork(t *testing.T) {
+	const perAck = 400 // bytes
+	n := 1_000_000
+	if testing.Short() || testenv.Race() {
+		n = 50_000
+	}
+	log := openLog(t, testenv.MemDir(t), wal.Options{})
+	_, err := log.Append(make([][]byte, n)...)
+	require.NoError(t, err)
+	c, order := consumerOf(t, log, "c"), rand.New(rand.NewPCG(1, 1)).Perm(n)
+	var start, now runtime.MemStats
+	runtime.ReadMemStats(&start)
+	acked, count := make([]bool, n+1), 0
+	ack := func(index uint64) {
+		if acked[index] {
+			return
+		}
+		if err := c.Ack(index); err != nil {
+			t.Fatal(err)
+		}
+		acked[index], count = true, count+1
+		if count%1000 == 0 {
+			runtime.ReadMemStats(&now)
+			require.Less(t, now.TotalAlloc-start.TotalAlloc, uint64(perAck*n), "after %d", count)
+		}
+	}
+	for _, i := range order[:n/2] {
+		ack(uint64(i + 1))
+	}
+	// The rest come during a Follow, both behind it and ahead of it.
+	order = order[n/2:]
+	for r, err := range c.Follow(t.Context()) {
+		if err != nil || acked[r.Index] {
+			t.Fatal(r.Index, err)
+		}
+		ack(r.Index)
+		ack(uint64(order[0] + 1))
+		order = order[1:]
+		if count == n {
+			break
+		}
+	}
+	assertConsumer(t, log, uint64(n+1), 0, 0)
+}
+
+func TestWorkersAcknowledgeBesideCutsAndSeeks(t *testing.T) {
+	log := openLog(t, testenv.MemDir(t), wal.Options{DropConsumed: true, SegmentSize: smallSegment})
+	c, jobs := consumerOf(t, log, "c"), make(chan wal.Record, 16)
+	var handled sync.Map
+	var all sync.WaitGroup
+	ctx, cancel := context.WithCancel(t.Context())
+	defer all.Wait()
+	defer cancel()
+	all.Go(func() {
+		for ctx.Err() == nil {
+			var workers sync.WaitGroup
+			for r, err := range c.Follow(ctx) {
+				if err != nil {
+					assert.True(t, errors.Is(err, wal.ErrTruncated) || ctx.Err() != nil, err)
+					break
+				}
+				jobs <- r
+				workers.Go(func() {
+					r := <-jobs
+					handled.Store(string(r.Data), true)
+					if err := c.Ack(r.Index); err != nil {
+						assert.ErrorIs(t, err, wal.ErrTruncated)
+					}
+				})
+			}
+			workers.Wait()
+		}
+	})
+	live := map[uint64]string{}
+	for serial := range 2000 {
+		index, err := log.Append(fmt.Append(nil, serial))
+		require.NoError(t, err)
+		live[index] = fmt.Sprint(serial)
+		switch serial % 20 {
+		case 5:
+			err = log.TruncateBack(index - 2)
+		case 10:
+			err = c.Seek(log.Stats().First)
+		case 15:
+			err = c.Sync()
+		}
+		if !errors.Is(err, wal.ErrNotFound) { // DropConsumed came first
+			require.NoError(t, err)
+		}
+	}
+	require.Eventually(t, func() bool { return log.Stats().Consumers[0].Pending == 0 }, hangLimit, time.Millisecond)
+	assert.Zero(t, log.Stats().Consumers[0].Lost)
+	for index, data := range live {
+		_, ok := handled.Load(data)
+		require.True(t, ok, "record %d was never handled", index)
+	}
+}
+
+func TestIdleQueuesHaveNoGoroutines(t *testing.T) {
+	root, logs := testenv.MemDir(t), 1000
+	if testing.Short() {
+		logs = 50
+	}
+	synctest.Test(t, func(t *testing.T) {
+		before := runtime.NumGoroutine()
+		for i := range logs {
+			log := openLog(t, filepath.Join(root, fmt.Sprint(i)), wal.Options{MaxAge: time.Hour, DropConsumed: true})
+			c := consumerOf(t, log, "c")
+			appendLabelled(t, log, "a", 2)
+			require.NoError(t, c.Ack(take(t, c, 1)...))
+		}
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		assert.LessOrEqual(t, runtime.NumGoroutine(), before+4) // some may still be ending
+	})
 }

@@ -37,6 +37,9 @@ func FuzzControl(f *testing.F) {
 	used.Advance(Position{7, DataStart, 1<<40 + 1, 200040})
 	used.Owner, used.Lineage.Spans = OwnedBy("owner"), []Span{{2, 1, 70}, {3, 60, 900}}
 	f.Add(used.Encode(), uint32(8*16))
+	used.Upgraded = 1 << 30
+	used.Consumers = []Consumer{{Name: "a", Next: 50}, {Name: "b", Next: 60, Lost: 3, Acked: []Range{{61, 62}, {900, 1 << 40}}}}
+	f.Add(used.Encode(), uint32(8*300))
 	for version := uint32(1); version < Version; version++ {
 		f.Add(oldSlot(version, "raft/migration", ""), uint32(0))
 	}
@@ -94,6 +97,29 @@ func checkSlot(t *testing.T, slot []byte, bit uint32) {
 	clear(encoded) // the result must not share the caller's buffer
 	c.Version = Version
 	require.Equal(t, c, again)
+}
+
+func FuzzConsumer(f *testing.F) {
+	f.Add((&Consumer{Name: "a", Next: 1}).encode())
+	f.Add((&Consumer{Name: "b", Next: 5, Lost: 2, Acked: []Range{{6, 7}, {300, math.MaxUint64}}}).encode())
+
+	f.Fuzz(func(t *testing.T, input []byte) {
+		c, ok := parseConsumer(input)
+		if !ok {
+			return
+		}
+		at := c.Next
+		for _, run := range c.Acked {
+			require.True(t, 0 < at && at < run.First && run.First < run.Next, "runs are in order, and apart")
+			require.Equal(t, run.Next, c.Unacked(run.First))
+			at = run.Next
+		}
+		require.LessOrEqual(t, c.Pending(at), at-c.Next)
+		require.LessOrEqual(t, len(c.encode()), consumerRoom)
+		again, ok := parseConsumer(c.encode())
+		require.True(t, ok)
+		require.Equal(t, c, again)
+	})
 }
 
 func FuzzSegment(f *testing.F) {
@@ -174,6 +200,8 @@ func FuzzRecord(f *testing.F) {
 		{Index: 42, Epoch: 7, Length: 21, Lag: 3, Flags: EndOfBatch | Padded},
 		{Index: 1 << 40, Epoch: MaxEpoch - 1, Flags: Seal},
 		{Index: 2, Epoch: 1, Length: 300},
+		{Index: 42, Epoch: 7, Length: 21, Lag: 3, Stamp: 1 << 30, Flags: EndOfBatch},
+		{Index: 1 << 40, Epoch: 7, Length: 1 << 12, Lag: 1 << 20, Stamp: math.MaxUint32},
 		GapHeader(Range{5, 9}, 0, 3),
 		GapHeader(Range{5, 1 << 40}, 2*MaxRecordSize, 3),
 	} {
@@ -189,7 +217,9 @@ func FuzzRecord(f *testing.F) {
 			return
 		}
 		le.PutUint32(b[4:], salt.check(offset, le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])))
-		end := min(HeaderSize+Header{Length: le.Uint32(b[16:]), Flags: Flags(b[24])}.DataLength(), int64(len(b)))
+		h := Header{Flags: Flags(b[24])}
+		h.unpack(le.Uint64(b[16:]))
+		end := min(HeaderSize+h.DataLength(), int64(len(b)))
 		le.PutUint32(b, crc32.Update(salt.Seed(offset), castagnoli, b[4:end]))
 		checkRecord(t, salt, b, offset, bit)
 	})
@@ -203,6 +233,7 @@ func checkRecord(t *testing.T, salt Salt, b []byte, offset int64, bit uint32) {
 	require.LessOrEqual(t, h.DataLength(), int64(MaxRecordSize))
 	require.Less(t, uint64(h.Lag), h.Index)
 	require.NotZero(t, h.Epoch)
+	require.True(t, h.Stamp == 0 || h.IsData(), "only a record has a time")
 	require.Zero(t, h.Flags&^(EndOfBatch|Padded|Seal|Gap))
 	require.Zero(t, Epochs{h.Epoch, h.Epoch}.Find(b), "recovery's scan would miss it")
 

@@ -25,9 +25,9 @@ type Consumer struct {
 
 	mu       sync.Mutex
 	state    format.Consumer
-	loose    []format.Range // acknowledged out of order, and not yet in state
-	ackedTo  uint64         // nothing from here on is acknowledged
-	voidFrom uint64         // acknowledgements from here on are of records from before a cut or a Seek
+	loose    []format.Range  // acknowledged out of order, and not yet in state
+	ahead    map[uint64]bool // those of loose that Follow has yet to come to
+	voidFrom uint64          // acknowledgements from here on are of records from before a cut or a Seek
 	ended    error
 
 	following bool
@@ -37,11 +37,7 @@ type Consumer struct {
 }
 
 func newConsumer(w *Writer, state format.Consumer) *Consumer {
-	c := &Consumer{writer: w, name: state.Name, state: state, voidFrom: math.MaxUint64, interrupt: func() {}}
-	if n := len(state.Acked); n > 0 {
-		c.ackedTo = state.Acked[n-1].Next
-	}
-	return c
+	return &Consumer{writer: w, name: state.Name, state: state, voidFrom: math.MaxUint64, interrupt: func() {}}
 }
 
 // Ack acknowledges all of the indexes, or none.
@@ -61,8 +57,7 @@ func (c *Consumer) Ack(indexes []uint64) error {
 		case index == c.state.Next && len(c.state.Acked) == 0:
 			c.state.Next++
 		case index >= c.state.Next:
-			c.loose = append(c.loose, format.Range{First: index, Next: index + 1})
-			c.ackedTo = max(c.ackedTo, index+1)
+			c.addLoose(index)
 		}
 	}
 	if len(c.loose) > max(minLoose, len(c.state.Acked)) {
@@ -70,6 +65,16 @@ func (c *Consumer) Ack(indexes []uint64) error {
 	}
 	c.writer.consumers.changed()
 	return nil
+}
+
+func (c *Consumer) addLoose(index uint64) {
+	c.loose = append(c.loose, format.Range{First: index, Next: index + 1})
+	if c.following && index >= c.delivery {
+		if c.ahead == nil {
+			c.ahead = map[uint64]bool{}
+		}
+		c.ahead[index] = true
+	}
 }
 
 func (c *Consumer) check(index uint64) error {
@@ -92,7 +97,7 @@ func (c *Consumer) merge() {
 	if len(c.loose) > 0 {
 		slices.SortFunc(c.loose, func(a, b format.Range) int { return cmp.Compare(a.First, b.First) })
 		c.state.Ack(c.loose)
-		c.loose = c.loose[:0]
+		c.loose, c.ahead = c.loose[:0], nil
 	}
 }
 
@@ -137,7 +142,8 @@ func (c *Consumer) Seek(index uint64) error {
 			return segment.Outside(index, first, durable.Index)
 		}
 		c.mu.Lock()
-		c.loose, c.state.Next, c.state.Acked, c.wentBack = nil, index, nil, true
+		c.loose, c.ahead = nil, nil
+		c.state.Next, c.state.Acked, c.wentBack = index, nil, true
 		c.cut(index)
 		c.voidFrom = index
 		c.mu.Unlock()
@@ -203,7 +209,6 @@ func (c *Consumer) resume(ctx context.Context) (round context.Context, from uint
 	if c.wentBack {
 		return nil, 0, fmt.Errorf("%w: consumer %q has been moved to %d", reader.ErrTruncated, c.name, c.state.Next)
 	}
-	c.merge()
 	c.interrupt()
 	round, c.interrupt = context.WithCancel(ctx)
 	c.delivery = c.state.Unacked(c.delivery)
@@ -217,13 +222,9 @@ func (c *Consumer) take(round context.Context, index uint64) (deliver, goOn bool
 	if round.Err() != nil {
 		return false, false
 	}
-	next := max(index, c.state.Next)
-	if index < c.ackedTo {
-		c.merge()
-		next = c.state.Unacked(index)
-	}
+	next := c.state.Unacked(index)
 	c.delivery, c.voidFrom = index+1, max(c.voidFrom, index+1)
-	return next == index, next-index < minLoose
+	return next == index && !c.ahead[index], next-index < minLoose
 }
 
 func (c *Consumer) pass(round context.Context, gap format.Range) {
@@ -232,7 +233,7 @@ func (c *Consumer) pass(round context.Context, gap format.Range) {
 	if round.Err() == nil {
 		c.merge()
 		c.state.Pass(format.Range{First: c.delivery, Next: gap.Next})
-		c.delivery, c.ackedTo = gap.Next, max(c.ackedTo, gap.Next)
+		c.delivery = gap.Next
 		c.writer.consumers.changed()
 	}
 }
