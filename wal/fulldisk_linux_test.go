@@ -26,12 +26,16 @@ import (
 // fileSystemsVar lists what to fill: tmpfs, the default, and ext4, which is slower and needs root.
 const fileSystemsVar = "PMEMKIT_TEST_FILE_SYSTEMS"
 
+func fileSystemsToFill() []string {
+	return strings.Split(cmp.Or(os.Getenv(fileSystemsVar), "tmpfs"), ",")
+}
+
 func TestFullDisk(t *testing.T) {
 	if testing.Short() {
 		t.Skip("fills file systems, which an emulator cannot mount")
 	}
 	ordinary := slices.DeleteFunc(walfile.Methods(), func(m walfile.Method) bool { return m == walfile.PmemDrain })
-	for _, fileSystem := range strings.Split(cmp.Or(os.Getenv(fileSystemsVar), "tmpfs"), ",") {
+	for _, fileSystem := range fileSystemsToFill() {
 		t.Run(fileSystem, func(t *testing.T) {
 			testenv.OnSmallDisk(t, fileSystem, "", func(disk testenv.SmallDisk) { testFullDisk(t, disk, fileSystem, ordinary...) })
 		})

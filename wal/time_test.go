@@ -1,6 +1,7 @@
 package wal_test
 
 import (
+	"archive/zip"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -158,4 +159,46 @@ func TestTimesDoNotFallAcrossARestart(t *testing.T) {
 	}
 	assert.WithinDuration(t, times[0].Add(time.Hour), times[1], time.Minute)
 	assert.Equal(t, times[1], times[2])
+}
+
+func TestOlderRecordsCountAsAppendedAtTheUpgrade(t *testing.T) {
+	archive, err := zip.OpenReader("testdata/v2/log.zip")
+	require.NoError(t, err)
+	defer archive.Close()
+	dir, copied := testenv.MemDir(t), filepath.Join(testenv.MemDir(t), "copy")
+	require.NoError(t, os.CopyFS(dir, archive))
+	synctest.Test(t, func(t *testing.T) {
+		upgrade, options := time.Now(), wal.Options{MaxAge: 24 * time.Hour}
+		require.NoError(t, openLog(t, dir, options).Close())
+		time.Sleep(10 * time.Hour)
+		log := openLog(t, dir, options)
+		appendEvery(t, log, 1, time.Hour)
+		require.NoError(t, log.Backup(t.Context(), copied, nil))
+		for _, log := range []*wal.Log{log, openLog(t, copied, wal.Options{})} {
+			assert.WithinDuration(t, upgrade, log.Stats().Oldest, time.Second)
+			at, err := log.TimeOf(1 << 40)
+			require.NoError(t, err)
+			assert.WithinDuration(t, upgrade, at, time.Second)
+			for since, want := range map[time.Duration]uint64{0: 20, time.Hour: v2Next} {
+				index, err := log.IndexAt(upgrade.Add(since))
+				require.NoError(t, err)
+				assert.Equal(t, want, index)
+			}
+		}
+		time.Sleep(13*time.Hour - time.Second)
+		assert.EqualValues(t, v2First, log.Stats().First)
+		time.Sleep(3 * time.Hour)
+		assert.Equal(t, uint64(v2Next), log.Stats().First)
+		assert.EqualValues(t, 30+200+131+10, log.Stats().Dropped, "gaps do not count")
+	})
+}
+
+func TestWrongClockAtCreationDoesNotLast(t *testing.T) {
+	var clock steppedClock
+	dir := testenv.MemDir(t)
+	clock.step(365 * 24 * time.Hour)
+	require.NoError(t, openLog(t, dir, wal.Options{}.WithWallClock(clock.now)).Close())
+	log := openLog(t, dir, wal.Options{})
+	times := appendEvery(t, log, 1, 0)
+	assert.WithinDuration(t, times[0], log.Stats().Oldest, time.Hour)
 }

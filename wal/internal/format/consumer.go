@@ -6,6 +6,7 @@ import (
 	"sort"
 )
 
+// The limits of consumers.
 const (
 	MaxConsumers    = 64
 	MaxConsumerName = 255
@@ -101,9 +102,14 @@ func (c *Control) FitConsumers(endsAtCheckpoint bool) {
 	}
 }
 
-// Room returns the size of a slot that holds c, whatever its consumers acknowledge.
+// Room returns the size of a slot that holds c, whatever its consumers acknowledge. As they take the blocks that every
+// log has for its meta, it has room for the most of that too.
 func (c Control) Room() int {
-	return len(c.WithoutRuns().Encode()) + len(c.Consumers)*ackedRoom
+	if len(c.Consumers) == 0 {
+		return len(c.Encode())
+	}
+	c.Meta = nil
+	return len(c.WithoutRuns().Encode()) + MaxMetaSize + len(c.Consumers)*ackedRoom
 }
 
 // WithoutRuns returns c with only the Next of each consumer.

@@ -81,10 +81,24 @@ func (r *Range) CheckBudget() error {
 	return r.classify(b.take(0))
 }
 
+// outsized reports whether a segment would be larger than an ordinary one, and take much of the budget.
+func (p *pool) outsized(size int64) bool {
+	return p.budget.limit > 0 && size > max(p.budget.limit/5, p.config.Size)
+}
+
+// LastStart returns the offset after which no batch starts in a segment of the given size. An outsized one ends with
+// the batch that it was made for: a small record after that would keep much of the budget from being given back.
+func (r *Range) LastStart(size int64) int64 {
+	if r.pool.outsized(size) {
+		return size / 2
+	}
+	return size
+}
+
 // roomy returns the least size of a new segment for a batch of size bytes. Under a budget, one that would leave much of
 // an ordinary segment empty gets room for several like it, or for the small ones between them.
 func (r *Range) roomy(size int64) int64 {
-	if limit := r.pool.budget.limit; limit > 0 && size > r.pool.config.Size/4 {
+	if limit := r.pool.budget.limit; limit > 0 && size > r.pool.config.Size/4 && !r.pool.outsized(size) {
 		size = min(4*size, max(limit/8/size*size, size+size/8), format.MaxBatchSize+format.HeaderSize)
 	}
 	return format.SegmentSizeFor(size)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/pool"
 )
 
@@ -126,8 +127,12 @@ func (q *queue) drop(w *waiter, size int64, inBackground bool) {
 	q.waiters.keepPlace(w)
 	q.dropping = true
 	capped := w.roomErr
+	var cappedAt *format.Control
+	if capped != nil {
+		cappedAt = w.roomState
+	}
 	q.unlocked(inBackground, func() {
-		dropped, err := q.retention.dropFor(size, capped != nil)
+		dropped, err := q.retention.dropFor(size, cappedAt)
 		q.mu.Lock()
 		w.roomErr, w.spent, q.dropping = err, !dropped, false
 		if err == nil && !dropped {
@@ -141,6 +146,7 @@ func (q *queue) drop(w *waiter, size int64, inBackground bool) {
 func (q *queue) makeRoom(w *waiter, size int64, inBackground bool) {
 	q.waiters.keepPlace(w)
 	w.madeRoom, q.revoked = true, false
+	w.roomState = q.catalog.View().State
 	q.beginStep()
 	q.unlocked(inBackground, func() {
 		var limit int64

@@ -157,8 +157,7 @@ func (w *Writer) reserveConsumers(state *format.Control) error {
 	if len(state.Consumers) > format.MaxConsumers {
 		return fmt.Errorf("the number of consumers is %w: a log has at most %d", ErrTooLarge, format.MaxConsumers)
 	}
-	const rest = 4 * format.SlotBlock // the meta, the lineage and the lock file, in whole blocks
-	if policy := w.retention; policy.MaxDiskSize > 0 && int64(2*state.Room()+rest) > policy.MaxDiskSize/8 {
+	if policy := w.retention; policy.MaxDiskSize > 0 && int64(2*state.Room()+controlGrowth) > policy.MaxDiskSize/8 {
 		return fmt.Errorf("%w: a MaxDiskSize of %d has no room for another consumer", ErrFull, policy.MaxDiskSize)
 	}
 	err := w.Control.Reserve(state)

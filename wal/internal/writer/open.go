@@ -184,6 +184,7 @@ func (o *opening) openMedium(ring *medium.Ring) (_ medium.Medium, err error) {
 
 func (o *opening) assemble(catalog *segment.Catalog, m medium.Medium, cache *reader.Cache) *Writer {
 	w := &Writer{Catalog: catalog, Control: o.Control, files: o.Files, config: o.config, lock: o.Lock}
+	o.config.Retention.measureControl(o.Dir)
 	files := o.fileOptions(o.method)
 	files.Tune = o.config.Method == fileio.Auto
 	w.segments = pool.New(catalog, o.Control, m, pool.Config{
@@ -202,8 +203,7 @@ func (o *opening) assemble(catalog *segment.Catalog, m medium.Medium, cache *rea
 func (w *Writer) start() error {
 	w.changeMu.Lock()
 	defer w.changeMu.Unlock()
-	v := w.Catalog.View()
-	w.encoder.Stamp = max(w.Catalog.LastStamp(v), v.State.Upgraded)
+	w.encoder.Stamp = w.Catalog.LastStamp(w.Catalog.View())
 	if w.retention.MaxDiskSize > 0 {
 		if err := w.segments.CountFiles(); err != nil {
 			return err

@@ -6,24 +6,42 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 )
+
+// controlGrowth is room for the lock file, and for the lineage to lengthen each control slot.
+const controlGrowth = 4 * format.SlotBlock
 
 // Retention says how much a log keeps. A zero limit is none.
 type Retention struct {
 	MaxSize, MaxDiskSize     int64
 	MaxAge                   time.Duration
 	DropOldest, DropConsumed bool
+
+	controlSize int64 // at Open
+}
+
+// measureControl notes the size of the control file, which consumers may have grown under a higher cap.
+func (r *Retention) measureControl(dir *vfs.Dir) {
+	if r.MaxDiskSize == 0 {
+		return
+	}
+	if info, err := dir.Stat(dir.Join(format.ControlName)); err == nil {
+		r.controlSize = info.Size()
+	}
 }
 
 // controlAllowance is the part of MaxDiskSize that the control file may grow to.
-func (r Retention) controlAllowance() int64 { return min(r.MaxDiskSize/8, 2*format.MaxSlotSize) }
+func (r *Retention) controlAllowance() int64 {
+	return min(max(r.MaxDiskSize/8, r.controlSize+controlGrowth), r.MaxDiskSize, 2*format.MaxSlotSize)
+}
 
 // budget is the part of MaxDiskSize that is left for segments. The file system needs some blocks to describe them.
-func (r Retention) budget() int64 { return r.MaxDiskSize - r.controlAllowance() - r.MaxDiskSize/32 }
+func (r *Retention) budget() int64 { return r.MaxDiskSize - r.controlAllowance() - r.MaxDiskSize/32 }
 
-func (r Retention) drops() bool { return r.DropOldest || r.DropConsumed }
+func (r *Retention) drops() bool { return r.DropOldest || r.DropConsumed }
 
 // retention is the one policy by which a log refuses records or drops them unasked.
 type retention struct {
@@ -53,12 +71,17 @@ func (r *retention) check(live, size int64) error {
 		ErrFull, live, size, r.MaxSize)
 }
 
-// dropFor drops what it may for a batch of size bytes that would pass MaxSize, or with onDisk MaxDiskSize. It reports
-// whether the batch should try again.
-func (r *retention) dropFor(size int64, onDisk bool) (progress bool, err error) {
-	w := r.writer
+// dropFor drops what it may for a batch of size bytes that would pass MaxSize, or that met MaxDiskSize in the state
+// cappedAt, if that is not nil. It reports whether the batch should try again.
+func (r *retention) dropFor(size int64, cappedAt *format.Control) (progress bool, err error) {
+	w, onDisk := r.writer, cappedAt != nil
 	err = w.swept(w.afterAppends(func(durable format.Position) error {
-		old := w.Catalog.View().State.First
+		state := w.Catalog.View().State
+		old := state.First
+		if onDisk && (old != cappedAt.First || state.Epoch != cappedAt.Epoch) { // another call has made room since
+			progress = true
+			return nil
+		}
 		fits := !onDisk && r.check(int64(durable.Logical-old.Logical), size) == nil
 		var err error
 		if r.DropConsumed && !fits {

@@ -96,7 +96,8 @@ func (t *tail) makeRoom(size int64) (limit int64, err error) {
 	}
 	// A commit would wait for the medium too, but a wait here is one that the caller can give up.
 	reserved, err := t.medium.Reserve(size + format.Line)
-	return min(format.Limit(t.file.Header.Size), min(reserved, populated)-format.Line), err
+	limit = max(t.segments.LastStart(t.file.Header.Size), t.encoder.Next.Offset+size)
+	return min(limit, format.Limit(t.file.Header.Size), min(reserved, populated)-format.Line), err
 }
 
 // startSegment goes on in a segment that just holds size bytes. A full disk takes it from the reserve.
@@ -153,7 +154,7 @@ func (t *tail) findSegment(size int64, exact bool) error {
 }
 
 func (t *tail) fits(size int64) bool {
-	if t.file == nil || t.file.BadAhead {
+	if t.file == nil || t.file.BadAhead || t.encoder.Next.Offset > t.segments.LastStart(t.file.Header.Size) {
 		return false
 	}
 	next := t.encoder.Next

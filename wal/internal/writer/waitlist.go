@@ -1,5 +1,7 @@
 package writer
 
+import "github.com/pmemkit/pmem/wal/internal/format"
+
 // waiter is an append that cannot be admitted yet. It is on its caller's goroutine, and nothing outlives the call.
 type waiter struct {
 	prev, next *waiter
@@ -10,6 +12,8 @@ type waiter struct {
 	spent      bool  // there was nothing to drop for it
 	roomErr    error // why no room could be made for it
 	refused    error // why an earlier append waits for room, as this one does not
+
+	roomState *format.Control // the log's when its latest makeRoom began
 }
 
 func (w *waiter) signal() {
