@@ -10,7 +10,6 @@ import (
 
 	"github.com/pmemkit/pmem/internal/slab"
 	"github.com/pmemkit/pmem/internal/streams/format"
-
 	"github.com/pmemkit/pmem/wal"
 )
 

@@ -7,12 +7,11 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/pmemkit/pmem/wal/internal/reader"
-	"github.com/pmemkit/pmem/wal/internal/writer"
-
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/wal/internal/backup"
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/reader"
+	"github.com/pmemkit/pmem/wal/internal/writer"
 )
 
 const (

@@ -38,9 +38,9 @@ func (l *Log) Reset(next uint64) error {
 // directories "cut-*" and "salvage-*". Backups that exist keep what they have, and so may the file system and the
 // device, in blocks that no file owns.
 //
-// Other calls go on meanwhile. Purge needs no disk space, except to replace a file that has a second name or that a
-// backup is reading: without room for that it is ErrFull. If damage hides which bytes of a segment are live, it erases
-// the others and returns ErrCorrupt. If it is interrupted, call it again.
+// Other calls go on meanwhile. Purge needs no disk space, except to replace a file that has a second name, that a
+// backup is reading, or that has a pack which is partly dropped: without room for that it is ErrFull. If damage hides
+// which bytes of a segment are live, it erases the others and returns ErrCorrupt. If it is interrupted, call it again.
 func (l *Log) Purge(ctx context.Context) error {
 	return l.change("purge", func(w *writer.Writer) error { return w.Purge(ctx) })
 }

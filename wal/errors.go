@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/pmemkit/pmem/wal/internal/reader"
-
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/pack"
+	"github.com/pmemkit/pmem/wal/internal/reader"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
 	"github.com/pmemkit/pmem/wal/internal/writer"
@@ -49,6 +49,8 @@ var (
 	ErrRolledBack = store.ErrRolledBack
 	// ErrUnconsumed means that TruncateFront would pass a consumer, whom the text names. Nothing was changed.
 	ErrUnconsumed = writer.ErrUnconsumed
+	// ErrKey means that a key is missing or wrong. Nothing was changed.
+	ErrKey = pack.ErrKey
 	// ErrVersion means that the log was written by a newer release, in a newer format.
 	ErrVersion = format.ErrVersion
 )

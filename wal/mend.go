@@ -82,7 +82,7 @@ func Repair(ctx context.Context, dir string, opts *Options) (report Report, err 
 		}
 		report.Kept = kept
 		if err == nil && kept != "" {
-			report.noteCut(len(found.State.Meta) > 0)
+			report.noteCut(len(found.State.Meta)+len(found.State.Sealed) > 0)
 		}
 		return err
 	})

@@ -17,11 +17,17 @@ func (l *Log) SetMeta(key string, value []byte) error {
 	return l.change("set meta of", func(w *writer.Writer) error { return w.SetMeta(key, value) })
 }
 
-// Meta returns a copy of the value stored under key, and whether there is one.
+// Meta returns a copy of the value stored under key, and whether there is one. An encrypted log has none
+// without its key.
 func (l *Log) Meta(key string) ([]byte, bool) {
-	value, ok := l.state().Meta[key]
+	value, ok := l.meta()[key]
 	return bytes.Clone(value), ok
 }
 
 // MetaKeys returns the keys that have a value, sorted.
-func (l *Log) MetaKeys() []string { return slices.Sorted(maps.Keys(l.state().Meta)) }
+func (l *Log) MetaKeys() []string { return slices.Sorted(maps.Keys(l.meta())) }
+
+func (l *Log) meta() map[string][]byte {
+	meta, _ := l.codec.Meta(l.state()) // Open has reported a key that is wrong
+	return meta
+}

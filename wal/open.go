@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/pmemkit/pmem"
-
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
@@ -54,6 +53,9 @@ func (l *Log) openFollower() (err error) {
 	l.recovery = Recovery{
 		Clean: found.State.Clean, RolledBack: found.State.RolledBack, Next: found.Reach.Index,
 		DiscardedBytes: found.Discarded, Damaged: found.Damage != nil,
+	}
+	if err := l.codec.Admit(found.State, found.Reach.Index, false); err != nil {
+		return errors.Join(err, l.follower.Close())
 	}
 	if !l.options.RequirePmem {
 		return nil

@@ -7,12 +7,11 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/pmemkit/pmem/wal/internal/store"
-	"github.com/pmemkit/pmem/wal/internal/writer"
-
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/reader"
+	"github.com/pmemkit/pmem/wal/internal/store"
+	"github.com/pmemkit/pmem/wal/internal/writer"
 	"github.com/pmemkit/pmem/walfile"
 )
 
@@ -21,7 +20,7 @@ const (
 	maxPreallocated  = 4096 // segments
 )
 
-// Options configure Open. The zero value, like a nil *Options, is safe and fast. Only Owner binds
+// Options configure Open. The zero value, like a nil *Options, is safe and fast. Only Owner and Key bind
 // a closed log: the others may differ from one Open to the next.
 type Options struct {
 	// Owner names the layer that keeps its data in this log, in up to 64 bytes. A log that was made with another,
@@ -36,7 +35,8 @@ type Options struct {
 	// file, which for a new log is 0600. New directories can be entered by whoever can read the files.
 	Mode fs.FileMode
 	// SegmentSize is from 64 KiB to 4 GiB, and is rounded down to a multiple of 4 KiB; the default
-	// is 64 MiB, or a sixteenth of a cap if that is less. A new log's segments start at 64 KiB and double up to it, as they are filled.
+	// is 64 MiB, or a sixteenth of a cap if that is less. A new log's segments start at 64 KiB and double up to it, as
+	// they are filled.
 	SegmentSize int64
 	// MaxRecordSize is the longest record that Append takes, whatever the segment size: up to
 	// 1 GiB, and by default 64 MiB. It does not limit reading.
@@ -63,6 +63,16 @@ type Options struct {
 	// back. With 0 it is half a commit's time, and at most 200 µs. A lone writer never waits, and
 	// nor does a commit on pmem.
 	CommitDelay time.Duration
+	// Compression compresses the records that share a commit together, in packs of up to 64 KiB. What does not shrink
+	// is stored as it is. Readers need no option, and it may differ from one Open to the next.
+	Compression Compression
+	// Key, of KeySize bytes, has the records and the meta encrypted and authenticated, by AES-256-GCM. A log takes its
+	// first key only while it holds no records, and a writer without it is ErrKey from then on. A read-only Log needs
+	// it only for records and meta. To change it, give the new one here and the last among OldKeys.
+	Key []byte
+	// OldKeys read what they wrote. Stats.Keys says which are still needed.
+	OldKeys [][]byte
+
 	// CacheSize is the memory for recently written and read records, which is taken only once
 	// something reads: up to 64 GiB, 8 MiB by default, and none if it is negative.
 	CacheSize int64
@@ -143,6 +153,8 @@ func (o *Options) check() error {
 		return invalid("SegmentSize %d is over an eighth of MaxDiskSize %d", o.SegmentSize, o.MaxDiskSize)
 	case o.MaxDiskSize != 0 && o.Preallocate > o.MaxDiskSize/4*3:
 		return invalid("Preallocate %d is over three quarters of MaxDiskSize %d", o.Preallocate, o.MaxDiskSize)
+	case o.Compression > Zstd:
+		return invalid("unknown compression %d", uint8(o.Compression))
 	case o.MaxAge < 0:
 		return invalid("MaxAge %v is negative", o.MaxAge)
 	case o.DropOldest && o.MaxSize == 0 && o.MaxDiskSize == 0:

@@ -8,7 +8,9 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/medium"
+	"github.com/pmemkit/pmem/wal/internal/pack"
 	"github.com/pmemkit/pmem/wal/internal/recovery"
+	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
@@ -18,6 +20,7 @@ type site struct {
 	options Options
 	// keepsMode says that the options gave no Mode, so new files get the control file's.
 	keepsMode bool
+	codec     *pack.Codec
 	files     recovery.Files
 }
 
@@ -27,6 +30,12 @@ func locate(dir string, opts *Options, creates bool) (s site, err error) {
 	if s.options, err = opts.withDefaults(); err != nil {
 		return s, err
 	}
+	keys, err := s.options.keys()
+	if err != nil {
+		return s, err
+	}
+	// Only the codec keeps them, where printing a Log cannot reach them.
+	s.codec, s.options.Key, s.options.OldKeys = pack.NewCodec(uint8(s.options.Compression), keys), nil, nil
 	// The paths are absolute, so that they outlive a change of working directory.
 	path, err := store.Resolve(dir)
 	if err != nil {
@@ -59,7 +68,9 @@ var errNoLog = fmt.Errorf("there is no log here: %w", fs.ErrNotExist)
 func (s *site) openFiles(path string) (recovery.Files, error) {
 	dir, err := store.OpenDir(path, s.keepsMode)
 	source := &medium.Source{Dir: path, Path: s.options.BufferPath}
-	return recovery.Files{Dir: dir, Source: source, Mode: s.options.Mode, KeepCache: s.options.KeepCache}, err
+	return recovery.Files{
+		Dir: dir, Source: source, Codec: s.codec, Mode: s.options.Mode, KeepCache: s.options.KeepCache,
+	}, err
 }
 
 // checkLog fails if the directory holds no log and must, or holds what no log may be started beside.
@@ -78,7 +89,11 @@ func visit(op, dir string, opts *Options, run func(*site) error) (err error) {
 		return s.wrap(op, err)
 	}
 	defer func() { err = s.wrap(op, errors.Join(err, s.files.Close())) }()
-	if err := store.Peek(s.files.Dir, func(*format.Control) error { return nil }); err != nil {
+	// With a key that is not the log's, its records would pass for damaged.
+	err = store.Peek(s.files.Dir, func(state *format.Control) error {
+		return segment.ExceptDamage(s.codec.Admit(state, state.Checkpoint.Index, false))
+	})
+	if err != nil {
 		return err
 	}
 	return run(&s)

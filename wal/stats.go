@@ -4,12 +4,10 @@ import (
 	"math"
 	"time"
 
+	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
-
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/medium"
-
-	"github.com/pmemkit/pmem"
 	"github.com/pmemkit/pmem/wal/internal/store"
 	"github.com/pmemkit/pmem/wal/internal/writer"
 	"github.com/pmemkit/pmem/walfile"
@@ -27,6 +25,10 @@ type Stats struct {
 	Backup BackupKind
 	// RolledBack is Recovery's, as of now.
 	RolledBack bool
+	// Compression is the latest writer's.
+	Compression Compression
+	// Keys has the KeyID of the log's key, and then those of the old ones that its records may still need.
+	Keys []string
 	// MayHaveGaps is false if the log has never held a gap.
 	MayHaveGaps bool
 	// Method is the segments', and Medium what commits end on: the buffer if there is one. For a
@@ -109,7 +111,7 @@ func (l *Log) Stats() Stats {
 		}
 	}
 	s.First, s.Next = l.reader.Catalog.View().Bounds()
-	s.Oldest = l.reader.Oldest()
+	s.Oldest, s.Compression, s.Keys = l.reader.Oldest(), Compression(state.Compression), neededKeys(state)
 	for _, c := range consumers {
 		s.Consumers = append(s.Consumers, ConsumerStats{c.Name, c.Next, c.Pending(s.Next), c.Lost})
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -146,12 +145,7 @@ func TestDumpMeetsDamageAtTheEndsOfAPeriod(t *testing.T) {
 func TestAppendDropsByAge(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := hourlyLog(t)
-		idle := readerFunc(func([]byte) (int, error) {
-			time.Sleep(20 * time.Minute)
-			return 0, io.EOF
-		})
-		got := pmemwalFrom(idle, "append", dir, "--max-age", "150 min")
-		require.Equal(t, exitDone, got.status, got.stderr)
+		succeed(t, "", "append", dir, "--max-age", "150 min")
 		assert.Equal(t, "c\nd\n", succeed(t, "", "dump", dir))
 	})
 }

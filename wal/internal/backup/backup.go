@@ -111,10 +111,11 @@ func (b *backup) shorten(s *segment.Snapshot) error {
 		return refusal("the copy cannot end before %d, which is inside a batch; it can before %d or %d", b.Next, before,
 			after)
 	}
+	end, err := catalog.CutAt(catalog.View(), cut)
 	state := *s.State
-	state.EndAt(cut, b.Next)
+	state.CutAt(end, b.Next)
 	s.State, s.End = &state, state.Checkpoint
-	return nil
+	return err
 }
 
 func (b *backup) fill(ctx context.Context, s segment.Snapshot) (failed uint64, err error) {

@@ -207,6 +207,15 @@ func (c comparison) sameRecords(from format.Position) (format.Position, error) {
 			return from, err
 		}
 		same := bytes.Equal(got, want)
+		// An epoch writes a place once, so two packs there are one, whatever a cut or a purge has done to either.
+		if err == nil && h.Flags&own.Flags&format.Pack != 0 && h.Epoch == own.Epoch {
+			if h.Count != own.Count {
+				end = ours.Position()
+				end.Index = min(end.Index, theirs.Position().Index)
+				break
+			}
+			same = true
+		}
 		if h.Flags&format.Seal != 0 || !same && h.Flags&format.Gap == 0 {
 			break
 		}
@@ -242,7 +251,12 @@ func (c comparison) pastEnd(uncut bool) (end format.Position, found bool, err er
 	if first.Index > c.dst.next || first.Index <= c.dst.first.Index {
 		return end, false, nil
 	}
-	if end, err = c.dst.find(first.Index); err != nil || first.Before(end) {
+	if end, err = c.dst.find(first.Index); err != nil {
+		return end, false, err
+	}
+	cut, err := c.dst.CutAt(c.dst.view, end)
+	end = cut.End
+	if err != nil || first.Before(end) {
 		return end, false, err
 	}
 	if first.Segment == end.Segment && first.Segment <= c.log.view.State.LastSegment {

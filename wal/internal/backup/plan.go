@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,6 +19,8 @@ type plan struct {
 	// end is where the copy ends while it is updated. If it is to be emptied, that is the zero value.
 	end format.Position
 	cut bool // end is before its old end
+	// trim is of the pack in which the copy ends meanwhile, and widen of the same pack if the log has more of it.
+	trim, widen format.Trim
 	// unrelated says that the copy's old records are not known to precede the log's.
 	unrelated bool
 	// keep is the segments that lose records which nobody may have meant to drop.
@@ -47,6 +50,8 @@ func (u *update) admit(source, old *format.Control) error {
 		return refusal("%s was copied in a later epoch: the log has gone back since, as after a restore", path)
 	case u.kind(old.Backup) == format.History && source.ResetEpoch > old.ResetEpoch:
 		return fmt.Errorf("%w: the log has been reset, so the history in %s cannot go on", segment.ErrNotFound, path)
+	case u.kind(old.Backup) == format.History && old.Owner.Key == 0 && source.Owner.Key != 0:
+		return refusal("the log has been given a key, so the plain history in %s cannot go on", path)
 	case old.Buffer.Path != "":
 		return fmt.Errorf("%w: %s is open, or must be opened and closed", store.ErrLocked, path)
 	}
@@ -67,7 +72,12 @@ func (u *update) plan(s segment.Snapshot) (p plan, err error) {
 	if err := p.place(c); err != nil {
 		return p, err
 	}
-	p.cut = p.end.Before(c.dst.last)
+	p.cut = p.end.Before(c.dst.last) || p.end.Index < c.dst.last.Index
+	if p.end != (format.Position{}) && p.old.Packed {
+		if err := p.findTrim(c); err != nil {
+			return p, err
+		}
+	}
 	if err := p.protect(c); err != nil {
 		return p, err
 	}
@@ -233,9 +243,48 @@ func (c comparison) unsharedEnd() (format.Position, error) {
 // joinShared plans for a copy that has the log's records up to end.
 func (p *plan) joinShared(c comparison, end format.Position) error {
 	from, err := c.afterLoss(end)
-	if err == nil {
-		_, err = p.join(c, end, from)
+	if err == nil && from == end && p.old.Packed {
+		from, err = p.finishPack(c, end)
 	}
+	if err != nil {
+		return err
+	}
+	if p.widen.Epoch != 0 {
+		p.end, p.from, p.copies = end, from, from.Before(c.log.last)
+		return nil
+	}
+	_, err = p.join(c, end, from)
+	return err
+}
+
+// finishPack returns where the log goes on from a copy that ends at end. That is after the pack in which the copy ends,
+// if the log has more of that.
+func (p *plan) finishPack(c comparison, end format.Position) (format.Position, error) {
+	if end.Index >= c.log.last.Index || end.Index < c.log.first.Index {
+		return end, nil
+	}
+	at, h, err := c.log.Find(c.log.view, end.Index)
+	if err != nil || h.Skipped == 0 {
+		return end, nil // the copying reports what is wrong there
+	}
+	cut, err := c.log.CutAt(c.log.view, at)
+	p.trim, p.widen = cut.Trim, cut.Trim
+	p.widen.Count, p.widen.Size = p.trim.Count+h.Records(), p.trim.Size+uint64(h.Size)
+	at.Logical = end.Logical
+	return at.After(h), err
+}
+
+// findTrim notes a cut that falls inside one of the copy's packs.
+func (p *plan) findTrim(c comparison) error {
+	if p.end.Index >= c.dst.last.Index || p.end.Index < c.dst.first.Index {
+		return nil
+	}
+	at, err := c.dst.find(p.end.Index)
+	if err != nil || !at.Before(p.end) {
+		return segment.ExceptDamage(err)
+	}
+	cut, err := c.dst.CutAt(c.dst.view, at)
+	p.trim = cmp.Or(cut.Trim, p.trim)
 	return err
 }
 

@@ -142,8 +142,8 @@ func (b *backup) copySegment(ctx context.Context, j *job, input, block []byte) (
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
 	unpaid, step := int64(0), b.meter.step()
-	j.result, err = j.pin.Walk(input, func(record []byte, offset int64) error {
-		if err := out.Put(record, offset); err != nil {
+	j.result, err = j.pin.Walk(input, func(record []byte, at format.Position) error {
+		if err := out.Put(record, at.Offset); err != nil {
 			return err
 		}
 		unpaid += format.RecordSize(len(record) - format.HeaderSize)

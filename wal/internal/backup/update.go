@@ -2,6 +2,7 @@ package backup
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,20 +98,33 @@ func (u *update) begin(ctx context.Context, s segment.Snapshot, p plan) (err err
 	if err != nil {
 		return err
 	}
-	if p.cut || p.copies {
+	if err := u.storeTrim(p.old.Trim); err != nil { // an earlier attempt may have left it to the control file
+		return err
+	}
+	if p.cut || p.copies || p.trim.Epoch != 0 {
 		mark := func(state *format.Control) { u.markUpdating(state, s.State, p, unshared) }
 		if err := u.control.Update(mark); err != nil {
 			return err
 		}
+	}
+	if err := u.storeTrim(cmp.Or(p.widen, p.trim)); err != nil {
+		return err
 	}
 	state := u.control.State()
 	u.held = format.Range{First: state.First.Segment, Next: state.LastSegment + 1}
 	return u.removeGarbage()
 }
 
+// storeTrim gives one of the copy's packs a tally. The control file's overrides it until the update is done.
+func (u *update) storeTrim(trim format.Trim) error {
+	copied := sideOf(u.snapshot(u.control.State()))
+	defer copied.Close()
+	return copied.StoreTrim(copied.view, trim)
+}
+
 // unshare readies the segments that will be written in place.
 func (u *update) unshare(p plan) (replaced bool, err error) {
-	if !p.copies || p.end == (format.Position{}) {
+	if !p.copies && p.trim.Epoch == 0 || p.end == (format.Position{}) {
 		return false, nil
 	}
 	for sequence := max(min(p.end.Segment, p.from.Segment),
@@ -135,7 +149,9 @@ func (u *update) markUpdating(state, source *format.Control, p plan, unshared bo
 		state.EndAt(state.First, state.First.Index)
 	case p.cut:
 		state.LastSegment = p.end.Segment
-		state.EndAt(p.end, p.end.Index)
+		state.CutAt(format.Cut{End: p.end, Trim: p.trim}, p.end.Index)
+	default:
+		state.Trim = cmp.Or(p.trim, state.Trim)
 	}
 	u.raiseEpoch(state, source.Epoch, p.cut || p.old.Updating || unshared)
 	if p.unrelated {
@@ -200,6 +216,13 @@ func (u *update) finalState(s segment.Snapshot, p plan, end format.Position) *fo
 		state.First, state.LastSegment = end, end.Segment-1
 	}
 	state.EndAt(end, s.End.Index)
+	state.Packed = state.Packed || marked.Packed
+	for _, use := range marked.OldKeys { // which a history needs for longer than its log
+		state.NeedKey(use.Key, use.Until)
+	}
+	if marked.Owner.Key != state.Owner.Key {
+		state.NeedKey(marked.Owner.Key, min(marked.Checkpoint.Index, end.Index))
+	}
 	// Only a new epoch tells the copy's readers of a Reset, or of a cut inside the gap at its end. It also voids
 	// what an earlier attempt left.
 	fresh := state.ResetEpoch != marked.ResetEpoch || marked == p.old && marked.Updating ||

@@ -256,11 +256,11 @@ func playBufferRetries(r *run) {
 func TestReadsMeetBackgroundWrites(t *testing.T) {
 	m := crashsim.Boot(crashsim.Empty(), 0)
 	defer m.Unmount()
-	log, err := wal.Open(m.Path(crashsim.Disk, logDir), &wal.Options{
+	log, err := openLog(m.Path(crashsim.Disk, logDir), &wal.Options{
 		BufferPath: ringPath(m, crashsim.Pmem), BufferSize: ringSize, SegmentSize: format.MinSegmentSize, Logger: quiet,
 	})
 	require.NoError(t, err)
-	reader, err := wal.Open(m.Path(crashsim.Disk, logDir), &wal.Options{ReadOnly: true, Logger: quiet})
+	reader, err := openLog(m.Path(crashsim.Disk, logDir), &wal.Options{ReadOnly: true, Logger: quiet})
 	require.NoError(t, err)
 	for n := range 200 {
 		want := bytes.Repeat([]byte{byte(n)}, ringSize/4+n) // each starts a flush

@@ -235,6 +235,7 @@ func (h *logRun) open() {
 	if h.oneIn(6) && !h.full {
 		options.Preallocate = segmentSize * int64(2+h.IntN(4)) / 2
 	}
+	h.pickPacking(&options)
 	if h.insist != nil {
 		h.insist(&options)
 		h.method = options.Method
@@ -246,7 +247,7 @@ func (h *logRun) open() {
 	h.injected.Store(false)
 	var l *wal.Log
 	var err error
-	moments := h.do(func() { l, err = wal.Open(h.dir(), &options) })
+	moments := h.do(func() { l, err = openLog(h.dir(), &options) })
 	// A buffer on the full volume may find no room.
 	if !h.full || h.ring != h.volume || !vfs.IsFull(err) {
 		h.excuse(err)

@@ -228,7 +228,7 @@ func (e logExpectation) checkKept(dir string) error {
 }
 
 func load(dir string, options wal.Options) (contents, error) {
-	l, err := wal.Open(dir, &options)
+	l, err := openLog(dir, &options)
 	if err != nil {
 		return contents{}, err
 	}

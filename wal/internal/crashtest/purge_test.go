@@ -47,7 +47,7 @@ func (e *erasure) search(path string) error {
 	}
 	data, err := readFile(path)
 	step := wordSize
-	if filepath.Base(path) == format.ControlName {
+	if filepath.Base(path) == format.ControlName || isPacked(path) {
 		step = 1
 	}
 	for at := 0; at+wordSize <= len(data); at += step {

@@ -70,7 +70,7 @@ func (h *logRun) damageBy(kind harm) {
 	}
 	if h.expect.Rescued = nil; h.bound != "" { // Repair adds the buffer's records to the tail before it keeps that
 		delete(h.expect.Kept, places[len(places)-1].name)
-		if kind == flipBit {
+		if kind == flipBit && !isSealed(h.root) {
 			h.expect.Rescued = inRing
 		}
 	}
@@ -107,6 +107,9 @@ func holds(dir string, record []byte) bool {
 
 // locate finds the records that are long enough to be unique, without knowing the format.
 func (h *logRun) locate() (places []place) {
+	if isPacked(h.root) {
+		return h.locatePacks()
+	}
 	names, err := vfs.ReadDir(h.dir())
 	h.must(err)
 	files := map[string][]byte{}
@@ -163,7 +166,9 @@ func (h *logRun) repair() {
 	h.full = false
 	h.injected.Store(false)
 	var err error
-	moments := h.do(func() { _, err = wal.Repair(context.Background(), h.dir(), &wal.Options{Logger: quiet}) })
+	moments := h.do(func() {
+		_, err = wal.Repair(context.Background(), h.dir(), withKeys(h.dir(), wal.Options{Logger: quiet}))
+	})
 	h.excuse(err)
 	after := h.expect
 	if after.Damaged = err != nil; err == nil {

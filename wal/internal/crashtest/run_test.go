@@ -99,7 +99,7 @@ func playScript(t *testing.T, seed uint64, drops func(crashsim.Call) bool, scrip
 	if r.oneIn(3) {
 		r.volume = crashsim.Pmem
 	}
-	r.root = claimRoot(seed)
+	r.root = claimRoot(seed, storageOf(seed))
 	defer roots.Delete(r.root)
 	history := func() {
 		r.machine = crashsim.BootScheduled(r.root, crashsim.Empty(), seed, r.scheduler)
@@ -128,8 +128,8 @@ func playScript(t *testing.T, seed uint64, drops func(crashsim.Call) bool, scrip
 var roots sync.Map
 
 // claimRoot returns a path that depends only on the seed, as a log stores it, unless that one is in use.
-func claimRoot(seed uint64) string {
-	root, _ := filepath.Abs(fmt.Sprint("/history-", seed)) // rooted already, but for a drive letter
+func claimRoot(seed uint64, storage string) string {
+	root, _ := filepath.Abs(fmt.Sprint("/", storage, "history-", seed)) // rooted already, but for a drive letter
 	for {
 		if _, taken := roots.LoadOrStore(root, true); !taken {
 			return root
@@ -176,6 +176,11 @@ func (r *run) bytes(n int) []byte {
 			word = r.Uint64()
 		}
 		b[i], word = byte(word), word>>8
+	}
+	if isPacked(r.root) && n > 2*period && !r.oneIn(4) {
+		for i := period; i < n; i++ {
+			b[i] = b[i-period]
+		}
 	}
 	r.made = append(r.made, b)
 	return b

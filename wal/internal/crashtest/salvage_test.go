@@ -54,7 +54,7 @@ func (e logExpectation) checkSound(dir string) error {
 
 // checkEachIndex looks every index up, as an entry of a sparse index may lead into a new gap.
 func (e logExpectation) checkEachIndex(dir string) error {
-	l, err := wal.Open(dir, &wal.Options{ReadOnly: true, Logger: quiet})
+	l, err := openLog(dir, &wal.Options{ReadOnly: true, Logger: quiet})
 	if err != nil {
 		return err
 	}

@@ -107,7 +107,7 @@ func checkSame(dir string, want contents, crashed bool) error {
 
 // checkTakesOver checks that a writer goes on from the copy's end, whatever lies beyond that.
 func checkTakesOver(dir string, want contents) error {
-	l, err := wal.Open(dir, &wal.Options{MustExist: true, SegmentSize: segmentSize, Logger: quiet})
+	l, err := openLog(dir, &wal.Options{MustExist: true, SegmentSize: segmentSize, Logger: quiet})
 	if err != nil {
 		return err
 	}
@@ -143,7 +143,9 @@ func playUpdates(r *run) {
 
 // changeLog returns what the log then holds.
 func (h *updateRun) changeLog() contents {
-	l, err := wal.Open(h.machine.Path(h.volume, logDir), &wal.Options{SegmentSize: segmentSize, Logger: quiet})
+	options := wal.Options{SegmentSize: segmentSize, Logger: quiet}
+	h.pickPacking(&options)
+	l, err := openLog(h.machine.Path(h.volume, logDir), &options)
 	h.must(err)
 	defer l.Close()
 	for range h.IntN(5) {
@@ -222,7 +224,7 @@ func (h *updateRun) update(log contents) bool {
 
 // read returns nil if the log has no such record.
 func (h *updateRun) read(dir string, index uint64) []byte {
-	l, err := wal.Open(dir, &wal.Options{ReadOnly: true, Logger: quiet})
+	l, err := openLog(dir, &wal.Options{ReadOnly: true, Logger: quiet})
 	h.must(err)
 	defer l.Close()
 	data, _ := l.Read(index)

@@ -19,7 +19,7 @@ func (e logExpectation) checkIdentity(dir string) error {
 	if e.Owner == "" && e.RolledBack == nil {
 		return nil
 	}
-	l, err := wal.Open(dir, &wal.Options{ReadOnly: true, Logger: quiet})
+	l, err := openLog(dir, &wal.Options{ReadOnly: true, Logger: quiet})
 	if err != nil {
 		return err
 	}
@@ -50,6 +50,10 @@ func playBufferedUpgrade(r *run) {
 
 // upgrade gives a raft store the files of an older version, and has a writer or AcceptRollback take it from there.
 func upgrade(h *logRun) {
+	if isPacked(h.root) { // which no older version was
+		h.wander(30)
+		return
+	}
 	defer h.abandon()
 	h.open()
 	h.appendMany()

@@ -20,8 +20,10 @@ import (
 //	| epoch | reset epoch | prior epoch | first | checkpoint | last segment | nonce |
 //	+-------+-------------+-------------+-------+------------+--------------+-------+
 //
-// The words of Control.words follow, the time of the upgrade and the number of consumers. Then come strings, each after
-// a 16-bit length: the lineage's spans, the owner, each consumer, the buffer's path, the log's own path, and the meta's keys and values in turn. The first 20 bytes keep
+// The words of Control.words follow, the time of the upgrade, the number of consumers, the compression and whether
+// there may be packs. Then come strings, each after
+// a 16-bit length: the lineage's spans, the owner, the old keys, the sealed meta,
+// each consumer, the buffer's path, the log's own path, and the meta's keys and values in turn. The first 20 bytes keep
 // their meaning in every version.
 //
 // A slot is stored in blocks, and the blocks of the two slots alternate, so that either can grow.
@@ -77,6 +79,13 @@ type Control struct {
 
 	Buffer Binding
 	Meta   map[string][]byte
+	// Sealed stands in for Meta in a log with a key.
+	Sealed  []byte
+	OldKeys []KeyUse
+	// Compression is the last writer's, and Packed says that some writer has had that or a key.
+	Compression uint8
+	Packed      bool
+	Trim        Trim
 	// Consumers are in the order of their names.
 	Consumers []Consumer
 	// Upgraded is the time of the records that have no Stamp. It is 0 until a writer sets it.
@@ -172,6 +181,7 @@ func (c *Control) words() []*uint64 {
 	return []*uint64{
 		&c.Gap.Index, &c.SourceEpoch, &c.LastEpoch, &c.Shutdowns.Device, &c.Shutdowns.Count,
 		&c.Lineage.Start, &c.Lineage.Since, &c.Lineage.ForgottenCut,
+		(*uint64)(&c.Owner.Key), &c.Trim.Segment, &c.Trim.Offset, &c.Trim.Epoch, &c.Trim.Count, &c.Trim.Size,
 	}
 }
 
@@ -201,15 +211,16 @@ func (c Control) Encode() []byte {
 	for _, word := range c.words() {
 		b = le.AppendUint64(b, *word)
 	}
-	b = le.AppendUint32(le.AppendUint32(b, uint32(c.Upgraded)), uint32(len(c.Consumers)))
+	b = append(le.AppendUint32(b, uint32(c.Upgraded)), byte(len(c.Consumers)), c.Compression, 0, 0)
+	if c.Packed {
+		b[len(b)-2] = 1
+	}
 	b = appendString(appendString(b, encodeSpans(c.Lineage.Spans)), c.Owner.Name)
+	b = appendString(appendString(b, encodeKeyUses(c.OldKeys)), c.Sealed)
 	for _, consumer := range c.Consumers {
 		b = appendString(b, consumer.encode())
 	}
-	b = appendString(appendString(b, c.Buffer.Path), c.Buffer.Home)
-	for _, key := range slices.Sorted(maps.Keys(c.Meta)) {
-		b = appendString(appendString(b, key), c.Meta[key])
-	}
+	b = AppendMeta(appendString(appendString(b, c.Buffer.Path), c.Buffer.Home), c.Meta)
 	le.PutUint32(b[12:], uint32(len(b)))
 	le.PutUint32(b[8:], crc32.Checksum(b[12:], castagnoli))
 	return b
@@ -279,13 +290,18 @@ func (c *Control) parseRest(b []byte) bool {
 	if len(b) < 8 {
 		return false
 	}
-	consumers := int(min(le.Uint32(b[4:]), MaxConsumers+1))
-	c.Upgraded = Stamp(le.Uint32(b))
+	consumers := int(b[4])
+	c.Upgraded, c.Compression, c.Packed = Stamp(le.Uint32(b)), b[5], b[6] != 0
 	strings, ok := splitStrings(b[8:])
-	if !ok || consumers > MaxConsumers || len(strings) < 2+consumers {
+	if !ok || consumers > MaxConsumers || len(strings) < 4+consumers {
 		return false
 	}
-	for i, encoded := range strings[2:][:consumers] {
+	c.OldKeys, ok = parseKeyUses(strings[2])
+	if !ok {
+		return false
+	}
+	c.Sealed = append([]byte(nil), strings[3]...)
+	for i, encoded := range strings[4:][:consumers] {
 		consumer, ok := parseConsumer(encoded)
 		if !ok || i > 0 && c.Consumers[i-1].Name >= consumer.Name {
 			return false
@@ -294,7 +310,7 @@ func (c *Control) parseRest(b []byte) bool {
 	}
 	c.Lineage.Spans, ok = parseSpans(strings[0])
 	c.Owner.Name = string(strings[1])
-	return ok && c.parsePathsAndMeta(strings[2+consumers:])
+	return ok && c.parsePathsAndMeta(strings[4+consumers:])
 }
 
 func (c *Control) parsePathsAndMeta(strings [][]byte) bool {
@@ -325,7 +341,8 @@ func (c *Control) Consistent() bool {
 		c.LastSegment < 1<<62 && c.LastSegment+1-first.Segment <= MaxSegments &&
 		c.Epoch > 0 && c.Epoch < MaxEpoch && MetaSize(c.Meta) <= MaxMetaSize &&
 		len(c.Buffer.Path) <= MaxPathSize && len(c.Buffer.Home) <= MaxPathSize &&
-		len(c.Owner.Name) <= MaxOwnerSize && c.Backup <= EitherBackup && len(c.Lineage.Spans) <= maxSpans
+		len(c.Owner.Name) <= MaxOwnerSize && c.Backup <= EitherBackup && len(c.Lineage.Spans) <= maxSpans &&
+		c.Trim.Count <= MaxPackRecords && (c.Trim.Epoch == 0 || c.Trim.Count > 0) && len(c.Sealed) <= 2*MaxMetaSize
 }
 
 func checkVersion(version uint32) error {
@@ -351,4 +368,20 @@ func splitStrings(b []byte) (strings [][]byte, ok bool) {
 		strings, b = append(strings, b[2:end]), b[end:]
 	}
 	return strings, len(b) == 0
+}
+
+// AppendMeta adds to b the keys and values of meta in turn, each after a 16-bit length.
+func AppendMeta(b []byte, meta map[string][]byte) []byte {
+	for _, key := range slices.Sorted(maps.Keys(meta)) {
+		b = appendString(appendString(b, key), meta[key])
+	}
+	return b
+}
+
+// ParseMeta is the reverse of AppendMeta.
+func ParseMeta(b []byte) (map[string][]byte, bool) {
+	var c Control
+	strings, ok := splitStrings(b)
+	ok = ok && c.parsePathsAndMeta(append([][]byte{nil, nil}, strings...))
+	return c.Meta, ok
 }

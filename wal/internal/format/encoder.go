@@ -27,19 +27,26 @@ func (e *Encoder) Pass(end Position) {
 // Append adds a batch to the commit in buf, whose first record has index first. buf has room for
 // the batch's size and a Line more. With Padded in flags, the batch ends on a line.
 func (e *Encoder) Append(buf []byte, first uint64, records [][]byte, flags Flags) []byte {
-	at := e.Next
-	for i, data := range records {
-		h := Header{Index: at.Index, Epoch: e.Epoch, Length: uint32(len(data)), Lag: uint32(at.Index - first), Stamp: e.Stamp}
-		if i == len(records)-1 {
-			h.Flags = flags | EndOfBatch
-		}
-		offset, start := at.Offset, len(buf)
-		e.Index.Note(at)
-		at = at.After(h)
-		buf = buf[:start+int(at.Offset-offset)]
-		e.Salt.PutRecord(buf[start:], offset, h, data)
+	for _, data := range records[:len(records)-1] {
+		buf = e.AppendRecord(buf, first, data, 0)
 	}
-	e.Next = at
+	return e.AppendRecord(buf, first, records[len(records)-1], flags|EndOfBatch)
+}
+
+// AppendRecord is Append for one record of a batch.
+func (e *Encoder) AppendRecord(buf []byte, first uint64, data []byte, flags Flags) []byte {
+	at, start := e.Next, len(buf)
+	size := RecordSize(len(data))
+	end := Position{at.Segment, at.Offset + size, at.Index + 1, at.Logical + uint64(size)}
+	if flags&Padded != 0 {
+		end.Offset = alignUp(end.Offset, Line)
+	}
+	e.Pass(end)
+	buf = buf[:start+int(end.Offset-at.Offset)]
+	record := buf[start:]
+	e.Salt.putFields((*[HeaderSize]byte)(record), at.Offset, at.Index, e.Epoch, uint32(len(data)),
+		uint32(at.Index-first), e.Stamp, flags)
+	e.Salt.putData(record, at.Offset, data)
 	return buf
 }
 

@@ -39,8 +39,10 @@ const (
 	// Gap marks the empty record that stands for indexes which have none. Its Index is the one after
 	// them, its Lag how many they are, and its Length how many bytes after it are to be passed over.
 	Gap
+	// Pack marks a record that stands for as many as its Tally says.
+	Pack
 
-	knownFlags = EndOfBatch | Padded | Seal | Gap
+	knownFlags = EndOfBatch | Padded | Seal | Gap | Pack
 )
 
 // Header describes one record.
@@ -50,7 +52,11 @@ type Header struct {
 	Length uint32
 	Lag    uint32 // records below Index-Lag were durable before this one was written
 	Stamp  Stamp  // 0 for a seal, a gap, and a record of an older version
-	Flags  Flags
+	// Tally is a pack's, which ParseHeader leaves out. Seen from inside the pack, the header starts at that record,
+	// after so many Skipped ones.
+	Tally
+	Skipped uint16
+	Flags   Flags
 }
 
 // GapHeader returns the header of a gap that passes over skipped bytes.
@@ -61,6 +67,17 @@ func GapHeader(r Range, skipped int64, epoch uint64) Header {
 
 // IsData reports whether h is a caller's record, and neither a seal nor a gap.
 func (h Header) IsData() bool { return h.Flags&(Seal|Gap) == 0 }
+
+// Records returns how many of the caller's records a header that IsData stands for.
+func (h Header) Records() uint64 { return uint64(max(h.Count, 1)) }
+
+// Logical returns their summed RecordSize.
+func (h Header) Logical() int64 {
+	if h.Flags&Pack != 0 {
+		return int64(h.Size)
+	}
+	return RecordSize(int(h.Length))
+}
 
 // DataLength returns how many bytes after the header the CRC covers.
 func (h Header) DataLength() int64 {
@@ -95,10 +112,9 @@ func (p Position) After(h Header) Position {
 		p.Index, p.Offset = h.Index, p.Offset+alignUp(HeaderSize+int64(h.Length), Align)
 		return p
 	}
-	size := RecordSize(int(h.Length))
-	p.Index++
-	p.Logical += uint64(size)
-	p.Offset += size
+	p.Index += h.Records()
+	p.Logical += uint64(h.Logical())
+	p.Offset += RecordSize(int(h.Length))
 	if h.Flags&Padded != 0 {
 		p.Offset = alignUp(p.Offset, Line)
 	}
@@ -128,7 +144,9 @@ func (s Salt) PutHeader(b *[HeaderSize]byte, offset int64, h Header) {
 
 // putFields is PutHeader for the append path. A Header is too large to stay in registers, and a
 // wide copy of one waits for every earlier store, and so for the last commit's fence.
-func (s Salt) putFields(b *[HeaderSize]byte, offset int64, index, epoch uint64, length, lag uint32, stamp Stamp, flags Flags) {
+func (s Salt) putFields(
+	b *[HeaderSize]byte, offset int64, index, epoch uint64, length, lag uint32, stamp Stamp, flags Flags,
+) {
 	extent, flags := packExtent(length, lag, stamp, flags)
 	mark := uint64(flags) | epoch<<8
 	le.PutUint64(b[8:], index)
@@ -140,6 +158,10 @@ func (s Salt) putFields(b *[HeaderSize]byte, offset int64, index, epoch uint64, 
 // PutRecord encodes a record at offset into all of dst, with zeros after the data.
 func (s Salt) PutRecord(dst []byte, offset int64, h Header, data []byte) {
 	s.PutHeader((*[HeaderSize]byte)(dst), offset, h)
+	s.putData(dst, offset, data)
+}
+
+func (s Salt) putData(dst []byte, offset int64, data []byte) {
 	end := HeaderSize + copy(dst[HeaderSize:], data)
 	clear(dst[end:])
 	le.PutUint32(dst, cacheline.Checksum(s.Seed(offset), dst[4:end]))
@@ -160,7 +182,8 @@ func (s Salt) ParseHeader(b []byte, offset int64) (Header, bool) {
 	index, extent, mark := le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])
 	h := Header{Index: index, Epoch: mark >> 8, Flags: Flags(mark)}
 	ok := h.unpack(extent) && le.Uint32(b[4:]) == s.check(offset, index, extent, mark) &&
-		h.DataLength() <= MaxRecordSize && uint64(h.Lag) < index && h.Epoch != 0 && h.Flags&^knownFlags == 0
+		h.DataLength() <= MaxRecordSize+PackOverhead && uint64(h.Lag) < index && h.Epoch != 0 &&
+		h.Flags&^knownFlags == 0 && (h.Flags&Pack == 0 || h.Stamp != 0 && h.Length > TallySize)
 	return h, ok
 }
 
@@ -171,8 +194,31 @@ func DecodeHeader(b []byte) Header {
 	return h
 }
 
+// Plain returns the data of the record at the start of b, and its size in the file, if it is the usual case: a caller's
+// own record, whole and intact, with the given index and epoch. Otherwise the size is 0.
+func (s Salt) Plain(b []byte, offset int64, index, epoch uint64) (data []byte, size int64) {
+	if len(b) < HeaderSize {
+		return nil, 0
+	}
+	extent, mark := le.Uint64(b[16:]), le.Uint64(b[24:])
+	end := HeaderSize + extent&(1<<(lengthBits[uint8(mark)>>splitShift]&63)-1)
+	usual := le.Uint64(b[8:]) == index && mark>>8 == epoch && Flags(mark)&(Seal|Gap|Pack) == 0 && end <= uint64(len(b))
+	if !usual || le.Uint32(b[4:]) != s.check(offset, index, extent, mark) ||
+		le.Uint32(b) != cacheline.Checksum(s.Seed(offset), b[4:end]) {
+		return nil, 0
+	}
+	size = alignUp(int64(end), Align)
+	if Flags(mark)&Padded != 0 {
+		size = alignUp(offset+size, Line) - offset
+	}
+	return b[HeaderSize:end:end], size
+}
+
 // Intact reports whether record, a header and exactly its data, has the right CRC for offset.
 func (s Salt) Intact(record []byte, offset int64) bool {
+	if Flags(record[24])&Pack != 0 {
+		return len(record) >= HeaderSize+TallySize && le.Uint32(record) == s.packCRC(record, offset)
+	}
 	return le.Uint32(record) == cacheline.Checksum(s.Seed(offset), record[4:])
 }
 

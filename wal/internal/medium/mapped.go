@@ -28,7 +28,7 @@ func (*Mapped) MaxInline() int64 { return math.MaxInt64 }
 // Publish implements Medium.
 func (s *Mapped) Publish(end *format.End) error { return s.ends.Publish(end) }
 
-// Linked implements Medium. It cannot tell, and has no groups to be asked after.
+// Linked implements Medium. It cannot tell.
 func (*Mapped) Linked() bool { return false }
 
 // Check implements Medium.
@@ -60,8 +60,8 @@ func (s *Mapped) Aim(tail *fileio.File) {
 }
 
 // Commit implements Medium.
-func (s *Mapped) Commit(buf []byte, offset int64, _ format.Position) error {
-	return s.tail.Write(buf, offset)
+func (s *Mapped) Commit(buf []byte, offset int64, end format.Position) error {
+	return s.tail.Write(buf[int64(len(buf))-(end.Offset-offset):], offset)
 }
 
 // Frames implements Medium.

@@ -20,7 +20,7 @@ func TestReaderJoinsTheSegmentAndTheRingAtTheHead(t *testing.T) {
 		require.NoError(t, x.commit(2))
 		cursor := x.catalog.Cursor(x.catalog.View(), x.Start(1), segment.CursorOptions{})
 		for index := uint64(1); index <= 4; index++ {
-			_, data, err := cursor.Next()
+			data, _, err := cursor.Next()
 			require.NoError(t, err)
 			assert.Equal(t, testlog.Data(index), data)
 		}

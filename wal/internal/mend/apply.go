@@ -7,11 +7,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/pmemkit/pmem/wal/internal/store"
-
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/segment"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // keptPrefix starts the name of a directory that keeps the files as they were.

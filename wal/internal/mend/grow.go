@@ -10,11 +10,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pmemkit/pmem/wal/internal/store"
-
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/segment"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // growth is what a mended log gains beyond its ends. All of it is written outside the log, in earlier epochs than

@@ -7,11 +7,10 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/pmemkit/pmem/wal/internal/recovery"
-	"github.com/pmemkit/pmem/wal/internal/store"
-
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/segment"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 var anyEpoch = format.Epochs{Min: 1, Max: format.MaxEpoch}

@@ -102,6 +102,9 @@ func (h *healer) prove(ctx context.Context) (runs []run, err error) {
 		}
 		end := cursor.Position()
 		fits, err := h.fits(at, end)
+		if fits && header.Flags&format.Pack != 0 && !h.fitsPack(header, end) {
+			break
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -110,7 +113,7 @@ func (h *healer) prove(ctx context.Context) (runs []run, err error) {
 			refuted = !h.vacant
 			break
 		}
-		index++
+		index = end.Index
 		found, err := h.weigh(at, header, record, proven)
 		if refuted = found == different; err != nil {
 			return nil, err
@@ -170,6 +173,14 @@ func (h *healer) fits(at, end format.Position) (bool, error) {
 		return true, nil
 	}
 	return h.sameSalt(at.Segment)
+}
+
+// fitsPack reports whether the backup's pack, which ends at end, has no record that the log has cut, and leaves room
+// for a gap if it lacks any.
+func (h *healer) fitsPack(header format.Header, end format.Position) bool {
+	to := h.hole.To
+	uncut := end.Index <= min(to.Index, h.State.LowestCut(header.Epoch, end.Index))
+	return uncut && canLead(end, to) && (header.Skipped == 0 || h.hole.From.SamePlace(h.State.First))
 }
 
 // canLead reports whether one position is the other, or has room for a bridge to it.

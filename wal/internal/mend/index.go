@@ -3,13 +3,11 @@ package mend
 import (
 	"context"
 
-	"github.com/pmemkit/pmem/internal/sys/pagecache"
-
-	"github.com/pmemkit/pmem/wal/internal/store"
-
 	"github.com/pmemkit/pmem/internal/sys/fileio"
+	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/segment"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // readBlock is the size of the reads by which recount passes the page cache.
@@ -52,17 +50,15 @@ func (p *Plan) recount(ctx context.Context, state *format.Control) (uint64, erro
 	logical := state.First.Logical
 	for sequence := state.First.Segment; sequence <= min(state.LastSegment, state.Checkpoint.Segment); sequence++ {
 		start, check := logical, p.checkIndex(state, sequence)
-		result, err := snapshot.Walk(sequence, block, func(record []byte, offset int64) error {
-			h := format.DecodeHeader(record)
-			check.pass(format.Position{Segment: sequence, Offset: offset, Index: h.Index, Logical: logical})
-			if h.IsData() {
-				logical += uint64(format.RecordSize(int(h.Length)))
-			}
+		result, err := snapshot.Walk(sequence, block, func(_ []byte, at format.Position) error {
+			at.Logical += start
+			check.pass(at)
 			return ctx.Err()
 		})
 		if err != nil {
 			return 0, err
 		}
+		logical += result.End.Logical
 		// An index in a segment that has only now been sealed is from before a cut.
 		sealedNow := sequence >= p.next.Checkpoint.Segment || !p.stays(sequence)
 		if sequence == state.Checkpoint.Segment || check.passed() && !sealedNow {
@@ -94,7 +90,7 @@ func (p *Plan) checkIndex(state *format.Control, sequence uint64) *indexCheck {
 	}
 	check := new(indexCheck)
 	for _, entry := range index.Entries() {
-		if at := index.Position(sequence, entry); !at.Before(state.First) {
+		if at := index.Position(sequence, entry); !at.Before(state.First) && at.Index >= state.First.Index {
 			check.ahead = append(check.ahead, at)
 		}
 	}

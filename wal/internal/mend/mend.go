@@ -6,12 +6,11 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/pmemkit/pmem/wal/internal/recovery"
-	"github.com/pmemkit/pmem/wal/internal/store"
-
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/segment"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // mend gives each of the segments a sound file, the records that are healed, and the gaps and seals that bridge its

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/pmemkit/pmem/wal/internal/store"
-
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // rebuild works out a state from the segments, the lock file and the buffer, and checks the log by
@@ -16,12 +15,12 @@ import (
 func (p *Plan) rebuild(
 	ctx context.Context, id format.LogID, stale *format.Control, progress func(done, total int64),
 ) (err error) {
-	owner, err := p.findOwner(id, stale)
+	owner, keys, err := p.findOwner(id, stale)
 	if err != nil {
 		return err
 	}
 	state := format.NewControl(id, owner)
-	state.Labelled = false
+	state.Labelled, state.Packed = false, owner.Key != 0
 	warnings := []string{
 		"the control file was rebuilt, so the meta is gone, and so are the consumers",
 		"records that had been truncated may be back",
@@ -54,6 +53,14 @@ func (p *Plan) rebuild(
 		state.First.Segment = state.LastSegment + 1
 		state.Checkpoint = state.First
 	}
+	if state.Packed {
+		catalog := p.log.Segments(state)
+		state.First = catalog.PastErased(catalog.View())
+		catalog.Close()
+	}
+	for _, key := range keys {
+		state.NeedKey(key, state.Checkpoint.Index)
+	}
 	binding, head, err := p.log.Source.Discover(id)
 	if err != nil {
 		return err
@@ -75,25 +82,29 @@ func (p *Plan) rebuild(
 	return p.Stale()
 }
 
-// findOwner returns the owner that a stale control file names, or else the latest segment that has a label.
-func (p *Plan) findOwner(id format.LogID, stale *format.Control) (format.Owner, error) {
-	if stale != nil && stale.Owner.Known {
-		return stale.Owner, nil
-	}
+// findOwner returns the owner that the latest segment with a label names, or else a stale control file, and the other
+// keys that segments name.
+func (p *Plan) findOwner(id format.LogID, stale *format.Control) (owner format.Owner, keys []format.KeyID, err error) {
 	for _, sequence := range slices.Backward(p.sequences) {
 		var b [format.SegmentHeaderSize + format.LabelSize]byte
 		if _, err := p.log.Dir.ReadStart(p.log.Dir.Join(id.SegmentName(sequence)), b[:]); err != nil {
-			return format.Owner{}, err
+			return owner, nil, err
 		}
 		header, mended := p.log.Headers[sequence]
 		if !mended {
 			header, _ = format.ParseSegmentHeader(b[:])
 		}
-		if owner := format.ParseLabel(b[format.SegmentHeaderSize:], header.Salt); owner.Known {
-			return owner, nil
+		label := format.ParseLabel(b[format.SegmentHeaderSize:], header.Salt)
+		if !owner.Known {
+			owner = label
+		} else if label.Key != owner.Key {
+			keys = append(keys, label.Key)
 		}
 	}
-	return format.Owner{}, nil
+	if !owner.Known && stale != nil {
+		owner = stale.Owner
+	}
+	return owner, keys, nil
 }
 
 // extend takes a segment into the range if it has the latest records so far. The log ends after
@@ -110,6 +121,7 @@ func (p *Plan) extend(ctx context.Context, state *format.Control, sequence uint6
 		}
 		at.Logical, state.Gapped = state.First.Logical, state.Gapped || h.Flags&format.Gap != 0
 		state.Upgraded = cmp.Or(state.Upgraded, h.Stamp)
+		state.Packed = state.Packed || h.Flags&format.Pack != 0
 		entered, state.Epoch, state.LastSegment = true, h.Epoch, sequence
 		if h.Flags&format.Seal == 0 {
 			at = at.After(h)

@@ -8,10 +8,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/store"
-
-	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 // Repair cuts the log at its first damage. It returns what it found, and the directory that keeps what it cut.

@@ -8,11 +8,10 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/pmemkit/pmem/wal/internal/recovery"
-	"github.com/pmemkit/pmem/wal/internal/store"
-
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/segment"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // Plan is what a log needs. Making one changes nothing.

@@ -4,10 +4,9 @@ import (
 	"context"
 	"slices"
 
+	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/recovery"
 	"github.com/pmemkit/pmem/wal/internal/store"
-
-	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
 // maxDamage is the most places that a Report lists.

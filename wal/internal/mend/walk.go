@@ -29,7 +29,8 @@ type walk struct {
 }
 
 func (w *walk) run(ctx context.Context) error {
-	w.cursor = w.catalog.Cursor(w.view, w.State.First, segment.CursorOptions{DropBehind: !w.files.KeepCache, Brief: true})
+	w.cursor = w.catalog.Cursor(w.view, w.State.First,
+		segment.CursorOptions{DropBehind: !w.files.KeepCache, Brief: true})
 	defer w.cursor.Close()
 	w.Cut, w.lastCut = w.State.First, w.State.First
 	due, at := w.Cut.Logical, w.Cut
@@ -62,7 +63,7 @@ func (w *walk) run(ctx context.Context) error {
 // step passes one record, seal or gap, or one hole.
 func (w *walk) step() error {
 	at := w.cursor.Position()
-	h, _, err := w.cursor.Step()
+	h, err := w.cursor.Check()
 	if h.Epoch > w.State.Epoch { // which the cursor refuses too
 		w.Refusal = w.files.StaleControl(h, at)
 		err = w.Refusal
@@ -119,6 +120,9 @@ func (w *walk) enter(at format.Position) {
 	}
 	if w.index != nil {
 		w.entries = w.index.Entries()
+	}
+	if at == w.State.First && w.State.Packed {
+		at.Offset++ // an entry here may be for the start of a pack that the log starts inside
 	}
 	w.dropEntries(at)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
@@ -32,8 +33,10 @@ func (p *pool) isShared(path string) bool {
 }
 
 // erase durably zeroes the dead spans of a file, which are in order. If the file is shared and they are not zero yet,
-// it puts a copy without them in the file's place.
-func (p *pool) erase(ctx context.Context, path string, dead []vfs.Span) (replaced bool, err error) {
+// it puts a copy without them in the file's place. So it does for patches, which a crash could tear in place.
+func (p *pool) erase(
+	ctx context.Context, path string, dead []vfs.Span, patches ...segment.Patch,
+) (replaced bool, err error) {
 	if err := p.control.CheckOwn(); err != nil {
 		return false, err
 	}
@@ -43,9 +46,17 @@ func (p *pool) erase(ctx context.Context, path string, dead []vfs.Span) (replace
 		return false, harmless(err)
 	}
 	defer file.Close() //nolint:errcheck // it is synced if it is written
+	if len(patches) > 0 {
+		size := p.charge(path)
+		if err := p.budget.take(size); err != nil {
+			return false, harmless(err)
+		}
+		defer p.budget.used.Add(-size)
+		return p.replace(ctx, file, dead, patches)
+	}
 	for _, span := range dead {
 		if shared && store.Zero(ctx, span, file.ReadAt, func([]byte, int64) error { return errNotZero }) != nil {
-			return p.replace(ctx, file, dead)
+			return p.replace(ctx, file, dead, nil)
 		}
 	}
 	err = store.Erase(ctx, file, dead)
@@ -55,7 +66,9 @@ func (p *pool) erase(ctx context.Context, path string, dead []vfs.Span) (replace
 	return false, err
 }
 
-func (p *pool) replace(ctx context.Context, old *vfs.File, dead []vfs.Span) (replaced bool, err error) {
+func (p *pool) replace(
+	ctx context.Context, old *vfs.File, dead []vfs.Span, patches []segment.Patch,
+) (replaced bool, err error) {
 	size, err := old.Size()
 	if err != nil {
 		return false, harmless(err)
@@ -72,10 +85,15 @@ func (p *pool) replace(ctx context.Context, old *vfs.File, dead []vfs.Span) (rep
 			}
 			live = span.End
 		}
-		return store.CopyReadable(ctx, file, old.ReadAt, live, size)
+		err := store.CopyReadable(ctx, file, old.ReadAt, live, size)
+		for i := 0; i < len(patches) && err == nil; i++ {
+			_, err = file.WriteAt(patches[i].Bytes, patches[i].Offset)
+		}
+		return err
 	})
 	if err != nil {
-		return false, harmless(fmt.Errorf("%s is linked or being backed up, and must be copied: %w", old.Name(), err))
+		return false, harmless(fmt.Errorf("%s is linked, being backed up or has a pack to rewrite, and must be copied: %w",
+			old.Name(), err))
 	}
 	// The name is durable before the copy can take a record that the old file lacks.
 	return true, p.dir.SyncDir(p.dir.Path())

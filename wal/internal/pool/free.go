@@ -7,10 +7,9 @@ import (
 	"os"
 	"slices"
 
-	"github.com/pmemkit/pmem/wal/internal/store"
-
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // freeFile waits to be recycled.

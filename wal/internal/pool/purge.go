@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
+	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
 // BeginPurge has each segment that is disposed of erased or deleted, until end is called.
@@ -16,9 +17,9 @@ func (r *Range) BeginPurge() (end func()) {
 func (r *Range) EraseIdle(ctx context.Context) error { return r.pool.eraseIdle(ctx) }
 
 // EraseSealed erases the dead spans of a sealed segment. No truncation may run meanwhile.
-func (r *Range) EraseSealed(ctx context.Context, sequence uint64, dead []vfs.Span) error {
+func (r *Range) EraseSealed(ctx context.Context, sequence uint64, dead []vfs.Span, patches []segment.Patch) error {
 	// Readers may stay with a file that is replaced: only a cut changes the new one, and that begins an epoch.
-	replaced, err := r.pool.erase(ctx, r.catalog.Path(sequence), dead)
+	replaced, err := r.pool.erase(ctx, r.catalog.Path(sequence), dead, patches...)
 	if replaced {
 		r.ForgetFile(sequence)
 	}
@@ -34,18 +35,18 @@ func (r *Range) ForgetFile(sequence uint64) {
 // EraseTail erases the tail's dead spans, and a piece that lies after the log's end. It reports whether no more follows
 // that, and whether a copy has taken the file's place.
 func (r *Range) EraseTail(
-	ctx context.Context, sequence uint64, dead []vfs.Span, piece vfs.Span,
+	ctx context.Context, sequence uint64, dead []vfs.Span, piece vfs.Span, patches []segment.Patch,
 ) (done, replaced bool, err error) {
 	path := r.catalog.Path(sequence)
 	info, err := r.pool.dir.Stat(path)
 	if err != nil {
 		return false, false, harmless(err)
 	}
-	if r.pool.isShared(path) { // so that it is copied only once
+	if r.pool.isShared(path) || len(patches) > 0 { // so that it is copied only once
 		piece.End = max(piece.End, info.Size())
 	}
 	watched := r.tail.Swap(nil)
-	replaced, err = r.pool.erase(ctx, path, append(dead, piece))
+	replaced, err = r.pool.erase(ctx, path, append(dead, piece), patches...)
 	if !replaced {
 		r.tail.Store(watched)
 	}

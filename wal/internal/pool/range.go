@@ -122,6 +122,9 @@ func (r *Range) shortfall() int64 {
 	return max(0, r.pool.config.Preallocate-r.rangeBytes()) &^ (format.DataStart - 1)
 }
 
+// DropFree deletes the free files.
+func (r *Range) DropFree() { r.pool.trim(0) }
+
 // TrimUnused deletes the free files that the log will not need soon, at its rate since the last call.
 func (r *Range) TrimUnused() { r.pool.trimUnused() }
 

@@ -312,3 +312,6 @@ func (r *Range) makeSegment(ctx context.Context, sequence uint64, o order) (f *S
 
 // ReservedBytes returns the size of the reserve.
 func (r *Range) ReservedBytes() int64 { return r.pool.reserve.size.Load() }
+
+// Reserves reports whether the log holds a reserve.
+func (r *Range) Reserves() bool { return r.pool.reserve.target.Load() > 0 }

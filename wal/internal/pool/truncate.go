@@ -10,7 +10,11 @@ import (
 func (r *Range) TruncateFront(first, durable format.Position, change func(*format.Control)) error {
 	r.leaving.Lock()
 	defer r.leaving.Unlock()
-	if err := r.flusher.Flush(first); err != nil {
+	through := first
+	if r.control.State().Packed { // the checkpoint must pass the pack that first may be in
+		through = durable
+	}
+	if err := r.flusher.Flush(through); err != nil {
 		return err
 	}
 	old := r.control.State().First.Segment

@@ -94,18 +94,34 @@ func (c *Cache) AddCommit(buf []byte, start, end int64) {
 	if !c.WantsCommits() {
 		return
 	}
-	s, records := c.open(), buf[int64(len(buf))-(end-start):]
-	c.spent += len(records)
-	if c.spent>>c.pageShift > 0 {
-		c.lease.Add(-int64(c.spent >> c.pageShift))
-		c.spent &= 1<<c.pageShift - 1
-	}
+	s, records := c.spend(int(end-start)), buf[int64(len(buf))-(end-start):]
 	for at := (format.Position{Offset: start}); at.Offset < end; {
 		record := records[at.Offset-start:]
 		h := format.DecodeHeader(record)
 		c.written.add(s, h.Epoch, h.Index, record[format.HeaderSize:][:h.Length])
 		at = at.After(h)
 	}
+}
+
+// AddPacked is AddCommit for the records in table, from the given index on, whose bytes are data.
+func (c *Cache) AddPacked(epoch, index uint64, table []format.PackEntry, data []byte) {
+	if !c.WantsCommits() {
+		return
+	}
+	s := c.spend(int(format.LogicalSize(table)))
+	for i, e := range table {
+		c.written.add(s, epoch, index+uint64(i), data[:e.Length()])
+		data = data[e.Length():]
+	}
+}
+
+func (c *Cache) spend(size int) *pageRing {
+	c.spent += size
+	if c.spent>>c.pageShift > 0 {
+		c.lease.Add(-int64(c.spent >> c.pageShift))
+		c.spent &= 1<<c.pageShift - 1
+	}
+	return c.open()
 }
 
 // Admits notes a miss, and reports whether to Load the record and those around it. A full Cache

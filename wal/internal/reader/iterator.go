@@ -170,9 +170,9 @@ func (it *iterator) read(end uint64) (data []byte, ok bool, err error) {
 	if !it.placed {
 		_, err = it.cursor.Find(it.view, it.next)
 	}
-	var h format.Header
+	var epoch uint64
 	if err == nil {
-		h, data, err = it.cursor.Next()
+		data, epoch, err = it.cursor.Next()
 	}
 	if err != nil || it.cursor.Reads() != reads {
 		it.fetched = end
@@ -188,7 +188,7 @@ func (it *iterator) read(end uint64) (data []byte, ok bool, err error) {
 	if drained {
 		it.reader.Cache.NoteReader(end-it.next, len(data))
 	}
-	it.next, it.lastEpoch, it.placed, it.waits = it.next+1, h.Epoch, true, 0
+	it.next, it.lastEpoch, it.placed, it.waits = it.next+1, epoch, true, 0
 	return data, true, nil
 }
 

@@ -161,8 +161,8 @@ func (r *Reader) EndsBatch(index uint64) (bool, error) {
 		return false, err
 	}
 	v := r.Catalog.View()
-	_, h, err := r.Catalog.Find(v, index)
-	if err != nil || h.Flags&format.EndOfBatch != 0 || index+1 >= v.End().Index {
+	ends, epoch, err := r.Catalog.EndsBatch(v, index)
+	if err != nil || ends || index+1 >= v.End().Index {
 		return err == nil, err
 	}
 	// A cut may have taken the rest, and then began another epoch.
@@ -170,5 +170,5 @@ func (r *Reader) EndsBatch(index uint64) (bool, error) {
 	if segment.IsGap(err) {
 		return true, nil
 	}
-	return err == nil && next.Epoch != h.Epoch, err
+	return err == nil && next.Epoch != epoch, err
 }

@@ -1,11 +1,15 @@
 package recovery
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/pack"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
@@ -30,6 +34,9 @@ func (l Recovery) Run(next format.Control) (*segment.Catalog, Plan, error) {
 	if err != nil {
 		return nil, plan, err
 	}
+	if err := l.rekey(&next, plan.End.Index); err != nil {
+		return nil, plan, err
+	}
 	if _, err := store.UnshareSegment(l.Dir, old.Log, plan.End.Segment); err != nil {
 		return nil, plan, err
 	}
@@ -49,6 +56,26 @@ func (l Recovery) Run(next format.Control) (*segment.Catalog, Plan, error) {
 		return nil, plan, err
 	}
 	return catalog, plan, nil
+}
+
+// rekey has the log, which ends at the given index, go on with the writer's key and compression.
+func (l Recovery) rekey(next *format.Control, end uint64) error {
+	old, codec := l.Control.State(), cmp.Or(l.Codec, new(pack.Codec))
+	if err := codec.Admit(old, end, true); err != nil {
+		return err
+	}
+	next.Owner.Key, next.Compression, next.Packed = codec.Key(), codec.Compression, old.Packed || codec.Packs()
+	if next.Owner.Key == old.Owner.Key {
+		return nil
+	}
+	if len(old.NeededKeys()) == format.MaxOldKeys {
+		return fmt.Errorf("%w: the log still needs %d old keys; truncate it before changing the key again",
+			fs.ErrInvalid, format.MaxOldKeys)
+	}
+	meta, err := codec.Meta(old)
+	next.NeedKey(old.Owner.Key, end)
+	codec.SetMeta(next, meta)
+	return err
 }
 
 // removeGarbage leaves what it cannot remove for the next time.
@@ -73,6 +100,11 @@ func (l Recovery) apply(plan Plan, next *format.Control) error {
 	if err := l.RewriteTail(old, plan.Unsynced, plan.End); err != nil {
 		return err
 	}
+	files := l.Segments(old)
+	defer files.Close()
+	if err := files.StoreTrim(files.View(), old.Trim); err != nil {
+		return err
+	}
 	if err := l.upgrade(next); err != nil {
 		return err
 	}
@@ -92,7 +124,7 @@ func (l Recovery) apply(plan Plan, next *format.Control) error {
 // It also labels the last segment, unless that is known to name the owner.
 func (l Recovery) upgrade(next *format.Control) error {
 	old := l.Control.State()
-	if old.Labelled {
+	if old.Labelled && old.Owner == next.Owner {
 		return nil
 	}
 	next.Labelled = true

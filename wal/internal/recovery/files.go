@@ -1,6 +1,7 @@
 package recovery
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"math"
@@ -10,6 +11,7 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/medium"
+	"github.com/pmemkit/pmem/wal/internal/pack"
 	"github.com/pmemkit/pmem/wal/internal/segment"
 )
 
@@ -17,6 +19,7 @@ import (
 type Files struct {
 	Dir       *vfs.Dir
 	Source    *medium.Source
+	Codec     *pack.Codec
 	Mode      fs.FileMode
 	KeepCache bool // what is read stays in the page cache
 	// Headers stand in for those of segments whose own are damaged.
@@ -34,7 +37,7 @@ func (l Files) Path(state *format.Control, sequence uint64) string {
 // Catalog returns a Catalog of the log as state describes it, whose records end at end.
 func (l Files) Catalog(state *format.Control, end format.Position) *segment.Catalog {
 	c := segment.NewCatalog(l.Dir, state, end, l.Source)
-	c.Headers = l.Headers
+	c.Headers, c.Codec = l.Headers, cmp.Or(l.Codec, c.Codec)
 	return c
 }
 

@@ -160,7 +160,7 @@ func (p *Plan) findProof(cursor *segment.Cursor) (proven bool, err error) {
 	err = searchRest(cursor, func(h format.Header) (bool, error) {
 		if !proves(h, cursor.Position(), failed) {
 			if h.IsData() {
-				p.Discarded += format.RecordSize(int(h.Length))
+				p.Discarded += h.Logical()
 			}
 			return true, nil
 		}

@@ -2,6 +2,16 @@ package segment
 
 import "github.com/pmemkit/pmem/wal/internal/format"
 
+// EndsBatch reports whether a durable record of v is the last of its append, and returns its epoch.
+func (c *Catalog) EndsBatch(v *View, index uint64) (ends bool, epoch uint64, err error) {
+	cursor := Cursor{catalog: c}
+	h, err := cursor.Find(v, index)
+	if err == nil {
+		h, err = cursor.SkipRecord()
+	}
+	return h.Flags&format.EndOfBatch != 0, h.Epoch, err
+}
+
 // BatchAround returns the first index of the batch that holds a durable index of v, and the one after that batch.
 // A truncation or a gap ends a batch too. An index in a gap is both ends.
 func (c *Catalog) BatchAround(v *View, index uint64) (first, next uint64, err error) {
@@ -17,7 +27,7 @@ func (c *Catalog) BatchAround(v *View, index uint64) (first, next uint64, err er
 	}
 	for first = start; cursor.at.Index < v.End().Index; {
 		before := cursor.at.Index
-		h, err := cursor.Skip()
+		h, err := cursor.SkipRecord()
 		if err != nil {
 			return 0, 0, err
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/pack"
 )
 
 // segment is what a Catalog remembers of each segment, open or not.
@@ -24,6 +25,8 @@ type segment struct {
 type Catalog struct {
 	// Changed is notified when the View is replaced, and follows its end.
 	Changed Signal
+	// Codec opens packs. By default it has no key.
+	Codec *pack.Codec
 	// Guard is asked each time that a segment has been looked up by its name.
 	Guard Guard
 	// Headers stand in for those of segments whose own are damaged.
@@ -49,13 +52,15 @@ type Catalog struct {
 // A Guard fails once a log's directory may hold another copy of the log, whose segments have the same names.
 type Guard interface{ Check() error }
 
+var keyless = new(pack.Codec)
+
 type unguarded struct{}
 
 func (unguarded) Check() error { return nil }
 
 // NewCatalog returns a Catalog of the log in dir, whose records end at durable.
 func NewCatalog(dir *vfs.Dir, state *format.Control, durable format.Position, source Source) *Catalog {
-	c := &Catalog{dir: dir, id: state.Log, source: source, Guard: unguarded{}}
+	c := &Catalog{dir: dir, id: state.Log, source: source, Guard: unguarded{}, Codec: keyless}
 	c.Changed.view = &c.view
 	c.Replace(state, durable)
 	return c

@@ -31,6 +31,8 @@ type Cursor struct {
 	segment *segment // at.Segment's, or nil until entered
 	salt    format.Salt
 	dataEnd int64
+	sealed  bool      // all that is read must be encrypted
+	pack    *openPack // nil until it meets one
 
 	window   []byte // the segment's bytes from windowAt on, all of them durable when read
 	windowAt int64
@@ -106,15 +108,28 @@ func (c *Cursor) Header() (format.Header, error) {
 		return format.Header{}, err
 	}
 	h, ok := c.salt.ParseHeader(b, c.at.Offset)
-	switch {
-	case !ok:
+	if !ok {
 		return format.Header{}, c.Damage("bad record header")
-	case !h.Follows(c.at.Index):
+	}
+	within := false
+	if h.Flags&format.Pack != 0 {
+		if err := c.tally(&h); err != nil {
+			return format.Header{}, err
+		}
+		// A pack of a later epoch that overlaps the one before shows that the tally of that one was never lowered.
+		within = c.at.Index > h.Index && c.at.Index-h.Index < h.Records() && (c.epoch == 0 || c.epoch == h.Epoch)
+	}
+	switch {
+	case !within && !h.Follows(c.at.Index):
 		return h, c.Damage(fmt.Sprintf("record %d is out of place", h.Index))
 	case h.Epoch < c.epoch || !c.view.admits(h.Epoch, c.at):
 		return h, c.Damage(fmt.Sprintf("record of epoch %d is out of place", h.Epoch))
 	case int64(h.Length) > c.limit()-c.at.Offset-format.HeaderSize:
 		return h, c.Damage("record runs past the end")
+	case within:
+		return c.inside(h)
+	case h.Flags&(format.Pack|format.Gap|format.Seal) == 0 && c.view.State.Owner.Key != 0:
+		return h, c.Damage("record is not encrypted")
 	}
 	return h, nil
 }
@@ -131,6 +146,9 @@ func (c *Cursor) Verify(h format.Header) ([]byte, error) {
 	}
 	if !c.salt.Intact(b, c.at.Offset) {
 		return nil, c.Damage("checksum mismatch")
+	}
+	if trim := c.view.State.Trim; h.Flags&format.Pack != 0 && trim.Applies(c.at, h.Epoch) {
+		copy(b[format.HeaderSize:], c.salt.Tally(c.at.Offset, whole(h), trim.Tally())) // so that a copy has it
 	}
 	return b, nil
 }
@@ -275,6 +293,7 @@ func (c *Cursor) enter() error {
 		return c.placed(err)
 	}
 	c.segment, c.salt, c.dataEnd, c.window, c.fetched = s, h.header.Salt, h.dataEnd, c.window[:0], 0
+	c.sealed = c.view.State.Owner.Key != 0 || c.catalog.Codec.Key() != 0
 	return nil
 }
 

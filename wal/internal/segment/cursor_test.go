@@ -38,11 +38,11 @@ func walk(t *testing.T, c *Catalog) error {
 	v := c.View()
 	cursor := c.Cursor(v, v.State.First, CursorOptions{})
 	for index, next := v.Bounds(); index < next; index++ {
-		h, data, err := cursor.Next()
+		data, _, err := cursor.Next()
 		if err != nil {
 			return err
 		}
-		require.Equal(t, index, h.Index)
+		require.Equal(t, index+1, cursor.Position().Index)
 		require.Equal(t, testlog.Data(index), data)
 	}
 	return nil

@@ -27,21 +27,65 @@ func (g *Gap) Error() string { return fmt.Sprintf("indexes %d to %d are a gap", 
 // IsGap reports whether err is a *Gap.
 func IsGap(err error) bool { return errors.As(err, new(*Gap)) }
 
-// Next returns the next record, which must be durable. The data is valid until the next call. It
+// Next returns the next record, which must be durable, and its epoch. The data is valid until the next call. It
 // fails as Find does, and the cursor must then be moved.
-func (c *Cursor) Next() (format.Header, []byte, error) {
-	h, err := c.Header()
-	if err != nil || !h.IsData() {
-		if h, err = c.walkTo(c.at.Index, false); err != nil {
-			return h, nil, err
+func (c *Cursor) Next() (data []byte, epoch uint64, err error) {
+	if data, epoch := c.nextFetched(); epoch != 0 {
+		return data, epoch, nil
+	}
+	h, err := c.walkTo(c.at.Index, false)
+	if err != nil {
+		return nil, 0, err
+	}
+	if data, err = c.take(h); err != nil {
+		return nil, 0, c.measured(err)
+	}
+	return data, h.Epoch, nil
+}
+
+// nextFetched is Next for the usual record, which the cursor already has. For any other it returns no epoch.
+func (c *Cursor) nextFetched() (data []byte, epoch uint64) {
+	if p := c.pack; p.isAt(c) && p.data != nil && c.at.Index > p.index {
+		n := int(c.at.Index - p.index)
+		if n < p.layout.From || n >= int(p.header.Count) {
+			return nil, 0
 		}
+		c.advance(1)
+		return p.record(n), p.epoch
+	}
+	from := c.at.Offset - c.windowAt
+	if c.segment == nil || c.sealed || uint64(from) > uint64(len(c.window)) || !c.view.admits(c.epoch, c.at) {
+		return nil, 0
+	}
+	data, size := c.salt.Plain(c.window[from:], c.at.Offset, c.at.Index, c.epoch)
+	if size == 0 || c.epoch == 0 {
+		return nil, 0
+	}
+	c.at.Offset += size
+	c.at.Index++
+	c.at.Logical += uint64(format.RecordSize(len(data)))
+	return data, c.epoch
+}
+
+// take returns the data of the record h at the cursor, checksummed, and moves past it.
+func (c *Cursor) take(h format.Header) ([]byte, error) {
+	if h.Flags&format.Pack != 0 {
+		p, err := c.unpack(h)
+		if err != nil {
+			return nil, err
+		}
+		c.advance(1)
+		return p.record(int(h.Skipped)), nil
+	}
+	if c.sealed {
+		return nil, c.Damage("record is not encrypted")
 	}
 	b, err := c.Verify(h)
 	if err != nil {
-		return h, nil, c.measured(err)
+		return nil, err
 	}
 	c.Pass(h)
-	return h, slices.Clip(b[format.HeaderSize:]), nil
+	return slices.Clip(b[format.HeaderSize:]), nil
 }
 
 // Find moves to a durable index of v, and returns its record's header. It passes damage on the
@@ -103,16 +147,29 @@ func (c *Cursor) walkTo(record uint64, learns bool) (format.Header, error) {
 				}
 				learning = c.segment
 			}
-			if learns {
+			if learns && h.Skipped == 0 {
 				learner.learn(c.at)
 			}
 			if h.Index >= record {
 				return h, nil
 			}
-			gapStart = h.Index + 1
+			if record-h.Index < h.Records() {
+				return c.enterPack(h, record)
+			}
+			gapStart = h.Index + h.Records()
 		}
 		c.Pass(h)
 	}
+}
+
+// enterPack moves to a record of the pack h.
+func (c *Cursor) enterPack(h format.Header, record uint64) (format.Header, error) {
+	p, err := c.layOut(h)
+	if err != nil {
+		return h, c.measured(err)
+	}
+	c.advance(int(record - h.Index))
+	return c.inside(p.header)
 }
 
 func (c *Cursor) atEnd() bool { return !c.at.Before(c.view.End().Position()) }

@@ -139,7 +139,7 @@ func (c *Catalog) nearest(v *View, record uint64) (at format.Position, bound int
 			return at, 0, err
 		}
 		if at, bound, ok := x.Find(v.segments[i].sequence, record); ok {
-			if at.Before(v.State.First) {
+			if at.Before(v.State.First) || at.SamePlace(v.State.First) {
 				at = v.State.First // nothing vouches for dropped records
 			}
 			return at, bound, nil

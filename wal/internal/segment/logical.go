@@ -27,7 +27,7 @@ func (c *Catalog) FindLogical(
 	defer cursor.Close()
 	for records = at.Index - v.State.First.Index; cursor.at.Before(end); {
 		at = cursor.at
-		h, err := cursor.Skip()
+		h, err := cursor.SkipRecord()
 		switch {
 		case errors.Is(err, format.ErrCorrupt): // which must not stop anyone from dropping it
 			if _, err := cursor.Resume(); err != nil {

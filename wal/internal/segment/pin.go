@@ -3,11 +3,10 @@ package segment
 import (
 	"os"
 
-	"github.com/pmemkit/pmem/wal/internal/store"
-
 	"github.com/pmemkit/pmem/internal/sys/pagecache"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // Snapshot is a log at one time.
@@ -123,9 +122,12 @@ type ScanResult struct {
 	index *format.Index // nil unless the segment is sealed
 }
 
+// Visit is lent a stored record, seal or gap, with its header.
+type Visit func(stored []byte, at format.Position) error
+
 // Walk checksums the segment's live records and its seal, and gives each, with its header, to visit.
 // With a block, which suits direct I/O, it leaves the page cache as it was.
-func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) (*ScanResult, error) {
+func (p *Pin) Walk(block []byte, visit Visit) (*ScanResult, error) {
 	v := p.catalog.View()
 	s := &ScanResult{Start: v.State.First, Header: p.Header, path: p.catalog.Path(p.Header.Sequence)}
 	s.Start.Logical = 0
@@ -153,7 +155,7 @@ func (p *Pin) Walk(block []byte, visit func(record []byte, offset int64) error) 
 		at := c.at
 		h, record, err := c.Step()
 		if err == nil {
-			err = visit(record, at.Offset)
+			err = visit(record, at)
 		}
 		if err != nil {
 			return nil, err
@@ -213,7 +215,7 @@ func (s *ScanResult) StoreTrailer(dir *vfs.Dir) error {
 }
 
 // Walk is that of a Pin which is held meanwhile.
-func (s Snapshot) Walk(sequence uint64, block []byte, visit func([]byte, int64) error) (*ScanResult, error) {
+func (s Snapshot) Walk(sequence uint64, block []byte, visit Visit) (*ScanResult, error) {
 	pin, err := s.Pin(sequence)
 	if err != nil {
 		return nil, err
@@ -224,5 +226,5 @@ func (s Snapshot) Walk(sequence uint64, block []byte, visit func([]byte, int64) 
 
 // Scan is Walk through the page cache, for its result alone.
 func (s Snapshot) Scan(sequence uint64) (*ScanResult, error) {
-	return s.Walk(sequence, nil, func([]byte, int64) error { return nil })
+	return s.Walk(sequence, nil, func([]byte, format.Position) error { return nil })
 }

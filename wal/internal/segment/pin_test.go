@@ -46,10 +46,10 @@ func TestPinsWalkExactlyTheSnapshot(t *testing.T) {
 		if runtime.GOOS != "windows" { // where an open file may keep its name
 			require.NoError(t, os.Remove(l.Path(sequence)))
 		}
-		result, err := p.Walk(nil, func(record []byte, offset int64) error {
+		result, err := p.Walk(nil, func(record []byte, at format.Position) error {
 			if data := record[format.HeaderSize:]; len(data) > 0 {
 				assert.Equal(t, testlog.Data(next), data)
-				assert.Equal(t, l.Start(next).Offset, offset)
+				assert.Equal(t, l.Start(next).Offset, at.Offset)
 				next++
 			}
 			return nil
@@ -75,7 +75,7 @@ func TestWalkStopsAtADamagedRecord(t *testing.T) {
 	l := filled(t, 1, 4)
 	l.DamageData(3)
 	visited := 0
-	_, err := pin(t, newCatalog(t, l, l.End(), Files), l.End(), 1).Walk(nil, func([]byte, int64) error { visited++; return nil })
+	_, err := pin(t, newCatalog(t, l, l.End(), Files), l.End(), 1).Walk(nil, func([]byte, format.Position) error { visited++; return nil })
 	assert.ErrorIs(t, err, format.ErrCorrupt)
 	assert.Equal(t, 2, visited)
 }

@@ -35,9 +35,7 @@ func (c *Catalog) Replaying() bool { return c.replaying.Load() }
 func (c *Catalog) ReadFetched(v *View, record uint64, buf []byte) (data []byte, ok bool) {
 	cursor := c.takeCursor()
 	if cursor.follows(v, record) && cursor.streak >= streaming {
-		if h, ok := cursor.skipTo(record); ok && cursor.holds(h) {
-			data, _ = cursor.copyOut(h, buf)
-		}
+		data = cursor.copyFetched(record, buf)
 	}
 	c.cursors.Put(cursor)
 	if data == nil {
@@ -69,18 +67,18 @@ func (c *Cursor) skipTo(record uint64) (h format.Header, ok bool) {
 		if from+format.HeaderSize > int64(len(c.window)) {
 			break
 		}
-		if at.Index == record {
+		h = format.DecodeHeader(c.window[from:])
+		if at.Index == record && isPlain(h) {
 			old, oldEpoch := c.at, c.epoch
 			c.at, c.epoch = at, epoch
 			h, err := c.Header()
-			if err != nil || !h.IsData() {
+			if err != nil || c.sealed {
 				c.at, c.epoch = old, oldEpoch
 				break
 			}
 			return h, true
 		}
-		h = format.DecodeHeader(c.window[from:])
-		if h.Index != at.Index || h.Epoch < epoch || !h.IsData() || h.Length > maxWindow {
+		if h.Index != at.Index || h.Epoch < epoch || !isPlain(h) || h.Length > maxWindow {
 			break
 		}
 		at, epoch = at.After(h), h.Epoch
@@ -88,22 +86,43 @@ func (c *Cursor) skipTo(record uint64) (h format.Header, ok bool) {
 	return h, false
 }
 
-// copyOut checksums the record h at the cursor, copies its data into buf if it fits, and moves past it.
-func (c *Cursor) copyOut(h format.Header, buf []byte) ([]byte, error) {
-	b, err := c.Verify(h)
-	if err != nil {
-		c.streak = 0
-		return nil, err
+func isPlain(h format.Header) bool { return h.Flags&(format.Seal|format.Gap|format.Pack) == 0 }
+
+// copyFetched is copyOut for a record a little ahead that the cursor already has. For any other it returns nil.
+func (c *Cursor) copyFetched(record uint64, buf []byte) []byte {
+	if record != c.at.Index {
+		c.skipTo(record) // which saves checksumming those in between
 	}
-	c.Pass(h)
-	c.streak, c.lastLength = c.streak+1, h.Length
-	data := b[format.HeaderSize:]
+	for c.at.Index <= record {
+		data, epoch := c.nextFetched()
+		if epoch == 0 {
+			break
+		}
+		if c.at.Index > record {
+			return c.copyOut(data, buf)
+		}
+	}
+	return nil
+}
+
+// copyOut ends a Read: it copies data, into buf if it fits.
+func (c *Cursor) copyOut(data, buf []byte) []byte {
+	c.streak, c.lastLength = c.streak+1, uint32(len(data))
 	if buf != nil && cap(buf) >= len(data) {
-		return append(buf[:0], data...), nil
+		return append(buf[:0], data...)
 	}
 	owned := make([]byte, len(data))
 	copy(owned, data)
-	return owned, nil
+	return owned
+}
+
+// visitPack visits the other records of the open pack.
+func (c *Cursor) visitPack(record uint64, visit func(index uint64, data []byte)) {
+	for p, n := c.pack, c.pack.layout.From; n < int(p.header.Count); n++ {
+		if index := p.index + uint64(n); index != record {
+			visit(index, p.record(n))
+		}
+	}
 }
 
 // ReadAround is Read that also lends visit the intact records that it had to read, unless they are large or the
@@ -127,7 +146,7 @@ func (c *Catalog) ReadAround(v *View, record uint64, buf []byte, visit func(uint
 	if cursor.streak+1 >= streaming && !c.Replaying() {
 		c.replaying.Store(true)
 	}
-	if h.Length > maxWindow-format.HeaderSize {
+	if h.Length > maxWindow-format.HeaderSize && isPlain(h) && !cursor.sealed {
 		if buf == nil || cap(buf) < int(h.Length) {
 			buf = make([]byte, h.Length)
 		}
@@ -136,16 +155,21 @@ func (c *Catalog) ReadAround(v *View, record uint64, buf []byte, visit func(uint
 			return buf[:h.Length], nil
 		}
 	}
-	start := cursor.at.Offset
-	data, err := cursor.copyOut(h, buf)
+	data, err := cursor.take(h)
 	if err != nil {
+		cursor.streak = 0
 		return nil, cursor.measured(err)
 	}
+	owned := cursor.copyOut(data, buf)
 	if visit != nil {
-		visit(record, cursor.window[start-cursor.windowAt+format.HeaderSize:][:h.Length])
-		cursor.visitWindow(record, visit)
+		visit(record, data)
 	}
-	return data, nil
+	if visit != nil && isPlain(h) {
+		cursor.visitWindow(record, visit)
+	} else if visit != nil {
+		cursor.visitPack(record, visit)
+	}
+	return owned, nil
 }
 
 // visitWindow visits the records in the window, as far as they are intact, and leaves the cursor after them. It has

@@ -63,6 +63,13 @@ func (c *Cursor) searchWindow(
 	}
 	c.at.Offset += int64(skip)
 	h, ok := c.salt.ParseHeader(rest[skip:], c.at.Offset)
+	if ok && h.Flags&format.Pack != 0 {
+		err := c.tally(&h)
+		if ExceptDamage(err) != nil {
+			return false, err
+		}
+		ok = err == nil
+	}
 	if ok && int64(h.Length) <= c.limit()-c.at.Offset-format.HeaderSize && c.at.Before(until) {
 		if more, err := found(h); !more || err != nil {
 			return false, err

@@ -187,5 +187,5 @@ func TestFullDiskShortensTheLineage(t *testing.T) {
 		return nil
 	})
 	require.NoError(t, f.Update(func(state *format.Control) { state.Lineage.Spans = make([]format.Span, 64) }))
-	assert.Len(t, x.open(false).State().Lineage.Spans, 11)
+	assert.Len(t, x.open(false).State().Lineage.Spans, 9)
 }

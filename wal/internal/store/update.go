@@ -4,7 +4,6 @@ import (
 	"os"
 
 	"github.com/pmemkit/pmem/internal/invariant"
-
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 )

@@ -28,7 +28,17 @@ func (q *queue) admissible(records int, size int64) bool {
 	return q.waiters.head == nil && q.groups.full.Load() == nil
 }
 
-func (q *queue) fits(size int64) bool { return !q.revoked && q.encoder.Next.Offset+size <= q.limit }
+func (q *queue) fits(size int64) bool {
+	return !q.revoked && q.order.Next.Offset+q.roomFor(size) <= q.limit
+}
+
+// roomFor returns the most that a batch takes in a segment.
+func (q *queue) roomFor(size int64) int64 {
+	if q.groups.packs {
+		return packedRoom(size)
+	}
+	return size
+}
 
 // admit waits until a batch may be encoded. The caller holds q.mu, which admit releases while it waits.
 func (q *queue) admit(ctx context.Context, records int, size int64, mode Mode) error {
@@ -112,11 +122,11 @@ func (q *queue) checkSize(size int64) error {
 	if q.retention.MaxSize == 0 {
 		return nil
 	}
-	return q.retention.check(int64(q.encoder.Next.Logical-q.floor()), size)
+	return q.retention.check(int64(q.order.Next.Logical-q.floor()), size)
 }
 
 func (q *queue) checkIndexes(records int) error {
-	if next := q.encoder.Next.Index; uint64(records) > math.MaxUint64-next {
+	if next := q.order.Next.Index; uint64(records) > math.MaxUint64-next {
 		return fmt.Errorf("the next index, %d, is %w: no more can be given out until Reset", next, ErrTooLarge)
 	}
 	return nil
@@ -152,7 +162,7 @@ func (q *queue) makeRoom(w *waiter, size int64, inBackground bool) {
 		var limit int64
 		err := q.awaitCommits()
 		if err == nil {
-			limit, err = q.makeRoomChecked(size)
+			limit, err = q.makeRoomChecked(q.roomFor(size))
 			err = q.classify(err)
 		}
 		q.mu.Lock()

@@ -45,7 +45,7 @@ func (q *queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 	}
 
 	if !q.clock.fresh.Load() {
-		q.encoder.Stamp = max(q.encoder.Stamp, q.clock.stamp()) // a clock that steps back reorders nothing
+		q.order.Stamp = max(q.order.Stamp, q.clock.stamp()) // a clock that steps back reorders nothing
 		q.retention.watchAge()
 	}
 
@@ -58,7 +58,7 @@ func (q *queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 
 	// Elsewhere the batch joins a group, whose leader writes and syncs for all.
 	g, leads := q.groups.join(records, size, mode)
-	last = q.encoder.Next.Index - 1
+	last = q.order.Next.Index - 1
 	if q.maxInline > 0 {
 		q.revoked = true // an inline commit must not pass this one
 	}
@@ -79,7 +79,7 @@ func (q *queue) measure(records [][]byte) (size int64, err error) {
 	if limit := q.retention.MaxSize; limit > 0 && size > limit {
 		return 0, q.tooLarge("a batch", size, "MaxSize", limit)
 	}
-	if size > q.retention.maxBatch {
+	if q.roomFor(size) > q.retention.maxBatch {
 		return 0, q.tooLarge("a batch", size, "the most that MaxDiskSize has room for", q.retention.maxBatch)
 	}
 	return size, nil

@@ -9,27 +9,31 @@ import (
 
 // truncateBack ends the log at cut, the position of the record or gap that has the index next. The
 // bytes after it stay, and the new epoch voids them.
-func (t *tail) truncateBack(cut format.Position, next uint64) error {
-	return t.newEpoch(func(state *format.Control) {
-		cut.Logical = max(cut.Logical, state.First.Logical) // after a salvage they are estimates
-		state.EndAt(cut, next)
+func (t *tail) truncateBack(cut format.Cut, next uint64) error {
+	err := t.newEpoch(func(state *format.Control) {
+		cut.End.Logical = max(cut.End.Logical, state.First.Logical) // after a salvage they are estimates
+		state.CutAt(cut, next)
 		state.Lineage.Start = min(state.Lineage.Start, next)
-		state.LastSegment = min(state.LastSegment, cut.Segment)
-		state.Labelled = state.Labelled && cut.Segment == t.encoder.Next.Segment
+		state.LastSegment = min(state.LastSegment, cut.End.Segment)
+		state.Labelled = state.Labelled && cut.End.Segment == t.encoder.Next.Segment
 	})
+	if err != nil {
+		return err
+	}
+	return t.catalog.StoreTrim(t.catalog.View(), cut.Trim)
 }
 
 // skip leaves a gap up to next. It changes only the control file, so it needs no space.
 func (t *tail) skip(next uint64) error {
 	end := t.encoder.Next
 	end.Index = cmp.Or(t.gapFrom, end.Index)
-	return t.truncateBack(end, next)
+	return t.truncateBack(format.Cut{End: end}, next)
 }
 
 // reset empties the log, which goes on from index next.
 func (t *tail) reset(next uint64, consumers []format.Consumer) error {
 	return t.restartRange(func(state *format.Control) {
-		state.First.Index, state.Consumers = next, consumers
+		state.First.Index, state.Consumers, state.OldKeys = next, consumers, nil
 		state.EndAt(state.First, next)
 		state.ResetEpoch, state.PriorEpoch, state.FrontLost, state.Lineage.Start = state.Epoch, 0, false, next
 	})

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/internal/invariant"
-
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/pack"
 )
 
 const (
@@ -25,6 +25,9 @@ const (
 // commitGroup is the batches that share one write and one sync.
 type commitGroup struct {
 	buf        []byte
+	staged     *staged         // its records until they are packed, if they are
+	before     <-chan struct{} // closed once the group before it is done
+	filled     chan struct{}   // closed if it has taken all that it can
 	start, end format.Position
 	batches    int
 	size       int64
@@ -46,8 +49,8 @@ func (g *commitGroup) addWaiter() {
 }
 
 // roomFor returns the group's buffer, which starts with the block prefix, with room for a batch of size bytes.
-func (g *commitGroup) roomFor(size int64) []byte {
-	buf, used := g.buf, max(len(g.buf), fileio.BlockPrefix(g.start.Offset))
+func (g *commitGroup) roomFor(start, size int64) []byte {
+	buf, used := g.buf, max(len(g.buf), fileio.BlockPrefix(start))
 	if need := used + int(size) + format.Line; need > cap(buf) {
 		buf = append(fileio.NewBuffer(max(need, min(2*cap(buf), 2*maxQueued))), buf...)
 	}
@@ -57,13 +60,16 @@ func (g *commitGroup) roomFor(size int64) []byte {
 // groupCommitter commits one group while the next forms.
 type groupCommitter struct {
 	*pipeline
+	order *format.Encoder
+	packs bool
 	delay time.Duration // the longest that a leader gathers; 0 adapts
 	given atomic.Uint64 // the index after the last one queued, since the last cut
 
 	mu      sync.Mutex
 	forming *commitGroup
-	latest  *commitGroup // the last one made, until it is done
-	buffers [][]byte     // of finished groups
+	durable format.Position // where the last commit or slow step ended, if records are packed
+	latest  *commitGroup    // the last one made, until it is done
+	buffers [][]byte        // of finished groups
 	counts  Counts
 	// full is set while the forming group takes no more batches, and closed once its leader has taken it.
 	full atomic.Pointer[chan struct{}]
@@ -84,21 +90,35 @@ func (c *groupCommitter) join(records [][]byte, size int64, mode Mode) (g *commi
 	defer c.mu.Unlock()
 	g = c.forming
 	if g == nil {
-		g, leads = &commitGroup{start: c.encoder.Next, done: make(chan struct{})}, true
+		g, leads = &commitGroup{start: c.order.Next, done: make(chan struct{})}, true
 		if n := len(c.buffers); n > 0 {
 			g.buf, c.buffers = c.buffers[n-1], c.buffers[:n-1]
 		}
+		if c.packs {
+			g.staged, g.before = stagingAreas.Get().(*staged), alreadyDone
+		}
+		if c.packs && c.latest != nil {
+			g.before, g.filled = c.latest.done, make(chan struct{})
+		}
 		c.forming, c.latest = g, g
 	}
-	g.buf = c.encoder.AppendForDevice(g.roomFor(size), g.start.Index, records, size)
-	g.end = c.encoder.Next
+	if next := &c.order.Next; c.packs {
+		g.staged.add(records, size, c.order.Stamp)
+		next.Offset, next.Index, next.Logical = next.Offset+packedRoom(size), next.Index+uint64(len(records)), next.Logical+uint64(size)
+	} else {
+		g.buf = c.encoder.AppendForDevice(g.roomFor(g.start.Offset, size), g.start.Index, records, size)
+	}
+	g.end = c.order.Next
 	g.batches++
 	g.size += size
 	if mode != Async {
 		g.addWaiter()
 	}
 	c.given.Store(g.end.Index)
-	if len(g.buf) >= maxQueued {
+	if g.size >= maxQueued {
+		if g.filled != nil {
+			close(g.filled)
+		}
 		taken := make(chan struct{})
 		c.full.Store(&taken)
 		g.ready.Store(true)
@@ -156,6 +176,13 @@ func (c *groupCommitter) await(
 
 // lead commits g, once the group before it is durable.
 func (c *groupCommitter) lead(g *commitGroup) {
+	if g.filled != nil {
+		select {
+		case <-g.before:
+		case <-g.filled:
+			c.encode(g) // while the group before is written
+		}
+	}
 	c.leading.Lock()
 	c.gather(g)
 	c.mu.Lock()
@@ -179,7 +206,17 @@ func (c *groupCommitter) lead(g *commitGroup) {
 // commit counts g before publishing it, so that whoever finds a record durable finds it counted.
 func (c *groupCommitter) commit(g *commitGroup, start time.Time) error {
 	invariant.Check(c.catalog.View().End().Index == g.start.Index, "a group follows the one before")
-	if err := c.medium.Commit(g.buf, g.start.Offset, g.end); err != nil {
+	offset, end := g.start.Offset, g.end
+	if c.packs {
+		defer g.staged.release()
+		c.encode(g)
+		offset = c.encoder.Next.Offset
+		g.buf = g.staged.place(c.encoder, g.roomFor(offset, g.staged.size()), c.padding())
+		invariant.Check(c.encoder.Next.Offset-offset <= end.Offset-g.start.Offset+format.Line,
+			"packs stay in their room")
+		end, start = c.encoder.Next, time.Now()
+	}
+	if err := c.medium.Commit(g.buf, offset, end); err != nil {
 		return err
 	}
 	now := time.Now()
@@ -187,8 +224,39 @@ func (c *groupCommitter) commit(g *commitGroup, start time.Time) error {
 		return err
 	}
 	c.count(g, now.Sub(start))
-	c.cache.AddCommit(g.buf, g.start.Offset, g.end.Offset)
-	return c.space.publish(g.end)
+	if !c.packs {
+		c.cache.AddCommit(g.buf, offset, end.Offset)
+		return c.space.publish(end)
+	}
+	c.cache.AddPacked(c.encoder.Epoch, g.start.Index, g.staged.table, g.staged.data)
+	defer c.setDurable(end)
+	return c.space.publish(end)
+}
+
+// encode needs only what a slow step alone can change.
+func (c *groupCommitter) encode(g *commitGroup) {
+	log := c.catalog.View().State.Log
+	g.staged.encode(c.codec, pack.Place{Log: log, Salt: c.encoder.Salt, Index: g.start.Index, Epoch: c.encoder.Epoch})
+}
+
+// padding has a commit to pmem end on a line, as non-temporal stores write whole ones fastest.
+func (c *groupCommitter) padding() format.Flags {
+	if c.medium.MaxInline() > 0 {
+		return format.Padded
+	}
+	return 0
+}
+
+func (c *groupCommitter) setDurable(at format.Position) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.durable = at
+}
+
+func (c *groupCommitter) lastDurable() format.Position {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.durable
 }
 
 func (c *groupCommitter) count(g *commitGroup, took time.Duration) {

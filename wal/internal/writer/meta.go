@@ -34,7 +34,10 @@ func (w *Writer) QueuedMetaCalls() int { return w.metaCalls.Joined() }
 // storeMeta applies the calls in order, with at most one update of the control file. It leaves out those that it
 // refuses.
 func (w *Writer) storeMeta(calls []*metaCall, durable format.Position) error {
-	stored := w.Control.State().Meta
+	stored, err := w.codec.Meta(w.Control.State())
+	if err != nil {
+		return err
+	}
 	meta := stored
 	for _, call := range calls {
 		next, refused := w.applyMeta(meta, call)
@@ -50,7 +53,8 @@ func (w *Writer) storeMeta(calls []*metaCall, durable format.Position) error {
 		return nil
 	}
 	return w.fail(w.segments.Update(durable, func(state *format.Control) {
-		state.Meta, state.Backup = meta, format.NoBackup
+		w.codec.SetMeta(state, meta)
+		state.Backup = format.NoBackup
 	}))
 }
 
@@ -69,7 +73,7 @@ func (w *Writer) applyMeta(old map[string][]byte, call *metaCall) (map[string][]
 		meta[call.key] = bytes.Clone(call.value)
 	}
 	state := *w.Control.State()
-	state.Meta = meta
+	w.codec.SetMeta(&state, meta)
 	if err := w.Control.Reserve(&state); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrFull, err)
 	}

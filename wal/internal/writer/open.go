@@ -5,10 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/pmemkit/pmem/internal/sys/nvdimm"
-
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/internal/sys/mapping"
+	"github.com/pmemkit/pmem/internal/sys/nvdimm"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/medium"
@@ -39,7 +38,7 @@ type opening struct {
 // Open creates the log, or recovers the one that is there. Its buffer is at the Source's Path, if that is set.
 func Open(files recovery.Files, cache *reader.Cache, config Config) (*Writer, Opened, error) {
 	o := opening{Recovery: recovery.Recovery{Files: files, KeepFree: config.Preallocate > 0}, config: config}
-	err := store.Peek(o.Dir, config.Admit)
+	err := store.Peek(o.Dir, o.admit)
 	if err == nil {
 		o.Lock, err = store.Acquire(o.Dir, o.Mode)
 	}
@@ -57,11 +56,27 @@ func Open(files recovery.Files, cache *reader.Cache, config Config) (*Writer, Op
 		return nil, o.found, errors.Join(err, o.Source.Close(), o.Control.Close(), o.Lock.Close())
 	}
 	w := o.assemble(catalog, m, cache)
-	if err := w.start(); err != nil {
+	if o.addsKey(o.found.Before) {
+		err = w.erasePlain()
+	}
+	if err == nil {
+		err = w.start()
+	}
+	if err != nil {
 		return nil, o.found, errors.Join(err, w.Close())
+	}
+	if config.Retention.MaxAge > 0 {
+		w.retention.expire() // the log may be closed again before any alarm
 	}
 	return w, o.found, nil
 }
+
+// admit refuses what it can before recovery, which knows where the log ends.
+func (o *opening) admit(state *format.Control) error {
+	return cmp.Or(o.config.Admit(state), o.Codec.Admit(state, state.Checkpoint.Index, true))
+}
+
+func (o *opening) addsKey(old *format.Control) bool { return old.Owner.Key == 0 && o.Codec.Key() != 0 }
 
 func (o *opening) buffered() bool { return o.Source.Path != "" }
 
@@ -96,6 +111,7 @@ func (o *opening) openControl() error {
 		var id format.LogID
 		o.Dir.FillRandom(id[:])
 		state := format.NewControl(id, format.OwnedBy(o.config.Owner))
+		state.Owner.Key = o.Codec.Key()
 		if err := store.Create(o.Dir, state, o.Mode); err != nil {
 			return err
 		}
@@ -108,9 +124,10 @@ func (o *opening) openControl() error {
 // recover ends the log at its last whole batch, and returns where commits end from now on.
 func (o *opening) recover() (catalog *segment.Catalog, m medium.Medium, err error) {
 	old := o.Control.State()
-	if err := o.config.Admit(old); err != nil {
+	if err := o.admit(old); err != nil {
 		return nil, nil, err
 	}
+	o.KeepFree = o.KeepFree && !o.addsKey(old)
 	// The buffer that the log crashed with is locked. Failing that the new one is claimed now, so that if it cannot
 	// be had the log stays as it is.
 	var ring *medium.Ring
@@ -192,18 +209,27 @@ func (o *opening) assemble(catalog *segment.Catalog, m medium.Medium, cache *rea
 		Budget: o.config.Retention.budget(), OnPmem: store.OnPmem(o.kind, o.device),
 	})
 	w.tail = &tail{medium: m, segments: w.segments, catalog: catalog, control: o.Control, lock: o.Lock}
+	w.tail.packs = o.Codec.Packs()
 	w.tail.restart()
-	p := &pipeline{store.NewLatch(), &w.tail.encoder, m, cache, w.tail, catalog}
+	p := &pipeline{store.NewLatch(), &w.tail.encoder, o.Codec, m, cache, w.tail, catalog}
 	w.queue = newQueue(p, o.config, newRetention(o.config.Retention, w))
 	w.loadConsumers()
 	catalog.Guard = store.Guard{Control: o.Control, Latch: p.Latch}
 	return w
 }
 
+// erasePlain gets rid of what an empty log held before it had a key, so that no file has both.
+func (w *Writer) erasePlain() error {
+	err := w.exclusive(func() error { return cmp.Or(w.tail.dropSegments(), w.Control.EraseOld()) })
+	w.segments.Sweep()
+	w.segments.DropFree()
+	return w.fail(err)
+}
+
 func (w *Writer) start() error {
 	w.changeMu.Lock()
 	defer w.changeMu.Unlock()
-	w.encoder.Stamp = w.Catalog.LastStamp(w.Catalog.View())
+	w.order.Stamp = w.Catalog.LastStamp(w.Catalog.View())
 	if w.retention.MaxDiskSize > 0 {
 		if err := w.segments.CountFiles(); err != nil {
 			return err
@@ -219,7 +245,6 @@ func (w *Writer) start() error {
 			return err
 		}
 	}
-	w.retention.watchAge()
 	w.syncsAtOpen = w.files.Dir.Syncs()
 	if w.holdsOnlySpace() {
 		w.watchIdle()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
@@ -111,13 +112,14 @@ func (p *purge) eraseFrom(at format.Position) (_ format.Position, err error) {
 		return following, nil
 	}
 	var dead []vfs.Span
+	var patches []segment.Patch
 	if at.Offset == 0 || at.Segment < last {
-		if dead, err = p.Catalog.Dead(p.ctx, v, at.Segment); err != nil {
+		if dead, patches, err = p.Catalog.Dead(p.ctx, v, at.Segment); err != nil {
 			return at, err
 		}
 	}
 	if at.Segment < last {
-		return following, p.classify(p.segments.EraseSealed(p.ctx, at.Segment, dead))
+		return following, p.classify(p.segments.EraseSealed(p.ctx, at.Segment, dead, patches))
 	}
 	err = p.alone(func() error {
 		end := p.encoder.Next
@@ -125,7 +127,7 @@ func (p *purge) eraseFrom(at format.Position) (_ format.Position, err error) {
 			return nil // it has been sealed meanwhile
 		}
 		start := max(at.Offset, end.Offset)
-		done, err := p.eraseTail(dead, vfs.Span{Start: start, End: start + purgePiece})
+		done, err := p.eraseTail(dead, patches, vfs.Span{Start: start, End: start + purgePiece})
 		at.Offset = start + purgePiece
 		if done {
 			at = following
@@ -136,7 +138,7 @@ func (p *purge) eraseFrom(at format.Position) (_ format.Position, err error) {
 }
 
 // eraseTail erases the tail's dead spans, and a piece after the log's end. It reports whether no more follows that.
-func (p *purge) eraseTail(dead []vfs.Span, piece vfs.Span) (done bool, err error) {
+func (p *purge) eraseTail(dead []vfs.Span, patches []segment.Patch, piece vfs.Span) (done bool, err error) {
 	t, end, backup := p.tail, p.encoder.Next, p.Control.State().Backup
 	if err := t.medium.Flush(end); err != nil {
 		return false, err
@@ -144,7 +146,7 @@ func (p *purge) eraseTail(dead []vfs.Span, piece vfs.Span) (done bool, err error
 	if err := t.check(); err != nil {
 		return false, err
 	}
-	done, replaced, err := p.segments.EraseTail(p.ctx, end.Segment, dead, piece)
+	done, replaced, err := p.segments.EraseTail(p.ctx, end.Segment, dead, piece, patches)
 	if t.file != nil {
 		t.file.ForgetBlocks() // or direct I/O would write the old bytes back, as a block prefix
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/medium"
+	"github.com/pmemkit/pmem/wal/internal/pack"
 	"github.com/pmemkit/pmem/wal/internal/pool"
 	"github.com/pmemkit/pmem/wal/internal/reader"
 	"github.com/pmemkit/pmem/wal/internal/segment"
@@ -31,6 +32,7 @@ type space interface {
 type pipeline struct {
 	*store.Latch
 	encoder *format.Encoder
+	codec   *pack.Codec
 	medium  medium.Medium
 	cache   *reader.Cache
 	space   space
@@ -71,6 +73,10 @@ type queue struct {
 	retention     *retention
 	clock         *clock
 
+	// order gives batches their indexes. It is the encoder, unless records are packed. Their places are then given only
+	// by a group's leader, and order's offset is a bound, which each slow step makes exact again.
+	order *format.Encoder
+
 	mu      fairLock // never held across a system call
 	limit   int64    // as of the last makeRoom
 	revoked bool     // limit no longer holds
@@ -90,6 +96,11 @@ type queue struct {
 // newQueue returns a queue that goes on from the encoder's next position.
 func newQueue(p *pipeline, config Config, retention *retention) *queue {
 	q := &queue{pipeline: p, maxRecordSize: config.MaxRecordSize, maxInline: p.medium.MaxInline(), retention: retention}
+	q.order = p.encoder
+	if p.codec.Packs() {
+		q.maxInline, q.order, q.groups.packs = 0, &format.Encoder{Next: p.encoder.Next}, true
+	}
+	q.groups.order, q.groups.durable = q.order, p.encoder.Next
 	q.clock = newClock(config.Wall, retention.MaxAge)
 	if q.maxInline > 0 {
 		q.mu.gate = make(chan struct{}, 1)
@@ -108,7 +119,7 @@ func (q *queue) next() format.Position {
 	if q.stepping {
 		return q.before
 	}
-	return q.encoder.Next
+	return q.order.Next
 }
 
 // Flush commits all that is queued, and returns a position that is durable and follows it.
@@ -118,13 +129,20 @@ func (q *queue) Flush() (format.Position, error) {
 	next, done := q.next(), q.groups.hurry()
 	q.mu.Unlock()
 	<-done
+	if q.groups.packs {
+		next = q.groups.lastDurable()
+	}
 	return next, q.Err()
 }
 
 // beginStep and endStep bracket a slow step. The caller holds q.mu.
-func (q *queue) beginStep() { q.stepping, q.before = true, q.encoder.Next }
+func (q *queue) beginStep() { q.stepping, q.before = true, q.order.Next }
 
 func (q *queue) endStep() {
+	if q.groups.packs {
+		q.order.Next = q.encoder.Next
+		q.groups.setDurable(q.encoder.Next)
+	}
 	q.stepping = false
 	q.stepEnded.Broadcast()
 	q.waiters.head.signal()

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/internal/invariant"
+	"github.com/pmemkit/pmem/wal/internal/pack"
 	"github.com/pmemkit/pmem/wal/internal/reader"
 	"github.com/pmemkit/pmem/wal/internal/store"
 
@@ -112,7 +113,7 @@ func newStubLog(t *testing.T, inline bool, limits limits) *stubLog {
 	encoder := &format.Encoder{Next: state.First, Epoch: state.Epoch, Index: format.NewIndex(64 << 20)}
 	config := Config{MaxRecordSize: cmp.Or(limits.RecordSize, format.MaxRecordSize), CommitDelay: limits.Delay, Wall: time.Now}
 	l.beforeRoom = func(int64) {}
-	p := &pipeline{store.NewLatch(), encoder, &l.stub, reader.NewCache(0), stubSpace{l}, catalog}
+	p := &pipeline{store.NewLatch(), encoder, new(pack.Codec), &l.stub, reader.NewCache(0), stubSpace{l}, catalog}
 	l.queue = newQueue(p, config, newRetention(Retention{MaxSize: limits.LiveBytes}, nil))
 	return l
 }

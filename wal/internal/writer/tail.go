@@ -23,6 +23,7 @@ type tail struct {
 	catalog  *segment.Catalog
 	control  *store.Control
 	lock     *store.Lock
+	packs    bool
 
 	file               *pool.Segment // opened by the first append after Open or a cut
 	gapFrom            uint64        // the first index of a gap that ends at the next record and is not yet in a segment, or 0
@@ -97,7 +98,7 @@ func (t *tail) makeRoom(size int64) (limit int64, err error) {
 	// A commit would wait for the medium too, but a wait here is one that the caller can give up.
 	reserved, err := t.medium.Reserve(size + format.Line)
 	limit = max(t.segments.LastStart(t.file.Header.Size), t.encoder.Next.Offset+size)
-	return min(limit, format.Limit(t.file.Header.Size), min(reserved, populated)-format.Line), err
+	return min(limit, t.encoder.Next.Offset+t.left(), min(reserved, populated)-format.Line), err
 }
 
 // startSegment goes on in a segment that just holds size bytes. A full disk takes it from the reserve.
@@ -157,8 +158,24 @@ func (t *tail) fits(size int64) bool {
 	if t.file == nil || t.file.BadAhead || t.encoder.Next.Offset > t.segments.LastStart(t.file.Header.Size) {
 		return false
 	}
-	next := t.encoder.Next
-	return next.Offset+size <= format.Limit(t.file.Header.Size) && (t.gapFrom == 0 || t.file.Index.Reaches(next.Index))
+	if t.packs && t.encoder.Next.Offset > format.DataStart && !t.segments.Reserves() {
+		size = max(size, t.file.Header.Size/32) // what is left would take ever smaller commits
+	}
+	return size <= t.left() && (t.gapFrom == 0 || t.file.Index.Reaches(t.encoder.Next.Index))
+}
+
+// left returns the room in the tail. Packs may stand for far more than they take, but a segment's index counts only so
+// high, and a reserve must be able to hold a segment's records however they compress the next time.
+func (t *tail) left() int64 {
+	next, limit := t.encoder.Next, format.Limit(t.file.Header.Size)
+	if !t.control.State().Packed || len(t.file.Index.Entries()) == 0 {
+		return limit - next.Offset
+	}
+	most, held := int64(math.MaxUint32), int64(next.Logical-t.file.Index.Trailer().BaseLogical)
+	if t.segments.Reserves() {
+		most = limit - format.DataStart
+	}
+	return min(limit-next.Offset, most-held)
 }
 
 // commitGap moves a gap from the control file to the tail, if there is one. It is durable before

@@ -95,9 +95,13 @@ func (w *Writer) TruncateBack(next uint64) error {
 		case next < first:
 			return segment.Outside(next, first, end)
 		}
-		cut, err := w.Catalog.FindCut(v, next)
-		if err == nil && cut.Segment != v.End().Segment {
-			err = w.readySealed(v, cut)
+		at, err := w.Catalog.FindCut(v, next)
+		if err != nil {
+			return err
+		}
+		cut, err := w.Catalog.CutAt(v, at)
+		if err == nil && at.Segment != v.End().Segment {
+			err = w.readySealed(v, cut.End)
 		}
 		if err != nil {
 			return err
@@ -151,5 +155,8 @@ func (w *Writer) Reset(next uint64) error {
 
 // StartSegment goes on in a segment that just holds size bytes.
 func (w *Writer) StartSegment(size int64) error {
-	return w.moveEnd(func(*segment.View, uint64, uint64) error { return w.classify(w.tail.startSegment(size)) })
+	return w.moveEnd(func(*segment.View, uint64,
+		uint64) error {
+		return w.classify(w.tail.startSegment(w.roomFor(size)))
+	})
 }

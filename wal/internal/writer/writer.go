@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/pmemkit/pmem/internal/group"
-
 	"github.com/pmemkit/pmem/internal/sys/fileio"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/medium"
@@ -145,6 +144,9 @@ type Usage struct {
 func (w *Writer) Usage() Usage {
 	u := Usage{DiskBytes: w.segments.DiskBytes(), ReservedBytes: w.segments.ReservedBytes(), Buffer: w.medium.Backlog()}
 	u.Counts, u.LiveBytes = w.Counts()
+	if w.groups.packs && w.medium.MaxInline() > 0 {
+		u.Inline = u.Commits // whose barriers no directory counts either
+	}
 	u.Syncs, u.Dropped = w.files.Dir.Syncs()-w.syncsAtOpen+u.Inline, w.retention.dropped.Load()
 	return u
 }

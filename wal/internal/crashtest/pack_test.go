@@ -1,0 +1,92 @@
+package crashtest
+
+import (
+	"bytes"
+	"path/filepath"
+	"strings"
+
+	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/wal/internal/format"
+)
+
+// A history's root says how its logs are stored, so that a state that was saved can be checked again.
+const (
+	compressed = "packed-"
+	sealed     = "packed-sealed-"
+	// period is that of the records which are meant to compress.
+	period = 3 * wordSize
+)
+
+// storageOf gives keys only to histories that do not replay anyway, as nonces are random. Its divisors share no factor
+// with the number of scripts.
+func storageOf(seed uint64) string {
+	switch {
+	case isCrowded(seed) && seed%7 < 5:
+		return sealed
+	case seed%7 < 2:
+		return compressed
+	}
+	return ""
+}
+
+func isPacked(path string) bool { return strings.Contains(path, compressed) }
+func isSealed(path string) bool { return strings.Contains(path, sealed) }
+
+var keys = [][]byte{
+	bytes.Repeat([]byte{1}, wal.KeySize), bytes.Repeat([]byte{2}, wal.KeySize), bytes.Repeat([]byte{3}, wal.KeySize),
+}
+
+func withKeys(dir string, options wal.Options) *wal.Options {
+	if isSealed(dir) {
+		options.OldKeys = keys
+		if options.Key == nil {
+			options.Key = keys[0]
+		}
+	}
+	return &options
+}
+
+func openLog(dir string, options *wal.Options) (*wal.Log, error) {
+	return wal.Open(dir, withKeys(dir, *options))
+}
+
+// pickPacking changes the compression and the key from one Open to the next.
+func (r *run) pickPacking(options *wal.Options) {
+	if !isPacked(r.root) {
+		return
+	}
+	options.Compression = []wal.Compression{0, wal.S2, wal.S2, wal.S2, wal.Zstd, wal.Zstd}[r.IntN(6)]
+	if isSealed(r.root) {
+		options.Key = keys[r.IntN(len(keys))]
+	}
+	r.note("Compression is %v, and the key %q", options.Compression, wal.KeyID(options.Key))
+}
+
+// locatePacks is locate by the headers. A pack's place has the index of the first of its records that the log holds.
+func (h *logRun) locatePacks() (places []place) {
+	slots, err := readFile(filepath.Join(h.dir(), format.ControlName))
+	h.must(err)
+	state, err := format.ParseControl(slots)
+	h.must(err)
+	first, next := h.log.Bounds()
+	var last uint64
+	at := state.First
+	for _, s := range h.log.Segments() {
+		data, err := readFile(s.Path)
+		h.must(err)
+		header, err := format.ParseSegmentHeader(data)
+		h.must(err)
+		for at.Segment == header.Sequence {
+			record, ok := header.Salt.ParseHeader(data[at.Offset:], at.Offset)
+			if !ok || record.Index >= next || record.Index < last {
+				return places
+			}
+			if record.Flags&(format.Seal|format.Gap) == 0 && record.Length >= 16 {
+				middle := at.Offset + format.HeaderSize + int64(record.Length)/2
+				places = append(places, place{max(first, record.Index), filepath.Base(s.Path), middle})
+			}
+			at, last = at.After(record), record.Index
+		}
+	}
+	return places
+}
