@@ -209,6 +209,11 @@ func FuzzRecord(f *testing.F) {
 		testSalt.PutRecord(record, DataStart, h, bytes.Repeat([]byte{'x'}, int(h.DataLength())))
 		f.Add(record, uint64(testSalt), uint32(DataStart), h.Length)
 	}
+	// No writer makes these: a split that is wider than the length needs, and a lag of all ones at a low index.
+	for split, extent := range map[uint64]uint64{2: 1 << 32, 1: 1<<32 | 0xfffff000} {
+		header := le.AppendUint64(le.AppendUint64(le.AppendUint64(make([]byte, 8), 5), extent), 1<<8|split<<splitShift)
+		f.Add(header, uint64(testSalt), uint32(DataStart), uint32(0))
+	}
 
 	f.Fuzz(func(t *testing.T, input []byte, key uint64, at, bit uint32) {
 		b, salt, offset := bytes.Clone(input), Salt(key), max(DataStart, int64(at)&^(Align-1))
@@ -234,7 +239,7 @@ func checkRecord(t *testing.T, salt Salt, b []byte, offset int64, bit uint32) {
 	require.Less(t, uint64(h.Lag), h.Index)
 	require.NotZero(t, h.Epoch)
 	require.True(t, h.Stamp == 0 || h.IsData(), "only a record has a time")
-	require.Zero(t, h.Flags&^(EndOfBatch|Padded|Seal|Gap))
+	require.Zero(t, h.Flags&^(EndOfBatch|Padded|Seal|Gap|Pack))
 	require.Zero(t, Epochs{h.Epoch, h.Epoch}.Find(b), "recovery's scan would miss it")
 
 	start := Position{Segment: 1, Offset: offset, Index: h.Index}

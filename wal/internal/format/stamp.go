@@ -47,7 +47,7 @@ func packExtent(length, lag uint32, stamp Stamp, flags Flags) (uint64, Flags) {
 	return uint64(length|min(lag, math.MaxUint32>>bits)<<bits) | uint64(stamp)<<32, flags | Flags(split)<<splitShift
 }
 
-// unpack is the reverse of packExtent. It reports whether the split is valid.
+// unpack is the reverse of packExtent. It reports whether packExtent could have made the word.
 func (h *Header) unpack(extent uint64) bool {
 	split := h.Flags >> splitShift
 	h.Flags &= 1<<splitShift - 1
@@ -58,7 +58,11 @@ func (h *Header) unpack(extent uint64) bool {
 	bits := lengthBits[split] & 31
 	h.Length, h.Lag, h.Stamp = uint32(extent)&(1<<bits-1), uint32(extent)>>bits, Stamp(extent>>32)
 	if h.Lag == math.MaxUint32>>bits {
+		if h.Index <= uint64(h.Lag) {
+			return false
+		}
 		h.Lag = uint32(min(h.Index-1, math.MaxUint32))
 	}
-	return bits != 0 && h.Stamp != 0 && h.IsData()
+	narrowest := split == 1 || h.Length>>(lengthBits[split-1]&31) != 0
+	return bits != 0 && narrowest && h.Stamp != 0 && h.IsData()
 }
