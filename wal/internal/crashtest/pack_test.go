@@ -63,19 +63,19 @@ func (r *run) pickPacking(options *wal.Options) {
 }
 
 // locatePacks is locate by the headers. A pack's place has the index of the first of its records that the log holds.
-func (h *logRun) locatePacks() (places []place) {
-	slots, err := readFile(filepath.Join(h.dir(), format.ControlName))
-	h.must(err)
+func (r *run) locatePacks(dir string, log *wal.Log) (places []place) {
+	slots, err := readFile(filepath.Join(dir, format.ControlName))
+	r.must(err)
 	state, err := format.ParseControl(slots)
-	h.must(err)
-	first, next := h.log.Bounds()
+	r.must(err)
+	first, next := log.Bounds()
 	var last uint64
 	at := state.First
-	for _, s := range h.log.Segments() {
+	for _, s := range log.Segments() {
 		data, err := readFile(s.Path)
-		h.must(err)
+		r.must(err)
 		header, err := format.ParseSegmentHeader(data)
-		h.must(err)
+		r.must(err)
 		for at.Segment == header.Sequence {
 			record, ok := header.Salt.ParseHeader(data[at.Offset:], at.Offset)
 			if !ok || record.Index >= next || record.Index < last {
@@ -89,4 +89,16 @@ func (h *logRun) locatePacks() (places []place) {
 		}
 	}
 	return places
+}
+
+// lastStored returns some of the bytes that stand for a log's last record.
+func (r *run) lastStored(dir string) []byte {
+	log, err := openLog(dir, &wal.Options{ReadOnly: true, Logger: quiet})
+	r.must(err)
+	defer log.Close()
+	places := r.locatePacks(dir, log)
+	last := places[len(places)-1]
+	data, err := readFile(filepath.Join(dir, last.name))
+	r.must(err)
+	return data[last.offset-wordSize : last.offset+wordSize]
 }

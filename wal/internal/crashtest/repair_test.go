@@ -108,7 +108,7 @@ func holds(dir string, record []byte) bool {
 // locate finds the records that are long enough to be unique, without knowing the format.
 func (h *logRun) locate() (places []place) {
 	if isPacked(h.root) {
-		return h.locatePacks()
+		return h.locatePacks(h.dir(), h.log)
 	}
 	names, err := vfs.ReadDir(h.dir())
 	h.must(err)

@@ -25,7 +25,8 @@ type updateExpectation struct {
 	Want    contents
 	Cut     []byte // a record that the log has cut, which the copy must keep somewhere
 	CutAt   uint64
-	Unsure  bool // which past the copy has, or whether the log follows it, is not known
+	Stored  []byte // what stands for that record in a segment
+	Unsure  bool   // which past the copy has, or whether the log follows it, is not known
 }
 
 func (c contents) at(index uint64) (digest, bool) {
@@ -78,7 +79,7 @@ func (e updateExpectation) check(c crash) error {
 		return err
 	}
 	if e.Cut != nil && !got.has(e.CutAt, digestOf(e.Cut)) {
-		if err := (logExpectation{Rescued: e.Cut}).checkKept(dst); err != nil {
+		if err := (logExpectation{Rescued: e.Stored}).checkKept(dst); err != nil {
 			return err
 		}
 	}
@@ -183,7 +184,10 @@ func (h *updateRun) update(log contents) bool {
 	}
 	if last := h.copied.next() - 1; len(e.Earlier) == 1 && e.Exists && last >= log.First {
 		if data := h.read(dst, last); data != nil && !log.has(last, digestOf(data)) {
-			e.Cut, e.CutAt = data, last
+			e.Cut, e.CutAt, e.Stored = data, last, data
+			if isPacked(dst) {
+				e.Stored = h.lastStored(dst)
+			}
 		}
 	}
 	options := wal.BackupOptions{History: e.History, Workers: 1 + h.IntN(2), Direct: h.oneIn(3), BlockSize: 16 << 10 << h.IntN(3)}
