@@ -85,7 +85,7 @@ func repairAfterKill(r *run) {
 	defer h.abandon()
 	h.insist = func(o *wal.Options) { o.Preallocate = 0 } // in DiskBytes free files would pass for the spare segment
 	h.open()
-	h.appendCall("Append, one", &call{records: [][]byte{h.bytes(segmentSize / 2)}})
+	h.appendCall("Append, one", &call{records: [][]byte{h.randomBytes(segmentSize / 2)}})
 	h.await("a spare segment", func() bool { return h.log.Stats().DiskBytes != segmentSize })
 	h.retry(func() { h.appendCall("Append, one", &call{records: [][]byte{h.bytes(2000)}}) }, func() {
 		names, err := vfs.ReadDir(h.dir())

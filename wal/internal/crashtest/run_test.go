@@ -168,7 +168,18 @@ func (r *run) require(ok bool, format string, args ...any) {
 
 func (r *run) must(err error) { r.require(err == nil, "%v", err) }
 
+// bytes may be compressible.
 func (r *run) bytes(n int) []byte {
+	b := r.randomBytes(n)
+	if isPacked(r.root) && n > 2*period && !r.oneIn(4) {
+		for i := period; i < n; i++ {
+			b[i] = b[i-period]
+		}
+	}
+	return b
+}
+
+func (r *run) randomBytes(n int) []byte {
 	b := make([]byte, n)
 	var word uint64
 	for i := range b {
@@ -176,11 +187,6 @@ func (r *run) bytes(n int) []byte {
 			word = r.Uint64()
 		}
 		b[i], word = byte(word), word>>8
-	}
-	if isPacked(r.root) && n > 2*period && !r.oneIn(4) {
-		for i := period; i < n; i++ {
-			b[i] = b[i-period]
-		}
 	}
 	r.made = append(r.made, b)
 	return b

@@ -235,7 +235,7 @@ func checkRecord(t *testing.T, salt Salt, b []byte, offset int64, bit uint32) {
 	if !ok {
 		return
 	}
-	require.LessOrEqual(t, h.DataLength(), int64(MaxRecordSize))
+	require.LessOrEqual(t, h.DataLength(), int64(MaxRecordSize+PackOverhead))
 	require.Less(t, uint64(h.Lag), h.Index)
 	require.NotZero(t, h.Epoch)
 	require.True(t, h.Stamp == 0 || h.IsData(), "only a record has a time")
@@ -261,6 +261,12 @@ func checkRecord(t *testing.T, salt Salt, b []byte, offset int64, bit uint32) {
 		return
 	}
 	record := b[:HeaderSize+h.DataLength()]
+	if h.Flags&Pack != 0 { // its tally has a check of its own
+		intact := le.Uint32(record) == salt.packCRC(record, offset)
+		require.Equal(t, intact, salt.Intact(record, offset))
+		require.False(t, intact && validRecord(salt, record, offset^1<<(bit%32)), "a pack that was moved")
+		return
+	}
 	encoded := make([]byte, len(record))
 	salt.PutRecord(encoded, offset, h, record[HeaderSize:])
 	intact := bytes.Equal(record, encoded)
