@@ -53,6 +53,13 @@ func KeyID(key []byte) string {
 	return pack.NewCodec(pack.Raw, [][]byte{key}).Key().String()
 }
 
+// Format implements fmt.Formatter. It prints zeros in place of the keys.
+func (o Options) Format(f fmt.State, verb rune) {
+	type fields Options
+	o.Key, o.OldKeys = make([]byte, len(o.Key)), make([][]byte, len(o.OldKeys))
+	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), fields(o))
+}
+
 // keys returns Key and then OldKeys.
 func (o *Options) keys() ([][]byte, error) {
 	if o.Key == nil && len(o.OldKeys) == 0 {

@@ -52,10 +52,12 @@ type queueModel struct {
 	records     map[uint64][]byte // an index without one is a gap
 	consumers   map[string]*modelConsumer
 	serial      int
+	keyed       bool
 }
 
 func (m *queueModel) open(t *rapid.T) {
 	m.options = wal.Options{SegmentSize: smallSegment, Logger: quiet, DropConsumed: rapid.Bool().Draw(t, "DropConsumed")}
+	m.options = withPacking(m.options, rapid.IntRange(0, packings-1).Draw(t, "packing"), m.keyed)
 	switch rapid.IntRange(0, 3).Draw(t, "retention") {
 	case 2:
 		m.options.MaxSize, m.options.DropOldest = 100<<10, true
@@ -152,10 +154,16 @@ func (m *queueModel) Append(t *rapid.T) {
 	for range rapid.IntRange(3, 30).Draw(t, "records") {
 		m.serial++
 		m.records[m.next] = pattern(fmt.Sprintf("<%d>", m.serial), 20+m.serial*617%9000)
-		_, err := m.log.Append(m.records[m.next])
+		copy(m.records[m.next][12:], noise(m.serial, len(m.records[m.next])/2))
+		appendCall := m.log.AppendAsync // which lets records share a pack
+		if m.serial%7 == 0 {
+			appendCall = m.log.Append
+		}
+		_, err := appendCall(m.records[m.next])
 		require.NoError(t, err)
 		m.next++
 	}
+	require.NoError(t, m.log.WaitDurable(context.Background(), m.next-1))
 }
 
 func (m *queueModel) Ack(t *rapid.T) {
@@ -285,17 +293,19 @@ func (m *queueModel) Mend(t *rapid.T) {
 	if m.records[index] == nil {
 		return
 	}
-	path, offset := placeOf(m.test, m.dir, m.records[index])
-	xorByte(m.test, path, offset+40, 1)
+	unit := unitOf(unitsIn(m.test, segmentPaths(m.test, m.dir)), index, m.records[index])
+	xorByte(m.test, unit.path, unit.from+40, 1)
 	if rapid.Bool().Draw(t, "repair") {
 		_, err := wal.Repair(context.Background(), m.dir, nil)
 		require.NoError(t, err)
-		m.endAt(index)
+		m.endAt(max(unit.Index, m.first))
 		return
 	}
 	report, err := wal.Salvage(context.Background(), m.dir, nil, nil)
 	require.NoError(t, err)
-	delete(m.records, index)
+	for i := range unit.Records() {
+		delete(m.records, unit.Index+i)
+	}
 	for ; m.first < report.First; m.startAt(m.first + 1) {
 		require.Nil(t, m.records[m.first])
 	}
@@ -331,6 +341,7 @@ func TestConsumersAgainstAModel(t *testing.T) {
 			defer os.RemoveAll(filepath.Join(root, "run"))
 			m := &queueModel{test: t, dir: filepath.Join(root, "run", "log"), first: 1, next: 1}
 			m.records, m.consumers = map[uint64][]byte{}, map[string]*modelConsumer{}
+			m.keyed = rapid.Bool().Draw(rt, "keyed")
 			m.open(rt)
 			defer func() { _ = m.log.Close() }()
 			actions := rapid.StateMachineActions(m)

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"sort"
 	"strconv"
 	"sync"
@@ -149,6 +150,26 @@ func TestMaxDiskSizeHolds(t *testing.T) {
 			testDiskCap(t, t.TempDir(), wal.Options{BufferPath: filepath.Join(testenv.MemDir(t), "ring"), BufferSize: 256 << 10})
 		}
 	})
+}
+
+func TestMaxDiskSizeHoldsWithPacks(t *testing.T) {
+	for _, keyed := range []bool{false, true} {
+		dir, random := testenv.MemDir(t), rand.New(rand.NewPCG(1, 2))
+		sampleDisk(t, dir, func() {
+			for n := range packings {
+				log := openLog(t, dir, withPacking(wal.Options{MaxDiskSize: diskCap, DropOldest: true}, n, keyed))
+				for passed := 0; passed < diskCap; {
+					data := noise(passed, 1+random.IntN(4000<<random.IntN(6)))
+					clear(data[:len(data)*random.IntN(2)/2])
+					_, err := log.AppendAsync(slices.Collect(slices.Chunk(data, 8<<random.IntN(14)))...)
+					require.NoError(t, err)
+					passed += len(data)
+				}
+				require.NoError(t, log.Close())
+			}
+		})
+		requireFlawless(t, dir)
+	}
 }
 
 func TestDropOldestKeepsHalfOfMaxDiskSize(t *testing.T) {

@@ -123,6 +123,10 @@ func (s *site) wrap(op string, err error) error {
 	var damage *format.Damage
 	if errors.As(err, &damage) && !errors.Is(err, ErrFailed) {
 		switch {
+		case damage.Path == format.ControlName: // the codec does not know the directory
+			placed := corruption(damage)
+			placed.Path = filepath.Join(s.name, damage.Path)
+			return placed
 		case damage.Buffer:
 			return advised{corruption(damage), s.name, "bring it back, or go on without its records"}
 		case damage.Shutdown:

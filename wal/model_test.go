@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -27,6 +28,7 @@ type machine struct {
 	dir     string
 	methods []walfile.Method
 	maxSize int64
+	keyed   bool
 	log     *wal.Log
 	reader  *wal.Log // read-only, and open throughout
 
@@ -78,14 +80,15 @@ func (m *machine) open(t *rapid.T) {
 	if bufferSize > 0 {
 		buffer = filepath.Join(m.dir, "buffer")
 	}
-	var err error
-	m.log, err = wal.Open(m.dir, &wal.Options{
+	options := withPacking(wal.Options{
 		BufferPath: buffer, BufferSize: bufferSize,
 		Method:      rapid.SampledFrom(m.methods).Draw(t, "Method"),
 		SegmentSize: rapid.SampledFrom([]int64{smallSegment, 100_000, 256 << 10}).Draw(t, "SegmentSize"),
 		CacheSize:   rapid.SampledFrom([]int64{-1, 0, 32 << 10}).Draw(t, "CacheSize"),
 		MaxSize:     m.maxSize, MaxRecordSize: modelMaxRecord, Logger: quiet,
-	})
+	}, rapid.IntRange(0, packings-1).Draw(t, "packing"), m.keyed)
+	var err error
+	m.log, err = wal.Open(m.dir, &options)
 	require.NoError(t, err)
 	require.Equal(t, m.next(), m.log.Recovery().Next)
 }
@@ -114,7 +117,9 @@ func (m *machine) Append(t *rapid.T) {
 	oversized := false
 	for _, n := range rapid.SliceOfN(size, 0, 8).Draw(t, "sizes") {
 		m.serial++
-		call, oversized = append(call, pattern(fmt.Sprint(m.serial, ";"), n)), oversized || n > modelMaxRecord
+		data := pattern(fmt.Sprint(m.serial, ";"), n)
+		copy(data[n/2:], noise(m.serial, n*(m.serial%3)/4))
+		call, oversized = append(call, data), oversized || n > modelMaxRecord
 	}
 	var want error
 	switch {
@@ -243,6 +248,27 @@ func (m *machine) Read(t *rapid.T) {
 	require.True(t, bytes.Equal(m.records[index-m.first], got), "record %d", index)
 }
 
+// IndexAt finds the first of the records that have the time of one.
+func (m *machine) IndexAt(t *rapid.T) {
+	index, log := m.index(t), m.either(t)
+	if index < m.first || index >= m.next() || m.gapAt(index) != nil {
+		return
+	}
+	when, err := log.TimeOf(index)
+	require.NoError(t, err)
+	found, err := log.IndexAt(when.Add(time.Second - 1)) // it takes in a second of earlier records
+	require.NoError(t, err)
+	require.GreaterOrEqual(t, found, m.first)
+	require.LessOrEqual(t, found, index)
+	for i := max(found-1, m.first); i <= index; i++ {
+		if m.gapAt(i) == nil {
+			other, err := log.TimeOf(i)
+			require.NoError(t, err)
+			require.Equal(t, i < found, other.Before(when), "record %d", i)
+		}
+	}
+}
+
 func (m *machine) Records(t *rapid.T) {
 	from := m.index(t)
 	next, valid := from, from >= m.first && from <= m.next()
@@ -342,8 +368,10 @@ func checkAgainstSlice(t *testing.T, root string, methods ...walfile.Method) {
 		dir, err := os.MkdirTemp(root, "")
 		require.NoError(t, err)
 		m := &machine{dir: dir, methods: methods, first: 1, meta: map[string][]byte{}}
+		m.keyed = rapid.Bool().Draw(t, "keyed")
 		m.open(t)
-		m.reader, err = wal.Open(dir, &wal.Options{ReadOnly: true})
+		readOnly := withPacking(wal.Options{ReadOnly: true}, 0, m.keyed)
+		m.reader, err = wal.Open(dir, &readOnly)
 		require.NoError(t, err)
 		defer func() {
 			m.stopIterators()

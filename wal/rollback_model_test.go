@@ -35,6 +35,9 @@ type lineOfLogs struct {
 	truncatedTo uint64
 	// crashedAt is the log's next index if it is a copy of files that nothing has written since, or else 0.
 	crashedAt uint64
+	// packing draws compressions, keys and batches. It is nil for a plain log.
+	packing *rand.Rand
+	keyed   bool
 }
 
 type copyOfLine struct {
@@ -55,18 +58,18 @@ func dropFrom(records map[uint64]string, next uint64) {
 
 // write opens the log for a few changes, and may copy its files meanwhile, as a snapshot does.
 func (m *lineOfLogs) write() {
-	log := openLog(m.t, m.dir, wal.Options{SegmentSize: smallSegment})
+	options := wal.Options{SegmentSize: smallSegment}
+	if m.packing != nil {
+		options = withPacking(options, m.packing.IntN(packings), m.keyed)
+	}
+	log := openLog(m.t, m.dir, options)
 	m.crashedAt = 0
 	for range m.IntN(6) {
 		first, next := log.Bounds()
 		index := first + m.Uint64N(next-first+1)
 		switch n := m.IntN(16); {
 		case n < 11:
-			m.made++
-			data := pattern(fmt.Sprintf("%011d;", m.made), []int{12, 96, 96, 9000, 20000}[m.IntN(5)])
-			_, err := log.Append(data)
-			require.NoError(m.t, err)
-			m.wrote[next], m.owed[next] = labelOf(data), labelOf(data)
+			appendBatch(m.t, log, m.newBatch(next))
 		case n < 12:
 			index = min(index, first+2)
 			require.NoError(m.t, log.TruncateFront(index))
@@ -86,6 +89,21 @@ func (m *lineOfLogs) write() {
 		}
 	}
 	require.NoError(m.t, log.Close())
+}
+
+func (m *lineOfLogs) newBatch(next uint64) [][]byte {
+	batch := make([][]byte, 1)
+	if m.packing != nil {
+		batch = make([][]byte, 1+m.packing.IntN(4))
+	}
+	for i := range batch {
+		m.made++
+		data := pattern(fmt.Sprintf("%011d;", m.made), []int{12, 96, 96, 9000, 20000}[m.IntN(5)])
+		copy(data[12:], noise(m.made, len(data)/2))
+		batch[i], m.wrote[next], m.owed[next] = data, labelOf(data), labelOf(data)
+		next++
+	}
+	return batch
 }
 
 func (m *lineOfLogs) copyFiles() {
@@ -123,7 +141,7 @@ func (m *lineOfLogs) update() {
 	for index, label := range got.records {
 		require.Equal(m.t, m.wrote[index], label, "the backup has a record %d that its source did not write", index)
 	}
-	for index, label := range heldBy(m.t, source).records {
+	for index, label := range heldIn(m.t, m.dir).records {
 		_, had := before.records[index]
 		require.True(m.t, got.records[index] == label || !had && index < before.first, "the backup lacks record %d", index)
 	}
@@ -160,11 +178,11 @@ func (m *lineOfLogs) damage() {
 		return
 	}
 	index := slices.Sorted(maps.Keys(records))[max(0, len(records)-1-m.IntN(1+m.IntN(len(records))))]
-	path, offset := placeOf(m.t, m.dir, []byte(records[index]))
+	unit := unitOf(unitsIn(m.t, segmentPaths(m.t, m.dir)), index, []byte(records[index]))
 	if m.IntN(4) == 0 {
-		require.NoError(m.t, os.Remove(path))
+		require.NoError(m.t, os.Remove(unit.path))
 	} else {
-		xorByte(m.t, path, offset, 1)
+		xorByte(m.t, unit.path, unit.from, 1)
 	}
 	var report wal.Report
 	var err error
@@ -242,14 +260,18 @@ func TestBackupsRestoresAndRepairs(t *testing.T) {
 	// In these a backup ends inside a segment that the log has lost, has a gap that a restored log lacks, and has one
 	// at the start of a segment that the log has healed.
 	seeds = append(seeds, 74, 86, 111)
+	plain := len(seeds)
 	for seed := range *rollbackSeeds {
 		seeds = append(seeds, seed)
 	}
-	for _, seed := range seeds {
+	for i, seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			m := &lineOfLogs{Rand: rand.New(rand.NewPCG(seed, 0)), t: t, root: testenv.MemDir(t)}
 			m.dir, m.wrote, m.owed = m.newDir(), map[uint64]string{}, map[uint64]string{}
+			if i >= plain && seed%4 > 0 {
+				m.packing, m.keyed = rand.New(rand.NewPCG(seed, 1)), seed%2 == 1
+			}
 			m.write()
 			steps := []func(){m.write, m.write, m.write, m.write, m.update, m.update, m.update, m.update, m.copyFiles, m.restore, m.damage}
 			// Healing joins in later, so that the seeds above keep their histories.

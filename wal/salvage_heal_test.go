@@ -21,7 +21,7 @@ func requireExactSizes(t *testing.T, dir string) {
 	t.Helper()
 	copied := testenv.MemDir(t)
 	require.NoError(t, os.CopyFS(copied, os.DirFS(dir)))
-	log := openLog(t, copied, wal.Options{})
+	log := openLog(t, copied, withKeysFor(t, copied, wal.Options{}))
 	defer log.Close()
 	c := readThrough(t, log)
 	var live int64

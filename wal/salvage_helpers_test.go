@@ -96,7 +96,7 @@ func readThrough(t *testing.T, log *wal.Log) contents {
 // readStored is readThrough by a read-only Log.
 func readStored(t *testing.T, dir string) contents {
 	t.Helper()
-	log := openLog(t, dir, wal.Options{ReadOnly: true})
+	log := openLog(t, dir, withKeysFor(t, dir, wal.Options{ReadOnly: true}))
 	defer log.Close()
 	return readThrough(t, log)
 }
@@ -114,7 +114,7 @@ func requireHolds(t *testing.T, want, got contents) {
 func requireWhole(t *testing.T, dir string, want contents) contents {
 	t.Helper()
 	requireFlawless(t, dir)
-	log := openLog(t, dir, wal.Options{SegmentSize: smallSegment})
+	log := openLog(t, dir, withKeysFor(t, dir, wal.Options{SegmentSize: smallSegment}))
 	requireHolds(t, want, readThrough(t, log))
 	copied := filepath.Join(testenv.MemDir(t), "copy")
 	require.NoError(t, log.Backup(t.Context(), copied, nil))

@@ -26,7 +26,8 @@ type history struct {
 	backups   []keptBackup
 	givenUp   map[uint64][]byte // by an earlier Salvage, and not cut since
 	// forgot says that the control file has been rebuilt or restored, and so knows less of the log's lineage.
-	forgot bool
+	forgot        bool
+	packed, keyed bool
 }
 
 // keptBackup is a backup of this history or of one that was abandoned.
@@ -44,7 +45,10 @@ func (h *history) open() {
 		h.serial++
 		opts.BufferPath, opts.BufferSize = filepath.Join(h.root, fmt.Sprint("buffer", h.serial)), smallSegment
 	}
-	h.t.Logf("open with %v %s", opts.Method, opts.BufferPath)
+	if h.packed {
+		opts = withPacking(opts, h.random.IntN(packings), h.keyed)
+	}
+	h.t.Logf("open with %v, %v %s", opts.Method, opts.Compression, opts.BufferPath)
 	h.log = openDoomedWith(h.t, h.dir, opts)
 	require.Equal(h.t, [2]uint64{h.first, h.next}, boundsOf(h.log.Log))
 }
@@ -120,6 +124,7 @@ func (h *history) appendSome() {
 			if size == 0 {
 				batch[i] = pattern(".", 16+h.random.IntN(9000))
 			}
+			copy(batch[i], noise(h.serial, len(batch[i])*3/4))
 			copy(batch[i], fmt.Sprintf("<serial %d>", h.serial))
 			h.records[h.next], h.next = batch[i], h.next+1
 		}

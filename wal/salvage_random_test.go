@@ -3,7 +3,6 @@ package wal_test
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -33,6 +32,7 @@ func TestSalvageOfRandomDamage(t *testing.T) {
 			root := testenv.MemDir(t)
 			h := &history{t: t, random: rand.New(rand.NewPCG(uint64(seed), 15)), root: root, dir: filepath.Join(root, "log")}
 			h.contents, h.givenUp = contents{first: 1, next: 1, records: map[uint64][]byte{}}, map[uint64][]byte{}
+			h.packed, h.keyed = seed%3 > 0, seed%3 == 2
 			for _, steps := range []int{25, 4} { // the second round damages what the first has mended
 				h.live(steps)
 				w := survey(h)
@@ -45,7 +45,7 @@ func TestSalvageOfRandomDamage(t *testing.T) {
 	}
 }
 
-// storedRecord is where a record lay before the damage.
+// storedRecord is where a record, or its pack, lay before the damage.
 type storedRecord struct {
 	index, epoch uint64
 	path         string
@@ -69,25 +69,17 @@ func survey(h *history) *wreck {
 	var err error
 	w.state, err = format.ParseControl(w.before[filepath.Join(h.dir, "control")])
 	require.NoError(h.t, err)
-	log := openLog(h.t, h.dir, wal.Options{ReadOnly: true})
+	log := openLog(h.t, h.dir, withPacking(wal.Options{ReadOnly: true}, 0, h.keyed))
 	defer log.Close()
 	requireHolds(h.t, h.contents, readThrough(h.t, log))
 	for _, s := range log.Segments() {
 		w.paths = append(w.paths, s.Path)
 	}
-	segment, offset := 0, 0
+	units := unitsIn(h.t, w.paths)
 	for _, index := range h.indexes() {
-		data := h.records[index]
-		for ; segment < len(w.paths); segment, offset = segment+1, 0 {
-			if at := bytes.Index(w.before[w.paths[segment]][offset:], data); at >= 0 {
-				offset += at
-				break
-			}
-		}
-		r := storedRecord{index: index, path: w.paths[min(segment, len(w.paths)-1)], epoch: w.state.Epoch}
-		if segment < len(w.paths) {
-			r.from, r.to = int64(offset-format.HeaderSize), int64(offset+len(data))
-			r.epoch = binary.LittleEndian.Uint64(w.before[r.path][offset-8:]) >> 8
+		r := storedRecord{index: index, path: w.paths[len(w.paths)-1], epoch: w.state.Epoch}
+		if u := unitOf(units, index, h.records[index]); u.path != "" {
+			r.path, r.from, r.to, r.epoch = u.path, u.from, u.to, u.Epoch
 		}
 		r.buffered = w.state.Buffer.Path != "" && r.epoch == w.state.Epoch
 		require.True(h.t, r.to > 0 || r.buffered, "record %d is in no segment", index)

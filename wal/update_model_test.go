@@ -66,7 +66,7 @@ func heldIn(t *testing.T, dir string) held {
 	require.NoError(t, err)
 	require.Empty(t, report.Damage)
 	require.Empty(t, report.Warnings)
-	log := openLog(t, dir, wal.Options{ReadOnly: true})
+	log := openLog(t, dir, withKeysFor(t, dir, wal.Options{ReadOnly: true}))
 	defer log.Close()
 	return heldBy(t, log)
 }
@@ -82,7 +82,11 @@ type updatedLog struct {
 	made    int
 	inBatch map[string]bool // the records that are not the first of their batch
 	resets  int
-	options wal.Options
+	keyed   bool
+}
+
+func (u *updatedLog) open() {
+	u.log = openLog(u.t, u.dir, withPacking(wal.Options{SegmentSize: smallSegment}, u.IntN(packings), u.keyed))
 }
 
 func (u *updatedLog) now() held { return u.past.between(u.first, u.past.next) }
@@ -100,6 +104,7 @@ func (u *updatedLog) change(limit uint64) {
 		for i := range batch {
 			u.made++
 			batch[i] = pattern(fmt.Sprintf("%011d;", u.made), []int{12, 96, 96, 3000, 20000}[u.IntN(5)])
+			copy(batch[i][12:], noise(u.made, len(batch[i])/2))
 			u.past.records[u.past.next+uint64(i)] = labelOf(batch[i])
 			u.inBatch[labelOf(batch[i])] = i > 0
 		}
@@ -124,7 +129,7 @@ func (u *updatedLog) change(limit uint64) {
 		err = u.log.SetMeta("key", []byte(u.past.meta))
 	default:
 		require.NoError(u.t, u.log.Close())
-		u.log = openLog(u.t, u.dir, u.options)
+		u.open()
 	}
 	require.NoError(u.t, err)
 }
@@ -138,8 +143,9 @@ func TestUpdatesFollowTheLog(t *testing.T) {
 
 func playUpdates(t *testing.T, seed uint64) {
 	root, history := t.TempDir(), seed%2 == 1
-	u := &updatedLog{Rand: rand.New(rand.NewPCG(seed, 0)), t: t, dir: filepath.Join(root, "log"), first: 1, inBatch: map[string]bool{}, options: wal.Options{SegmentSize: smallSegment}}
-	u.past, u.log = held{1, 1, map[uint64]string{}, ""}, openLog(t, u.dir, u.options)
+	u := &updatedLog{Rand: rand.New(rand.NewPCG(seed, 0)), t: t, dir: filepath.Join(root, "log"), first: 1, inBatch: map[string]bool{}, keyed: seed%4 >= 2}
+	u.past = held{1, 1, map[uint64]string{}, ""}
+	u.open()
 	dst := filepath.Join(root, "copy")
 	var reader *wal.Log // stays open across updates
 	var copied held
@@ -215,7 +221,7 @@ func playUpdates(t *testing.T, seed uint64) {
 				require.Equal(t, u.past.between(got.first, min(got.next, moments[0].next, u.first)).records, got.between(got.first, min(moments[0].next, u.first)).records)
 			}
 			if reader == nil {
-				reader, resets = openLog(t, dst, wal.Options{ReadOnly: true}), u.resets
+				reader, resets = openLog(t, dst, withKeysFor(t, dst, wal.Options{ReadOnly: true})), u.resets
 				if len(moments) > 1 && u.resets > 0 { // which side of a Reset was copied is not known
 					require.NoError(t, u.log.Backup(t.Context(), dst, &wal.BackupOptions{Update: true}))
 					got = heldIn(t, dst)

@@ -69,6 +69,10 @@ func compress(scratch *[]byte, data []byte, codec uint8) ([]byte, uint8) {
 	return *scratch, codec
 }
 
+// maxExpansion is the most that a byte of a body can stand for. S2 repeats about 16 MiB with five bytes, and zstd
+// 128 KiB with four.
+var maxExpansion = [...]int{Raw: 1, S2: 4 << 20, Zstd: 32 << 10}
+
 var errSize = errors.New("pack does not have the size that it claims")
 
 // decompress returns the size bytes that body stands for. The result is body itself, or in buf.
@@ -84,7 +88,7 @@ func (c *Codec) decompress(buf *[]byte, body []byte, codec uint8, size int) (dat
 	default:
 		err = fmt.Errorf("unknown compression %d", codec)
 	}
-	if err != nil || claimed != size {
+	if err != nil || claimed != size || size/maxExpansion[codec] > len(body) {
 		return nil, cmp.Or(err, errSize)
 	}
 	if codec == Raw {

@@ -137,7 +137,10 @@ func (c *Cursor) unpack(h format.Header) (*openPack, error) {
 	if p.layout.Key == 0 && p.layout.Codec == pack.Raw {
 		data = slices.Clone(data) // or it would be the window's
 	}
-	p.data = slices.Grow(data, 1)[:len(data)]
+	p.data = data
+	if data == nil {
+		p.data = []byte{}
+	}
 	return p, nil
 }
 
