@@ -15,6 +15,7 @@ import (
 	"github.com/pmemkit/pmem/bench/idle"
 	"github.com/pmemkit/pmem/bench/internal/harness"
 	"github.com/pmemkit/pmem/bench/opening"
+	"github.com/pmemkit/pmem/bench/packs"
 	"github.com/pmemkit/pmem/bench/queues"
 	"github.com/pmemkit/pmem/bench/raft"
 	"github.com/pmemkit/pmem/bench/reading"
@@ -26,7 +27,7 @@ import (
 )
 
 func main() {
-	harness.Main(appends.Disk, appends.Pmem, appends.Storage, volume.Suite, replay.Suite, queues.Suite,
+	harness.Main(appends.Disk, appends.Pmem, appends.Storage, volume.Suite, packs.Suite, replay.Suite, queues.Suite,
 		workloads.Checkpoints, workloads.Growth, workloads.Records, workloads.Followers, workloads.Levels, fua.Suite,
 		backup.Suite, history.Suite, buffer.Suite, cache.Suite,
 		experiment.Suite, raft.Suite, streams.Suite, engines.Suite, reading.Suite, idle.Suite, opening.Suite, salvage.Suite)

@@ -41,7 +41,7 @@ type contender struct {
 	records [][]byte
 
 	log   *wal.Log // nil for a peer
-	feed  *feed
+	feed  *fixture.Feed
 	meter *driver.Meter
 }
 
@@ -56,7 +56,7 @@ func (c *contender) open() (err error) {
 	if err != nil {
 		return err
 	}
-	c.feed = &feed{Store: store, records: c.records}
+	c.feed = &fixture.Feed{Store: store, Records: c.records}
 	c.meter = &driver.Meter{Store: c.feed, Setup: c.setup}
 	return errors.Join(c.age(), driver.Quiesce(c.setup))
 }
@@ -110,7 +110,7 @@ func (c *contender) measure(load driver.Load) (harness.Sample, error) {
 	if _, err := c.volume.Counts(); err != nil {
 		return nil, err
 	}
-	appendsBefore, bytesBefore, commitsBefore := c.feed.appends.Load(), c.feed.bytes.Load(), c.commits()
+	appendsBefore, bytesBefore, commitsBefore := c.feed.Appends.Load(), c.feed.Bytes.Load(), c.commits()
 	start := time.Now()
 	stop := c.startReader()
 	sample, err := c.meter.Round(load)
@@ -123,8 +123,8 @@ func (c *contender) measure(load driver.Load) (harness.Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	sample[writtenPerByte] = counts[cloud.Written] / float64(c.feed.bytes.Load()-bytesBefore)
-	sample["requests/append"] = counts[cloud.Requests] / float64(c.feed.appends.Load()-appendsBefore)
+	sample[writtenPerByte] = counts[cloud.Written] / float64(c.feed.Bytes.Load()-bytesBefore)
+	sample["requests/append"] = counts[cloud.Requests] / float64(c.feed.Appends.Load()-appendsBefore)
 	if c.peer == nil {
 		sample[requestsPerCommit] = counts[cloud.Requests] / float64(c.commits()-commitsBefore)
 	}

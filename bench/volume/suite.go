@@ -10,6 +10,7 @@ import (
 
 	"github.com/pmemkit/pmem/bench/internal/cloud"
 	"github.com/pmemkit/pmem/bench/internal/driver"
+	"github.com/pmemkit/pmem/bench/internal/fixture"
 	"github.com/pmemkit/pmem/bench/internal/harness"
 	"github.com/pmemkit/pmem/wal"
 )
@@ -58,8 +59,8 @@ func rows(setup driver.Setup) []row {
 			{name: "backup", backlog: backlog, reader: backUp},
 		}},
 	}
-	if *linesPath != "" {
-		list = append(list, row{"grow-96xline", load(96, wholeLines, long), growing})
+	if *fixture.LinesPath != "" {
+		list = append(list, row{"grow-96xline", load(96, fixture.WholeLines, long), growing})
 	}
 	return list
 }
@@ -116,4 +117,11 @@ func (w row) compare(r *harness.Run, volume *cloud.Volume, records [][]byte) (er
 		r.Report(name+": requests for each commit", r.Median(cell, name, requestsPerCommit))
 	}
 	return nil
+}
+
+func cutRecords(size int) ([][]byte, error) {
+	if *fixture.LinesPath == "" {
+		return fixture.Cut(fixture.Noise(16<<20), size), nil
+	}
+	return fixture.CutFile(*fixture.LinesPath, size)
 }
