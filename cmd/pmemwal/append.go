@@ -46,17 +46,22 @@ lines that arrive together are one batch. A stream cannot have a gap.
 
 --max-age and --drop-oldest drop records for good, consumed or not. The log does
 not remember these flags or the caps, so they hold only while append runs.
+So does --compression, and readers need no flag for it.
+
+--key-file encrypts a log that holds no records yet. To change the key, give the
+new one, and the last as --old-key-file.
 
 ` + sizeHelp + "\n" + durationHelp,
 		Example: `  printf 'one\ntwo\n' | pmemwal append data
   pmemwal append data --segment-size 16MB --json < events.txt
   pmemwal append events --max-size 1GB --drop-oldest
   pmemwal append events --max-age 7d --max-disk-size 256MB --drop-oldest
+  pmemwal append secrets --compression zstd --key-file log.key < events.txt
   pmemwal append set --stream tenant-7 < events.txt
   gunzip < data.jsonl.gz | pmemwal append data --input json`,
 		Args: operands("DIR"),
 	}
-	selected := streamFlag(cmd, func() *wal.Options {
+	selected := streamFlag(cmd, keyFlags(cmd, func() *wal.Options {
 		opts.SegmentSize = segmentSize.bytes
 		opts.MaxRecordSize = int(maxRecordSize.bytes)
 		opts.MaxSize = maxSize.bytes
@@ -64,7 +69,7 @@ not remember these flags or the caps, so they hold only while append runs.
 		opts.BufferSize = bufferSize.bytes
 		opts.Logger = newLogger(cmd)
 		return &opts
-	})
+	}))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		toStream := selected.isStream()
 		switch {
@@ -106,6 +111,7 @@ not remember these flags or the caps, so they hold only while append runs.
 	flags.Var(&input.kind, "input", "what a line is: lines (the record itself) or json (as dump --json prints)")
 	flags.BoolVar(&input.allowsGaps, "allow-gaps", false, "with --input json, leave a gap wherever the indexes jump")
 	flags.StringVar(&opts.Owner, "owner", "", ownerNeeded+"; a new log gets it")
+	flags.TextVar(&opts.Compression, "compression", opts.Compression, "`name` of the compression: none, s2 or zstd")
 	flags.Var(&opts.Method, "method", methodHelp())
 	flags.Var(&segmentSize, "segment-size", "size of a segment file (default: 64 MiB, or a sixteenth of a cap if less)")
 	flags.Lookup("segment-size").DefValue = "0" // which help does not print

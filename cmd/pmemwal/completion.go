@@ -46,8 +46,8 @@ bash-completion package, and zsh needs compinit.`,
 	}
 }
 
-// addCompletions offers directories for the operands in cmd's usage line, method names for
-// --method and files for --buffer. The root's default leaves other flags with no offer.
+// addCompletions offers directories for the operands in cmd's usage line, names for --method and
+// --compression, and files for --buffer and keys. The root's default leaves other flags with no offer.
 func addCompletions(cmd *cobra.Command) {
 	if cmd.ValidArgs == nil && cmd.ValidArgsFunction == nil {
 		wanted := len(strings.Fields(cmd.Use)) - 1
@@ -59,8 +59,11 @@ func addCompletions(cmd *cobra.Command) {
 		}
 	}
 	for name, complete := range map[string]cobra.CompletionFunc{
-		"method": cobra.FixedCompletions(methodNames(), cobra.ShellCompDirectiveNoFileComp),
-		"buffer": cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+		"method":       cobra.FixedCompletions(methodNames(), cobra.ShellCompDirectiveNoFileComp),
+		"compression":  cobra.FixedCompletions([]string{"none", "s2", "zstd"}, cobra.ShellCompDirectiveNoFileComp),
+		"key-file":     cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+		"old-key-file": cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+		"buffer":       cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 	} {
 		_ = cmd.RegisterFlagCompletionFunc(name, complete) // fails where cmd has no such flag
 	}

@@ -43,7 +43,11 @@ func newFindings(ctx context.Context, r wal.Report, dir string, opts *wal.Option
 	for _, damage := range r.Damage {
 		f.Damage = append(f.Damage, place{damage.Path, damage.Offset, damage.Index, damage.Reason, damage.Next})
 	}
-	if f.Owner == streams.Owner {
+	switch {
+	case f.Owner != streams.Owner:
+	case f.lacksKey(opts):
+		f.Warnings = append(f.Warnings, "only checksums were checked; with --key-file, the set is opened too")
+	default:
 		f.Set, err = inspectSet(ctx, dir, opts)
 		f.RolledBack, f.Set.logDamaged = f.RolledBack || f.Set.rolledBack, len(r.Damage) > 0 && r.Kept == ""
 	}

@@ -52,7 +52,8 @@ string. In JSON, all but the owner are base64.`,
 				d.Gaps, d.Damaged = spans(report.Gaps), d.Damaged || len(report.Damage) > 0
 			}
 			var failure error
-			if isSet(log) {
+			d.Locked = d.lacksKey(options())
+			if isSet(log) && !d.Locked {
 				failure = withReadOnlySet(args[0], options(), func(set *streams.Set) error {
 					d.Streams = listStreams(set)
 					d.Damaged = d.Damaged || set.Recovery().Damaged
@@ -85,6 +86,7 @@ type description struct {
 	provenance
 	Version   int            `json:"format_version"`
 	Damaged   bool           `json:"damaged"`
+	Locked    bool           `json:"locked,omitempty"` // the meta and the streams cannot be read
 	Gaps      []span         `json:"gaps"`
 	Buffer    string         `json:"buffer,omitempty"`
 	DIMMs     *dimms         `json:"dimms"`
@@ -155,6 +157,9 @@ func (d description) lines() []string {
 	}
 	for _, block := range d.BadBlocks {
 		lines = append(lines, "bad:     "+block.String())
+	}
+	if d.Locked {
+		lines = append(lines, "locked:  meta and streams are shown only with --key-file")
 	}
 	for _, pair := range d.Meta {
 		lines = append(lines, fmt.Sprintf("meta:    %q = %q", pair.Key, pair.Value))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/pmemkit/pmem/streams"
@@ -29,10 +30,13 @@ type lostValue struct {
 	Key    []byte `json:"key"`
 }
 
-// inspectSet fails only if it is interrupted.
+// inspectSet fails only if it is interrupted, or lacks a key.
 func inspectSet(ctx context.Context, dir string, opts *wal.Options) (*setFindings, error) {
 	f := &setFindings{LostRecords: []lostRecords{}, LostValues: []lostValue{}}
 	err := withReadOnlySet(dir, opts, func(set *streams.Set) error { return f.search(ctx, set) })
+	if errors.Is(err, wal.ErrKey) {
+		return f, err
+	}
 	if err != nil {
 		f.Error = err.Error()
 	}

@@ -61,6 +61,9 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if errors.Is(err, wal.ErrReplaced) {
 		message += "\n" + replacedAdvice
 	}
+	if errors.Is(err, wal.ErrKey) {
+		message += "\n" + keyAdvice
+	}
 	if !failed {
 		message += fmt.Sprintf("\nRun '%s --help' for usage.", cmd.CommandPath())
 		status = exitUsage
@@ -131,11 +134,11 @@ func work(do func(cmd *cobra.Command, args []string) error) func(*cobra.Command,
 	}
 }
 
-// movedBufferFlag adds --buffer to a command that works on an existing log, and returns what
+// movedBufferFlag adds --buffer and the key flags to a command that works on an existing log, and returns what
 // makes its options.
 func movedBufferFlag(cmd *cobra.Command) func() *wal.Options {
 	path := cmd.Flags().String("buffer", "", "`path` of the log's buffer, if the log or the buffer has moved since a crash")
-	return func() *wal.Options { return &wal.Options{BufferPath: *path, Logger: newLogger(cmd)} }
+	return keyFlags(cmd, func() *wal.Options { return &wal.Options{BufferPath: *path, Logger: newLogger(cmd)} })
 }
 
 // scanFlags is movedBufferFlag for a command that reads many records, and adds --keep-cache.

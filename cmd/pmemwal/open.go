@@ -22,12 +22,18 @@ func withLog(dir string, opts *wal.Options, use func(*wal.Log) error) error {
 
 // withWriter opens an existing log for writing, and so recovers it.
 func withWriter(dir string, opts *wal.Options, use func(*wal.Log) error) error {
-	opts.MustExist = true
+	prepareEdit(dir, opts)
 	log, err := openWriter(dir, opts)
 	if err != nil {
 		return err
 	}
 	return errors.Join(use(log), log.Close())
+}
+
+// prepareEdit sets the options of a writer that neither creates a log nor changes its compression.
+func prepareEdit(dir string, opts *wal.Options) {
+	found, _ := peek(dir, opts)
+	opts.MustExist, opts.Compression = true, found.Compression
 }
 
 // damaged is the error for a log in which a read-only Open has found damage.

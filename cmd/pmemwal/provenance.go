@@ -7,14 +7,18 @@ import (
 	"github.com/pmemkit/pmem/wal"
 )
 
-// provenance is whose log it is, and what has happened to it.
+// provenance is whose log it is, how it is stored, and what has happened to it.
 type provenance struct {
-	Owner      string         `json:"owner"`
-	Backup     wal.BackupKind `json:"backup"`
-	RolledBack bool           `json:"rolled_back"`
+	Owner       string          `json:"owner"`
+	Backup      wal.BackupKind  `json:"backup"`
+	RolledBack  bool            `json:"rolled_back"`
+	Compression wal.Compression `json:"compression,omitzero"`
+	Keys        []string        `json:"keys,omitempty"`
 }
 
-func provenanceOf(s wal.Stats) provenance { return provenance{s.Owner, s.Backup, s.RolledBack} }
+func provenanceOf(s wal.Stats) provenance {
+	return provenance{s.Owner, s.Backup, s.RolledBack, s.Compression, s.Keys}
+}
 
 // peek returns a log's provenance, or false if the log does not open. The command's own work reports why.
 func peek(dir string, opts *wal.Options) (found provenance, ok bool) {
@@ -39,6 +43,15 @@ func (p provenance) facts() (lines []string) {
 	}
 	if p.Backup != "" {
 		lines = append(lines, fmt.Sprintf("backup:  %s; %s", p.Backup, backupMeanings[p.Backup]))
+	}
+	if p.Compression != 0 {
+		lines = append(lines, "compression: "+p.Compression.String())
+	}
+	if len(p.Keys) > 0 {
+		lines = append(lines, "key:     "+p.Keys[0])
+		for _, id := range p.Keys[1:] {
+			lines = append(lines, "old key: "+id)
+		}
 	}
 	if p.RolledBack {
 		lines = append(lines, "rolled back: it may lack records or meta that it once acknowledged")

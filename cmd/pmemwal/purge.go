@@ -61,7 +61,7 @@ func purge(ctx context.Context, dir string, opts *wal.Options) error {
 	if err := cmp.Or(checkOptionalOwner(dir, opts), checkBackupSurvives(dir, found)); err != nil {
 		return err
 	}
-	opts.MustExist = true
+	prepareEdit(dir, opts)
 	opts.BufferPath = cmp.Or(opts.BufferPath, found.Buffer.Path)
 	if found.Owner == streams.Owner {
 		return withSet(dir, opts, func(set *streams.Set) error { return set.Purge(ctx) })

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 
 	"github.com/spf13/cobra"
@@ -67,6 +68,9 @@ func (s selector) read(dir string, use func(target) error) error {
 			if isSet(log) {
 				return needsStream(dir)
 			}
+			if provenanceOf(log.Stats()).lacksKey(s.options()) {
+				return fmt.Errorf("%s is encrypted: %w", dir, wal.ErrKey)
+			}
 			return use(logTarget(log))
 		})
 	}
@@ -87,7 +91,7 @@ func (s selector) edit(dir string, use func(target) error) error {
 	if !s.isStream() {
 		return withWriter(dir, opts, func(log *wal.Log) error { return use(logTarget(log)) })
 	}
-	opts.MustExist = true
+	prepareEdit(dir, opts)
 	check := func(set *streams.Set) error {
 		return errors.Join(checkStreamExists(set, dir, *s.stream), checkNotRaft(set.Stream(*s.stream)))
 	}

@@ -25,7 +25,7 @@ nothing, and the log may have a live writer. The exit status is 1 for damage.
 
 It also says if the log has an owner, is a backup or is rolled back. For a set of
 streams it checks that the set opens, and names the records and values that each
-stream lacks.`,
+stream lacks. Of an encrypted set, that needs --key-file.`,
 		Example: "  pmemwal verify data\n  pmemwal verify data --json",
 		Args:    operands("DIR"),
 	}
