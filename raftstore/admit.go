@@ -50,6 +50,10 @@ func (s *Store) openAdmitted(dir string, opts *wal.Options, migrating bool) (*wa
 
 // admit fails unless a node may start on the log, or Migrate may go on with it.
 func (s *Store) admit(log *wal.Log, migrating bool) error {
+	keys := log.Stats().Keys
+	if len(keys) > 0 && s.options.Key == nil { // a reader would find no term and no vote
+		return fmt.Errorf("%w: it is encrypted, with key %s, and no key was given", wal.ErrKey, keys[0])
+	}
 	if err := s.checkOwner(log); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/testkit/packing"
 	"github.com/pmemkit/pmem/internal/testkit/spyfs"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/pmemtest"
@@ -80,6 +81,11 @@ func TestPowerLossAroundAFailedWrite(t *testing.T) {
 	for name, open := range map[string]func(*pmemtest.Machine) (*raftstore.Store, error){
 		"disk": func(m *pmemtest.Machine) (*raftstore.Store, error) { return raftstore.Open(m.Disk("store"), nil) },
 		"pmem": func(m *pmemtest.Machine) (*raftstore.Store, error) { return raftstore.Open(m.Pmem("store"), nil) },
+		"packs": func(m *pmemtest.Machine) (*raftstore.Store, error) {
+			opts := &wal.Options{Compression: wal.S2, Key: packing.Key(0)}
+			defer clear(opts.Key)
+			return raftstore.Open(m.Disk("store"), opts)
+		},
 		"buffer": func(m *pmemtest.Machine) (*raftstore.Store, error) {
 			return raftstore.Open(m.Disk("store"), &wal.Options{BufferPath: m.Pmem("buffer"), BufferSize: 64 << 10})
 		},

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -62,6 +63,11 @@ func open(dir string, opts *wal.Options, migrating bool) (_ *Store, err error) {
 	s := new(Store)
 	if opts != nil {
 		s.options = *opts
+	}
+	// The caller may wipe its keys, and a reopening needs them.
+	s.options.Key, s.options.OldKeys = slices.Clone(s.options.Key), slices.Clone(s.options.OldKeys)
+	for i, key := range s.options.OldKeys {
+		s.options.OldKeys[i] = slices.Clone(key)
 	}
 	// Raft has no limit, and a leader steps down over an entry that its store refuses.
 	s.options.MaxRecordSize = cmp.Or(s.options.MaxRecordSize, wal.LargestRecord)

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/pmemkit/pmem/internal/testkit/packing"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/raftstore"
 	"github.com/pmemkit/pmem/raftstore/internal/storetest"
@@ -45,11 +46,13 @@ func TestHistoriesMatchInmemStore(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		dir, buffer := testenv.MemDir(t), filepath.Join(testenv.MemDir(t), "buffer")
 		var store *raftstore.Store
+		key := rapid.SampledFrom([][]byte{nil, packing.Key(0)}).Draw(r, "key")
 		reopen := func(r *rapid.T) {
 			if store != nil {
 				require.NoError(r, store.Close())
 			}
-			opts := wal.Options{SegmentSize: 64 << 10}
+			opts := wal.Options{SegmentSize: 64 << 10, Key: key}
+			packing.Vary(&opts, rapid.IntRange(0, packing.Ways-1).Draw(r, "packing"))
 			if rapid.Bool().Draw(r, "buffered") {
 				opts.BufferPath, opts.BufferSize = buffer, 64<<10
 			}
@@ -123,8 +126,13 @@ func TestOneCommitForEachCall(t *testing.T) {
 }
 
 func TestRefusalsChangeNothing(t *testing.T) {
-	_, err := raftstore.Open(t.TempDir(), &wal.Options{MaxSize: 1 << 20, DropOldest: true})
-	require.ErrorIs(t, err, fs.ErrInvalid)
+	for name, opts := range map[string]wal.Options{
+		"DropOldest": {MaxSize: 1 << 20, DropOldest: true}, "MaxAge": {MaxAge: time.Hour}, "DropConsumed": {DropConsumed: true},
+	} {
+		_, err := raftstore.Open(t.TempDir(), &opts)
+		require.ErrorIs(t, err, fs.ErrInvalid)
+		require.ErrorContains(t, err, name)
+	}
 	store, err := raftstore.Open(t.TempDir(), &wal.Options{MaxRecordSize: 1000})
 	require.NoError(t, err)
 	defer store.Close()

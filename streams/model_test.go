@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/pmemkit/pmem/internal/testkit/packing"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
@@ -27,6 +28,10 @@ func TestSetMatchesAMapOfSlices(t *testing.T) {
 		if rapid.Bool().Draw(t, "buffered") {
 			opts.BufferPath, opts.BufferSize = filepath.Join(root, "buffer"), 128<<10
 		}
+		if rapid.Bool().Draw(t, "encrypted") {
+			opts.Key = packing.Key(0)
+		}
+		packing.Vary(opts, rapid.IntRange(0, packing.Ways-1).Draw(t, "packing"))
 		set, err := streams.Open(dir, opts)
 		require.NoError(t, err)
 		defer func() { require.NoError(t, errors.Join(set.Close(), os.RemoveAll(dir))) }()
@@ -41,15 +46,17 @@ func TestSetMatchesAMapOfSlices(t *testing.T) {
 			"checkpoint":                func(t *rapid.T) { require.NoError(t, set.Checkpoint()) },
 			"reclaim":                   func(t *rapid.T) { require.NoError(t, set.Reclaim()) },
 			"reclaim as on a full disk": func(t *rapid.T) { require.NoError(t, set.ReclaimSegments()) },
+			"purge":                     func(t *rapid.T) { require.NoError(t, set.Purge(t.Context())) },
 			"reopen": func(t *rapid.T) {
 				rewritten += set.Stats().RewrittenBytes
 				require.NoError(t, set.Close())
+				packing.Vary(opts, rapid.IntRange(0, packing.Ways-1).Draw(t, "packing"))
 				set, err = streams.Open(dir, opts)
 				require.NoError(t, err)
 			},
 			"back up": func(t *rapid.T) { // the copy has a tail to replay
 				require.NoError(t, set.Backup(t.Context(), dir+".copy", nil))
-				copied, err := streams.Open(dir+".copy", &wal.Options{ReadOnly: true})
+				copied, err := streams.Open(dir+".copy", &wal.Options{ReadOnly: true, Key: opts.Key, OldKeys: opts.OldKeys})
 				require.NoError(t, err)
 				got, err := contentsOf(copied)
 				require.NoError(t, errors.Join(err, copied.Close(), os.RemoveAll(dir+".copy")))

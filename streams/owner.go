@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -36,7 +37,7 @@ func (s *Set) openLog(o wal.Options) (*wal.Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkOwner(log, o.ReadOnly); err != nil {
+	if err := cmp.Or(checkKey(log, o.Key), checkOwner(log, o.ReadOnly)); err != nil {
 		return nil, errors.Join(s.wrap("open", err), log.Close())
 	}
 	if o.ReadOnly {
@@ -44,6 +45,15 @@ func (s *Set) openLog(o wal.Options) (*wal.Log, error) {
 	}
 	_ = log.Close() // only read
 	return wal.Open(s.dir, &o)
+}
+
+// checkKey refuses a reader without the key, to whom the log shows no meta.
+func checkKey(log *wal.Log, key []byte) error {
+	keys := log.Stats().Keys
+	if len(keys) > 0 && key == nil {
+		return fmt.Errorf("%w: it is encrypted, with key %s, and no key was given", wal.ErrKey, keys[0])
+	}
+	return nil
 }
 
 // checkOwner judges a log that names no owner by what it holds: an older set names none once its control file has been

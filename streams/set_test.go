@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -231,8 +232,13 @@ func TestReadOnlyOpenBesideABusyWriterAlwaysSucceeds(t *testing.T) {
 
 func TestOptionsThatASetCannotHonourAreRefused(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "set")
-	_, err := streams.Open(dir, &wal.Options{MaxSize: 1 << 20, DropOldest: true})
-	require.ErrorIs(t, err, fs.ErrInvalid)
+	for name, opts := range map[string]wal.Options{
+		"DropOldest": {MaxSize: 1 << 20, DropOldest: true}, "MaxAge": {MaxAge: time.Hour}, "DropConsumed": {DropConsumed: true},
+	} {
+		_, err := streams.Open(dir, &opts)
+		require.ErrorIs(t, err, fs.ErrInvalid)
+		require.ErrorContains(t, err, name)
+	}
 	require.NoDirExists(t, dir)
 
 	set := open(t, dir, small())

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/pmemkit/pmem/internal/testkit/packing"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
@@ -35,6 +36,7 @@ type fullSet struct {
 	mixed   bool
 	batch   int
 	sizes   map[string][]int // of each stream's live records
+	packs   *rand.Rand       // or nil for a set that stays plain
 	crowded bool             // a neighbour takes the free space
 }
 
@@ -57,6 +59,10 @@ func playFullSet(t *testing.T, seed uint64, drops int, disk testenv.SmallDisk, d
 	t.Logf("seed %d: %d streams with names of %d bytes, records of %d (mixed: %t) in batches of %d, segments of %d, MaxSize %d",
 		seed, len(m.names), len(m.names[0]), m.largest, m.mixed, m.batch, m.options.SegmentSize, m.options.MaxSize)
 
+	if seed%2 == 1 {
+		m.packs = rand.New(rand.NewPCG(seed, 1))
+		m.options.Key = pick(m.packs, nil, packing.Key(0))
+	}
 	m.reopen()
 	defer func() { require.NoError(t, errors.Join(m.set.Close(), os.RemoveAll(dir))) }()
 	require.Positive(t, m.fill())
@@ -79,6 +85,10 @@ func (m *fullSet) reopen() {
 	if m.set != nil {
 		require.NoError(m.t, m.set.Close())
 		m.takeSpace()
+	}
+	if m.packs != nil {
+		packing.Vary(&m.options, m.packs.IntN(packing.Ways))
+		m.t.Logf("compression %v, key %q", m.options.Compression, wal.KeyID(m.options.Key))
 	}
 	var err error
 	m.set, err = streams.Open(m.dir, &m.options)
