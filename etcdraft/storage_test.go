@@ -20,6 +20,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pmemkit/pmem/etcdraft"
+	"github.com/pmemkit/pmem/internal/testkit/packing"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/pmemtest"
 	"github.com/pmemkit/pmem/streams"
@@ -39,7 +40,11 @@ func TestMain(m *testing.M) {
 var small = &wal.Options{SegmentSize: 64 << 10}
 
 func open(t require.TestingT, dir string, groups ...string) (*streams.Set, []*etcdraft.Storage) {
-	set, err := streams.Open(dir, small)
+	return openWith(t, dir, small, groups...)
+}
+
+func openWith(t require.TestingT, dir string, opts *wal.Options, groups ...string) (*streams.Set, []*etcdraft.Storage) {
+	set, err := streams.Open(dir, opts)
 	require.NoError(t, err)
 	storages := make([]*etcdraft.Storage, len(groups))
 	for i, group := range groups {
@@ -96,7 +101,10 @@ func TestStorageMatchesMemoryStorage(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(testenv.MemDir(t), "set")
 	rapid.Check(t, func(t *rapid.T) {
-		set, storages := open(t, dir, "group")
+		opts := *small
+		opts.Key = rapid.SampledFrom([][]byte{nil, packing.Key(0)}).Draw(t, "key")
+		packing.Vary(&opts, rapid.IntRange(0, packing.Ways-1).Draw(t, "packing"))
+		set, storages := openWith(t, dir, &opts, "group")
 		defer func() { require.NoError(t, errors.Join(set.Close(), os.RemoveAll(dir))) }()
 		got, want, term := storages[0], raft.NewMemoryStorage(), uint64(1)
 		number := func(t *rapid.T, least, most uint64) uint64 { return rapid.Uint64Range(least, most).Draw(t, "number") }
@@ -122,7 +130,12 @@ func TestStorageMatchesMemoryStorage(t *testing.T) {
 		draw := func(t *rapid.T) []*raftpb.Entry {
 			first := index(t, 1)
 			term += number(t, 0, 1)
-			return append(entries(first, 2, term), entries(first+2, 3, term+number(t, 0, 1))...)[:number(t, 0, 5)]
+			list := append(entries(first, 2, term), entries(first+2, 3, term+number(t, 0, 1))...)[:number(t, 0, 5)]
+			snapshot, _ := want.Snapshot()
+			if first+uint64(len(list)) <= snapshot.GetMetadata().GetIndex() {
+				return nil // raft never cuts below its snapshot, and MemoryStorage would later panic
+			}
+			return list
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"Append": func(t *rapid.T) {
@@ -183,7 +196,8 @@ func TestStorageMatchesMemoryStorage(t *testing.T) {
 				if last, _ := want.LastIndex(); commit() > last {
 					setCommit(settled())
 				}
-				set, storages = open(t, dir, "group")
+				packing.Vary(&opts, rapid.IntRange(0, packing.Ways-1).Draw(t, "packing"))
+				set, storages = openWith(t, dir, &opts, "group")
 				got = storages[0]
 			},
 			"": func(t *rapid.T) {
