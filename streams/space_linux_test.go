@@ -77,3 +77,21 @@ func TestRoomComesBackOnAFullDiskForACursor(t *testing.T) {
 		checkCursorIsSavedWhenFull(t, set, func() { set.Settle(); disk.Fill(t) })
 	})
 }
+
+// The copies that reclaiming makes are larger than their originals if nothing compresses them.
+func TestACompressedSetOnAFullDiskDropsWithoutTheOption(t *testing.T) {
+	testenv.OnSmallDisk(t, "tmpfs", "", func(disk testenv.SmallDisk) {
+		set := open(t, disk.Path("set"), &wal.Options{SegmentSize: smallSegment, Compression: wal.Zstd})
+		fill(t, set.Stream("idle"), 60, 20_000)
+		fill(t, set.Stream("busy"), 100, 100)
+		require.NoError(t, set.Close())
+		set = open(t, disk.Path("set"), small())
+		set.Settle()
+		disk.Fill(t)
+		for first := range uint64(100) {
+			require.NoError(t, set.Stream("busy").TruncateFront(first+2))
+		}
+		require.NoError(t, set.Purge(t.Context()))
+		requireIntact(t, set.Stream("idle"), 60, 20_000)
+	})
+}
