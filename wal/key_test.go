@@ -331,3 +331,14 @@ func TestReaderWithNoKey(t *testing.T) {
 	value, _ := restored.Meta("name")
 	assert.Equal(t, "secret", string(value))
 }
+
+func TestKeyOutlastsTheControlFileAndTheLabels(t *testing.T) {
+	dir := keyedLog(t)
+	require.NoError(t, os.Remove(filepath.Join(dir, wal.ControlFile)))
+	for _, path := range segmentPaths(t, dir) {
+		xorByte(t, path, format.SegmentHeaderSize, 1)
+	}
+	salvaged(t, dir, nil, wal.SalvageOptions{})
+	requireKeyError(t, openError(t, dir, wal.Options{}))
+	requireRecords(t, openLog(t, dir, keyed()), lines("secret", 30))
+}

@@ -17,6 +17,8 @@ import (
 	"github.com/pmemkit/pmem/wal/internal/format"
 )
 
+var fullSize = flag.Bool("full-size", false, "measure the memory of packs with 1,000 logs, and with a record of 1 GiB")
+
 func bytesAllocatedBy(work func()) uint64 {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
@@ -73,9 +75,9 @@ func TestPurgeOfAPartlyDroppedPack(t *testing.T) {
 }
 
 func TestPacksTakeLittleMemoryInManyLogs(t *testing.T) {
-	logs, records := 1000, lines("line", 500)
-	if testing.Short() {
-		logs = 50
+	logs, records := 50, lines("line", 500)
+	if *fullSize {
+		logs = 1000
 	}
 	heapOfEach := func(options wal.Options) int64 {
 		root, before := testenv.MemDir(t), reachableHeap()
@@ -94,11 +96,9 @@ func TestPacksTakeLittleMemoryInManyLogs(t *testing.T) {
 	assert.Less(t, packed, plain+2*format.MaxPackData)
 }
 
-var largestPack = flag.Bool("largest-pack", false, "pack a record of 1 GiB, and not one of 32 MiB")
-
 func TestMemoryOfALargePack(t *testing.T) {
 	size := 32 << 20
-	if *largestPack {
+	if *fullSize {
 		size = wal.LargestRecord
 	}
 	record := noise(1, size)

@@ -247,6 +247,9 @@ func (w *wreck) salvage() {
 	for index, data := range w.records {
 		w.givenUp[index] = data
 	}
+	if w.keyed && w.lostControl && len(got.records) == 0 { // nothing may be left to say that there was a key
+		require.NoError(t, openLog(t, w.dir, withPacking(wal.Options{SegmentSize: smallSegment}, 0, true)).Close())
+	}
 	w.contents = requireWhole(t, w.dir, got)
 	w.keep(w.first, w.next)
 }

@@ -117,7 +117,7 @@ func (h *healer) prove(ctx context.Context) (runs []run, err error) {
 		found, err := h.weigh(at, header, record, proven)
 		if refuted = found == different; err != nil {
 			return nil, err
-		} else if found == same {
+		} else if found == same && !h.mayBeTrimmed(header, end) {
 			proven = end
 		}
 		if last := len(runs) - 1; last >= 0 && runs[last].to.SamePlace(at) && runs[last].epoch == header.Epoch {
@@ -175,12 +175,17 @@ func (h *healer) fits(at, end format.Position) (bool, error) {
 	return h.sameSalt(at.Segment)
 }
 
-// fitsPack reports whether the backup's pack, which ends at end, has no record that the log has cut, and leaves room
+// fitsPack reports whether the backup's pack, which ends at end, has no record outside the hole, and leaves room
 // for a gap if it lacks any.
 func (h *healer) fitsPack(header format.Header, end format.Position) bool {
 	to := h.hole.To
-	uncut := end.Index <= min(to.Index, h.State.LowestCut(header.Epoch, end.Index))
-	return uncut && canLead(end, to) && (header.Skipped == 0 || h.hole.From.SamePlace(h.State.First))
+	return end.Index <= to.Index && canLead(end, to) && (header.Skipped == 0 || h.hole.From.SamePlace(h.State.First))
+}
+
+// mayBeTrimmed reports whether the log may have cut inside the backup's pack, which ends at end. Only a later record
+// that both have can then prove its tally.
+func (h *healer) mayBeTrimmed(header format.Header, end format.Position) bool {
+	return header.Flags&format.Pack != 0 && h.State.LowestCut(header.Epoch, end.Index) < end.Index
 }
 
 // canLead reports whether one position is the other, or has room for a bridge to it.

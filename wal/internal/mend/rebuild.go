@@ -56,7 +56,16 @@ func (p *Plan) rebuild(
 	if state.Packed {
 		catalog := p.log.Segments(state)
 		state.First = catalog.PastErased(catalog.View())
+		if !owner.Known {
+			keys, err = catalog.PackKeys(catalog.View(), state.Checkpoint.Index)
+		}
 		catalog.Close()
+		if err != nil {
+			return err
+		}
+		if !owner.Known && len(keys) > 0 { // or the log would pass for a plain one
+			state.Owner.Key, keys = keys[len(keys)-1], keys[:len(keys)-1]
+		}
 	}
 	for _, key := range keys {
 		state.NeedKey(key, state.Checkpoint.Index)

@@ -264,3 +264,26 @@ func (c *Catalog) PastErased(v *View) format.Position {
 	}
 	return cursor.at
 }
+
+// PackKeys returns the keys that v's intact packs before next name, in order. It names each run of them once.
+func (c *Catalog) PackKeys(v *View, next uint64) (keys []format.KeyID, err error) {
+	cursor := c.Cursor(v, v.State.First, CursorOptions{})
+	defer cursor.Close()
+	for index := v.State.First.Index; index < next; {
+		h, err := cursor.Find(v, index)
+		if err == nil && h.Flags&format.Pack != 0 {
+			_, err = cursor.layOut(h)
+		}
+		if err != nil {
+			if index, err = Past(index, err); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		if h.Flags&format.Pack != 0 && (len(keys) == 0 || keys[len(keys)-1] != cursor.pack.layout.Key) {
+			keys = append(keys, cursor.pack.layout.Key)
+		}
+		index += h.Records()
+	}
+	return keys, nil
+}
