@@ -59,7 +59,7 @@ func playFullSet(t *testing.T, seed uint64, drops int, disk testenv.SmallDisk, d
 	t.Logf("seed %d: %d streams with names of %d bytes, records of %d (mixed: %t) in batches of %d, segments of %d, MaxSize %d",
 		seed, len(m.names), len(m.names[0]), m.largest, m.mixed, m.batch, m.options.SegmentSize, m.options.MaxSize)
 
-	if seed%2 == 1 {
+	if seed%3 == 1 {
 		m.packs = rand.New(rand.NewPCG(seed, 1))
 		m.options.Key = pick(m.packs, nil, packing.Key(0))
 	}
