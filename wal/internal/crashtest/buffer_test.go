@@ -105,19 +105,19 @@ func playBuffered(r *run) {
 
 // appendLarge is enough to start a flush.
 func (h *logRun) appendLarge() {
-	h.appendCall("Append, flushing", &call{records: [][]byte{h.bytes(8000 + h.IntN(4000)), h.bytes(8000 + h.IntN(9000))}})
+	h.appendCall("Append, flushing", &call{records: [][]byte{h.randomBytes(8000 + h.IntN(4000)), h.randomBytes(8000 + h.IntN(9000))}})
 }
 
 // appendPastRing is about half the ring, the size at which a call goes straight to the segment.
 func (h *logRun) appendPastRing() {
-	h.appendCall("Append, past the ring", &call{records: [][]byte{h.bytes(100), h.bytes(30_000 + h.IntN(16_000))}})
+	h.appendCall("Append, past the ring", &call{records: [][]byte{h.bytes(100), h.randomBytes(30_000 + h.IntN(16_000))}})
 }
 
 // overfill appends more than the ring holds, faster than it can be flushed.
 func (h *logRun) overfill() {
 	var calls []*call
 	for range 4 {
-		calls = append(calls, &call{records: [][]byte{h.bytes(21_000 + h.IntN(9000))}})
+		calls = append(calls, &call{records: [][]byte{h.randomBytes(21_000 + h.IntN(9000))}})
 	}
 	h.appends("Append, filling the ring", calls, func() error {
 		for _, c := range calls {
@@ -148,7 +148,7 @@ func (h *logRun) awaitFlushInterval() {
 // emptyRing moves all of a log that holds c to the segments, and returns what it holds then.
 func (h *logRun) emptyRing(c contents) contents {
 	if h.ring != "" {
-		c = h.appendUnwatched(c, h.bytes(int(h.log.Stats().Buffer.Capacity/4)))
+		c = h.appendUnwatched(c, h.randomBytes(int(h.log.Stats().Buffer.Capacity/4)))
 		h.awaitFill(1)
 	}
 	return c

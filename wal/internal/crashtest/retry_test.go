@@ -56,7 +56,7 @@ func retryPreallocation(r *run) {
 	h.retry(h.open, func() {
 		h.open()
 		for range 2 {
-			h.appendCall("Append, one", &call{records: [][]byte{h.bytes(segmentSize * 2 / 3)}})
+			h.appendCall("Append, one", &call{records: [][]byte{h.randomBytes(segmentSize * 2 / 3)}})
 		}
 	})
 }
@@ -87,7 +87,7 @@ func repairAfterKill(r *run) {
 	h.open()
 	h.appendCall("Append, one", &call{records: [][]byte{h.randomBytes(segmentSize / 2)}})
 	h.await("a spare segment", func() bool { return h.log.Stats().DiskBytes != segmentSize })
-	h.retry(func() { h.appendCall("Append, one", &call{records: [][]byte{h.bytes(2000)}}) }, func() {
+	h.retry(func() { h.appendCall("Append, one", &call{records: [][]byte{h.randomBytes(2000)}}) }, func() {
 		names, err := vfs.ReadDir(h.dir())
 		h.must(err)
 		names = slices.DeleteFunc(names, func(name string) bool { return !format.IsSegmentName(name) })
