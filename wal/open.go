@@ -74,6 +74,7 @@ func (l *Log) openWriter() error {
 	if err != nil {
 		return err
 	}
+	l.reader.Inline = w.Inline()
 	l.writer, l.control, l.reader.Catalog = w, w.Control, w.Catalog
 	l.reader.Tracker = reader.Local{Latch: w.Latch, Changed: &w.Catalog.Changed}
 	l.recovery = Recovery{

@@ -116,7 +116,7 @@ func (h *logRun) purge() {
 	moments := h.watch(h.faults && h.oneIn(2), func() { err = h.log.Purge(ctx) })
 	h.reach = 0
 	release()
-	lawful := errors.Is(err, context.Canceled) || pinned && h.refused(err)
+	lawful := errors.Is(err, context.Canceled) || (pinned || isPacked(h.root)) && h.refused(err) // a segment has to be copied
 	if !lawful {
 		h.excuse(err)
 	}

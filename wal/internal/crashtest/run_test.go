@@ -81,7 +81,7 @@ type run struct {
 
 // The scripts that seeds choose from.
 var (
-	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playGaps, playUpdates, playUpgrade, playPurge, playWorkloads, playLog, playLog, playLog, playLog, playLog}
+	plainScripts  = []func(*run){playWalfile, playRegion, playRetries, playGaps, playUpdates, playUpgrade, playPurge, playWorkloads, playParallel, playLog, playLog, playLog, playLog}
 	bufferScripts = []func(*run){playBuffered, playBufferRetries, playBuffered, playBufferedGaps, playBufferedUpgrade, playBufferedPurge}
 	allScripts    = slices.Concat(plainScripts, bufferScripts)
 )

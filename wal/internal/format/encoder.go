@@ -15,13 +15,26 @@ type Encoder struct {
 	Epoch uint64
 	Stamp Stamp
 	Salt  Salt
-	Index *Index
+	Index *Index // nil in a copy that fills a reservation
 }
 
 // Pass moves past the record at Next, which ends at end.
 func (e *Encoder) Pass(end Position) {
-	e.Index.Note(e.Next)
+	if e.Index != nil {
+		e.Index.Note(e.Next)
+	}
 	e.Next = end
+}
+
+// Reserve moves past the place of a batch that a copy of e is to encode: as frames, or else padded at its end.
+func (e *Encoder) Reserve(records [][]byte, framed bool) {
+	for i, data := range records {
+		if framed || i == len(records)-1 {
+			e.Pass(e.Next.AfterPadded(len(data)))
+		} else {
+			e.Pass(e.Next.After(Header{Length: uint32(len(data))}))
+		}
+	}
 }
 
 // Append adds a batch to the commit in buf, whose first record has index first. buf has room for

@@ -34,6 +34,9 @@ func NewBuffered(r *Ring, at format.End, dir *vfs.Dir, lock *store.Lock) *Buffer
 // MaxInline implements sink.Medium.
 func (s *Buffered) MaxInline() int64 { return s.maxInline }
 
+// Parallel implements Medium.
+func (*Buffered) Parallel() bool { return false }
+
 // Aim implements sink.Medium.
 func (s *Buffered) Aim(tail *fileio.File) {
 	s.tail = tail

@@ -25,6 +25,9 @@ type Mapped struct {
 // MaxInline implements Medium.
 func (*Mapped) MaxInline() int64 { return math.MaxInt64 }
 
+// Parallel implements Medium.
+func (*Mapped) Parallel() bool { return true }
+
 // Publish implements Medium.
 func (s *Mapped) Publish(end *format.End) error { return s.ends.Publish(end) }
 
@@ -74,8 +77,9 @@ type Frames struct {
 }
 
 // Store takes each record from the caller's slice to the mapping, fences after the last, and returns the position
-// that follows it. It leaves the Encoder where it is, as whatever can wait should run while the stores drain.
-func (f Frames) Store(e *format.Encoder, records [][]byte) (end format.Position, err error) {
+// that follows it. The records before first are durable. It leaves the Encoder where it is, as whatever can wait should
+// run while the stores drain.
+func (f Frames) Store(e *format.Encoder, first uint64, records [][]byte) (end format.Position, err error) {
 	if len(records) > 1 {
 		// A fence orders only the stores of its own thread.
 		runtime.LockOSThread()
@@ -85,7 +89,7 @@ func (f Frames) Store(e *format.Encoder, records [][]byte) (end format.Position,
 	end = e.Next
 	for i, data := range records {
 		last := i == len(records)-1
-		seed := e.FrameHeader(&header, end, e.Next.Index, len(data), last)
+		seed := e.FrameHeader(&header, end, first, len(data), last)
 		if err := f.mapping.WriteFrame(&header, data, seed, f.at+end.Offset-e.Next.Offset, last); err != nil {
 			return end, err
 		}

@@ -18,6 +18,9 @@ type Medium interface {
 	// MaxInline returns the size up to which a batch is so cheap to commit that it should not wait for others.
 	// Such a commit makes no system call. It is 0 if there is none.
 	MaxInline() int64
+	// Parallel reports whether Commit and Frames.Store may run in several goroutines, for different offsets, and need
+	// no Framed.
+	Parallel() bool
 	// Aim sends later commits to tail.
 	Aim(tail *fileio.File)
 	// Restart says that the next record has moved to another segment or epoch. All earlier ones are flushed.
@@ -95,6 +98,9 @@ type Synced struct {
 
 // MaxInline implements Medium.
 func (*Synced) MaxInline() int64 { return 0 }
+
+// Parallel implements Medium.
+func (*Synced) Parallel() bool { return false }
 
 // Publish implements Medium.
 func (s *Synced) Publish(end *format.End) error { return s.lock.Publish(end) }

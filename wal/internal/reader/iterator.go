@@ -14,6 +14,10 @@ import (
 // Iterate lends yield the records from an index on, until it returns false. With follows it waits for more at the end.
 func (r *Reader) Iterate(ctx context.Context, from uint64, follows bool, yield func(uint64, []byte) bool) error {
 	it := iterator{reader: r, next: from, follows: follows}
+	if follows {
+		r.followers.Add(1)
+		defer r.followers.Add(-1)
+	}
 	return it.run(ctx, yield)
 }
 
@@ -28,6 +32,8 @@ type iterator struct {
 	fetched uint64 // the log's end before the cursor last read, so it holds nothing from there on
 
 	next, stop uint64
+	end        uint64 // the view's, when last looked at: each look takes that line from the writer's core
+	delivered  int    // bytes, since a follower last offered its processor
 	lastEpoch  uint64 // of the last record delivered; 0 before the first
 	waits      int    // since then
 }
@@ -44,14 +50,17 @@ func (it *iterator) run(ctx context.Context, yield func(index uint64, data []byt
 		if it.follows && ctx.Err() != nil {
 			return ctx.Err()
 		}
-		first, end := it.view.Bounds()
+		if it.next >= it.end {
+			it.lookAtEnd()
+		}
+		first, end := it.view.State.First.Index, it.end
 		switch {
 		case it.next >= it.stop && !it.follows:
 			return it.reader.Tracker.HiddenEnd()
 		case it.next < first:
 			return segment.Outside(it.next, first, end)
 		case it.next >= end:
-			it.reader.Cache.NoteReader(0, 0)
+			it.noteReader(0, 0)
 			if err := it.wait(ctx); err != nil {
 				return err
 			}
@@ -59,6 +68,9 @@ func (it *iterator) run(ctx context.Context, yield func(index uint64, data []byt
 			data, ok, err := it.read(end)
 			if err != nil || ok && !yield(it.next-1, data) {
 				return err
+			}
+			if it.follows {
+				it.share(len(data))
 			}
 		}
 	}
@@ -92,7 +104,9 @@ func (it *iterator) catchUp() error {
 			return store.ErrClosed
 		case v == it.view:
 			return nil
-		case v.State.Epoch == it.view.State.Epoch && it.view.End().Index <= v.End().Index:
+		}
+		it.end = 0
+		if v.State.Epoch == it.view.State.Epoch && it.view.End().Index <= v.End().Index {
 			it.view = v
 			it.cursor.Renew(v)
 			return nil
@@ -186,7 +200,7 @@ func (it *iterator) read(end uint64) (data []byte, ok bool, err error) {
 		return nil, false, it.reader.explain(err, it.next)
 	}
 	if drained {
-		it.reader.Cache.NoteReader(end-it.next, len(data))
+		it.noteReader(end-it.next, len(data))
 	}
 	it.next, it.lastEpoch, it.placed, it.waits = it.next+1, epoch, true, 0
 	return data, true, nil
@@ -198,7 +212,7 @@ func (it *iterator) readCached(end uint64) bool {
 	if !ok {
 		return false
 	}
-	it.reader.Cache.NoteReader(end-index, len(data))
+	it.noteReader(end-index, len(data))
 	it.copied, it.next, it.lastEpoch, it.placed = data, index+1, epoch, false
 	return true
 }

@@ -60,9 +60,11 @@ type Reader struct {
 	Tracker   Tracker
 	Cache     *Cache
 	KeepCache bool // iterators leave what they read in the page cache
+	Inline    bool // this process commits with no system call
 
-	closed atomic.Bool
-	oldest atomic.Pointer[oldest]
+	followers atomic.Int32
+	closed    atomic.Bool
+	oldest    atomic.Pointer[oldest]
 }
 
 // Close makes reads fail from now on, and reports whether it is the first call.

@@ -23,7 +23,7 @@ func (q *queue) admissible(records int, size int64) bool {
 		return false
 	}
 	if size <= q.maxInline {
-		return q.waiters.keeping == 0
+		return q.waiters.keeping == 0 && !q.parallel.full()
 	}
 	return q.waiters.head == nil && q.groups.full.Load() == nil
 }
@@ -90,6 +90,8 @@ func (q *queue) awaitRoom(ctx context.Context, w *waiter, records int, size int6
 			q.sleep(ctx, w, nil, nil)
 		case !q.fits(size):
 			q.makeRoom(w, size, ctx.Done() != nil)
+		case q.parallel.full():
+			q.parallel.awaitPlace()
 		case size > q.maxInline && groupTaken != nil:
 			q.sleep(ctx, w, nil, *groupTaken)
 		default:

@@ -36,7 +36,11 @@ func (q *queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 	}
 
 	// Room is found before indexes are given out, so a batch is refused whole or not at all.
-	q.mu.lockForAppend(&q.inline.counts)
+	if size >= q.parallel.minSize {
+		q.mu.Lock() // it is held too briefly for time slices
+	} else {
+		q.mu.lockForAppend(&q.inline.counts)
+	}
 	if !q.admissible(len(records), size) {
 		if err := q.admit(ctx, len(records), size, mode); err != nil {
 			q.mu.Unlock()
@@ -49,7 +53,12 @@ func (q *queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 		q.retention.watchAge()
 	}
 
-	// On pmem the caller commits by itself: a few hundred nanoseconds under the lock are cheaper than a hand-over.
+	// On pmem a large batch only takes its place under the lock, and is copied beside others.
+	if q.parallel.takes(size) {
+		return q.parallel.commit(records, size, q.limit, q.waiters.head != nil)
+	}
+
+	// For a small one the caller commits by itself: its time under the lock costs less than a hand-over.
 	if size <= q.maxInline {
 		last, err = q.inline.commit(records, size, q.limit)
 		q.mu.Unlock()

@@ -85,6 +85,9 @@ func (l *fairLock) watch() bool {
 // for a round of slices, the last would wait for as many rounds as there are writers.
 func (l *fairLock) Lock() {
 	if l.spins {
+		if l.mutex.TryLock() {
+			return
+		}
 		l.urgent.Add(1)
 		defer l.urgent.Add(-1)
 		for range spinTries {

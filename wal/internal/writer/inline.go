@@ -25,7 +25,8 @@ func (c *inlineCommitter) commit(records [][]byte, size, limit int64) (last uint
 	if timed {
 		start = time.Now()
 	}
-	if frames, ok := c.placeFrames(records, size, limit); ok {
+	// The cache needs a copy of the very bytes that were committed, which frames do not leave.
+	if frames, ok := c.frames(records, size, limit); ok && !c.cache.WantsCommits() {
 		err = c.commitFrames(frames, records)
 	} else {
 		err = c.commitCopy(records, size)
@@ -40,10 +41,9 @@ func (c *inlineCommitter) commit(records [][]byte, size, limit int64) (last uint
 	return c.encoder.Next.Index - 1, nil
 }
 
-func (c *inlineCommitter) placeFrames(records [][]byte, size, limit int64) (medium.Frames, bool) {
+func (c *inlineCommitter) frames(records [][]byte, size, limit int64) (medium.Frames, bool) {
 	framed := c.encoder.FramedSize(records, size, limit)
-	// The cache needs a copy of the very bytes that were committed, which frames do not leave.
-	if framed == 0 || c.cache.WantsCommits() {
+	if framed == 0 {
 		return medium.Frames{}, false
 	}
 	return c.medium.Frames(c.encoder.Next.Offset, framed)
@@ -51,7 +51,7 @@ func (c *inlineCommitter) placeFrames(records [][]byte, size, limit int64) (medi
 
 func (c *inlineCommitter) commitFrames(frames medium.Frames, records [][]byte) error {
 	e := c.encoder
-	end, err := frames.Store(e, records)
+	end, err := frames.Store(e, e.Next.Index, records)
 	if err != nil {
 		return err
 	}
@@ -64,14 +64,19 @@ func (c *inlineCommitter) commitFrames(frames medium.Frames, records [][]byte) e
 	return err
 }
 
-// commitCopy pads the batch to whole lines, which non-temporal stores write fastest.
+// encodePadded pads the batch to whole lines, which non-temporal stores write fastest.
+func encodePadded(scratch *[]byte, e *format.Encoder, first uint64, records [][]byte, size int64) []byte {
+	buf := e.Append(slices.Grow((*scratch)[:0], int(size)+format.Line), first, records, format.Padded)
+	if cap(buf) <= maxScratch {
+		*scratch = buf
+	}
+	return buf
+}
+
 func (c *inlineCommitter) commitCopy(records [][]byte, size int64) error {
 	e := c.encoder
 	offset := e.Next.Offset
-	buf := e.Append(slices.Grow(c.scratch[:0], int(size)+format.Line), e.Next.Index, records, format.Padded)
-	if cap(buf) <= maxScratch {
-		c.scratch = buf
-	}
+	buf := encodePadded(&c.scratch, e, e.Next.Index, records, size)
 	if err := c.medium.Commit(buf, offset, e.Next); err != nil {
 		return err
 	}

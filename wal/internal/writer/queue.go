@@ -3,6 +3,7 @@ package writer
 import (
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -64,7 +65,8 @@ func (p *pipeline) classify(err error) error {
 // queue puts a log's appends in order, and decides which goroutine has the pipeline. It is safe for concurrent use.
 //
 //   - Indexes are given out under mu, and only to a batch that ends by limit.
-//   - Commits are made one at a time, in the order of their indexes. Each is published only once it is durable.
+//   - Commits are published in the order of their indexes, each only once it is durable. They are made one at a time,
+//     but for reservations.
 //   - A slow step has the pipeline to itself, without mu. All that was encoded before it has been published.
 type queue struct {
 	*pipeline
@@ -77,11 +79,12 @@ type queue struct {
 	// by a group's leader, and order's offset is a bound, which each slow step makes exact again.
 	order *format.Encoder
 
-	mu      fairLock // never held across a system call
-	limit   int64    // as of the last makeRoom
-	revoked bool     // limit no longer holds
-	waiters waitList
-	inline  inlineCommitter
+	mu       fairLock // never held across a system call
+	limit    int64    // as of the last makeRoom
+	revoked  bool     // limit no longer holds
+	waiters  waitList
+	inline   inlineCommitter
+	parallel parallelCommitter
 
 	stepping   bool            // a slow step is under way
 	before     format.Position // the encoder's next position when it began
@@ -107,9 +110,17 @@ func newQueue(p *pipeline, config Config, retention *retention) *queue {
 	}
 	q.mu.spins, q.stepEnded.L = q.maxInline > 0, &q.mu.mutex
 	q.inline.pipeline = p
+	q.parallel.inlineCommitter, q.parallel.mu, q.parallel.moved.L = &q.inline, &q.mu, &q.mu.mutex
+	q.parallel.minSize = math.MaxInt64
+	if q.maxInline > 0 && p.medium.Parallel() {
+		q.parallel.minSize = minParallel
+	}
 	q.groups.pipeline, q.groups.delay, q.groups.checked = p, config.CommitDelay, time.Now()
 	return q
 }
+
+// Inline reports whether appends commit with no system call.
+func (q *queue) Inline() bool { return q.maxInline > 0 }
 
 // floor returns the logical offset of the first position.
 func (q *queue) floor() uint64 { return q.catalog.View().State.First.Logical }
@@ -126,9 +137,10 @@ func (q *queue) next() format.Position {
 // Later appends go on meanwhile.
 func (q *queue) Flush() (format.Position, error) {
 	q.mu.Lock()
-	next, done := q.next(), q.groups.hurry()
+	next, done, ticket := q.next(), q.groups.hurry(), q.parallel.issued
 	q.mu.Unlock()
 	<-done
+	q.parallel.await(ticket)
 	if q.groups.packs {
 		next = q.groups.lastDurable()
 	}
@@ -151,6 +163,7 @@ func (q *queue) endStep() {
 // awaitCommits is the start of a slow step.
 func (q *queue) awaitCommits() error {
 	<-q.groups.hurry()
+	q.parallel.await(q.parallel.issued) // which no one changes during a slow step
 	err := q.Err()
 	published := q.catalog.View().End().Index
 	invariant.Check(err != nil || published == q.encoder.Next.Index, "a slow step follows all that is queued")

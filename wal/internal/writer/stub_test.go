@@ -80,6 +80,8 @@ func (s *stubMedium) MaxInline() int64 {
 	return 0
 }
 
+func (*stubMedium) Parallel() bool { return false }
+
 func (*stubMedium) Linked() bool { return true }
 
 // Commit decodes buf, and so checks that each record is valid at its offset and has the next index.

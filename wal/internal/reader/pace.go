@@ -1,0 +1,50 @@
+package reader
+
+import (
+	"runtime"
+	"time"
+)
+
+// A follower of a log that takes millions of appends a second must keep out of the writer's way.
+const (
+	// linger is how long one that is close behind lets records gather. Tests' clocks stand still, so turns bound it too.
+	linger, lingerTurns = 20 * time.Microsecond, 200
+	// closeBehind is in records.
+	closeBehind = 64
+	// turnBytes is how much each of a crowd delivers before the next, or the writer, has its turn.
+	turnBytes = 32 << 10
+	// recordCost is what a record counts for there, beside its bytes.
+	recordCost = 64
+)
+
+// lookAtEnd lingers if the writer has appended while the last records were delivered.
+func (it *iterator) lookAtEnd() {
+	busy := it.follows && it.reader.Inline && it.waits == 0 && it.next == it.end
+	it.end = it.view.End().Index
+	if !busy || it.end <= it.next || it.end-it.next >= closeBehind {
+		return
+	}
+	for turn, start := 0, time.Now(); turn < lingerTurns && time.Since(start) < linger; turn++ {
+		runtime.Gosched()
+	}
+	it.end = it.view.End().Index
+}
+
+// share keeps the writer's wait for a processor short. The scheduler would give each follower ten milliseconds.
+func (it *iterator) share(length int) {
+	it.delivered += length + recordCost
+	if it.delivered < turnBytes {
+		return
+	}
+	it.delivered = 0
+	if followers := int(it.reader.followers.Load()); followers > 1 && followers >= runtime.GOMAXPROCS(0) {
+		runtime.Gosched()
+	}
+}
+
+// noteReader asks for commits to be cached, unless that would cost the writer more than it saves the follower.
+func (it *iterator) noteReader(behind uint64, length int) {
+	if !it.reader.Inline {
+		it.reader.Cache.NoteReader(behind, length)
+	}
+}
