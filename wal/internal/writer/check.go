@@ -13,8 +13,8 @@ const (
 
 // checkFiles follows a group's sync, so a deletion that came before it is noticed before the group is
 // acknowledged. The full check, which also finds files that were moved, takes several system calls.
-func (c *groupCommitter) checkFiles(now time.Time) error {
-	if now.Sub(c.checked) < checkInterval && (c.packs && c.medium.MaxInline() > 0 || c.medium.Linked()) {
+func (c *groupCommitter) checkFiles(now time.Duration) error {
+	if now-c.checked < checkInterval && (c.packs && c.medium.MaxInline() > 0 || c.medium.Linked()) {
 		return nil
 	}
 	c.checked = now

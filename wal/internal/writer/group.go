@@ -80,7 +80,8 @@ type groupCommitter struct {
 	took     time.Duration // by the last commit
 	skip     int           // commits to go without gathering
 	backoff  int
-	checked  time.Time // when the log's files last were
+	opened   time.Time
+	checked  time.Duration // how long after that the log's files last were
 }
 
 // join adds a batch to the forming group, and says whether the caller must see to its commit.
@@ -192,19 +193,17 @@ func (c *groupCommitter) lead(g *commitGroup) {
 	}
 	c.mu.Unlock()
 
-	start := time.Now()
 	g.err = c.Err()
 	if g.err == nil {
-		g.err = c.fail(c.commit(g, start))
+		g.err = c.fail(c.commit(g))
 	}
-	c.took = time.Since(start)
 	c.finish(g)
 	c.leading.Unlock()
 	close(g.done)
 }
 
 // commit counts g before publishing it, so that whoever finds a record durable finds it counted.
-func (c *groupCommitter) commit(g *commitGroup, start time.Time) error {
+func (c *groupCommitter) commit(g *commitGroup) error {
 	invariant.Check(c.catalog.View().End().Index == g.start.Index, "a group follows the one before")
 	offset, end := g.start.Offset, g.end
 	if c.packs {
@@ -214,16 +213,18 @@ func (c *groupCommitter) commit(g *commitGroup, start time.Time) error {
 		g.buf = g.staged.place(c.encoder, g.roomFor(offset, g.staged.size()), c.padding())
 		invariant.Check(c.encoder.Next.Offset-offset <= end.Offset-g.start.Offset+format.Line,
 			"packs stay in their room")
-		end, start = c.encoder.Next, time.Now()
+		end = c.encoder.Next
 	}
+	start := time.Since(c.opened) // which reads one clock, and time.Now two
 	if err := c.medium.Commit(g.buf, offset, end); err != nil {
 		return err
 	}
-	now := time.Now()
+	now := time.Since(c.opened)
+	c.took = now - start
 	if err := c.checkFiles(now); err != nil {
 		return err
 	}
-	c.count(g, now.Sub(start))
+	c.count(g, c.took)
 	if !c.packs {
 		c.cache.AddCommit(g.buf, offset, end.Offset)
 		return c.space.publish(end)

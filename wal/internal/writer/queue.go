@@ -115,7 +115,7 @@ func newQueue(p *pipeline, config Config, retention *retention) *queue {
 	if q.maxInline > 0 && p.medium.Parallel() {
 		q.parallel.minSize = minParallel
 	}
-	q.groups.pipeline, q.groups.delay, q.groups.checked = p, config.CommitDelay, time.Now()
+	q.groups.pipeline, q.groups.delay, q.groups.opened = p, config.CommitDelay, time.Now()
 	return q
 }
 
