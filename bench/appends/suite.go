@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	maxAppendSize = 32 << 10
+	maxAppendSize = 64 << 10
 	maxWriters    = 128
 )
 

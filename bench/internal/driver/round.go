@@ -46,9 +46,12 @@ type Meter struct {
 	latencies []latency.Histogram
 }
 
+// maxStrideBytes bounds what a writer appends before it is counted, or trims would come in bursts.
+const maxStrideBytes = 1 << 20
+
 func (m *Meter) stride(load Load) int {
 	if m.Setup.Pmem && !load.TimeAll {
-		return PmemStride
+		return min(PmemStride, maxStrideBytes/load.Size|1)
 	}
 	return 1
 }

@@ -36,7 +36,8 @@ func (q *queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 	}
 
 	// Room is found before indexes are given out, so a batch is refused whole or not at all.
-	if size >= q.parallel.minSize {
+	large := size <= q.maxInline && q.inline.large(size)
+	if large {
 		q.mu.Lock() // it is held too briefly for time slices
 	} else {
 		q.mu.lockForAppend(&q.inline.counts)
@@ -54,11 +55,12 @@ func (q *queue) Append(ctx context.Context, records [][]byte, mode Mode) (last u
 	}
 
 	// On pmem a large batch only takes its place under the lock, and is copied beside others.
-	if q.parallel.takes(size) {
+	// A small one does so only if it would otherwise pass one.
+	if large || q.parallel.busy() {
 		return q.parallel.commit(records, size, q.limit, q.waiters.head != nil)
 	}
 
-	// For a small one the caller commits by itself: its time under the lock costs less than a hand-over.
+	// Or else the caller commits by itself: its time under the lock costs less than a hand-over.
 	if size <= q.maxInline {
 		last, err = q.inline.commit(records, size, q.limit)
 		q.mu.Unlock()

@@ -2,6 +2,7 @@ package writer
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/pmemkit/pmem/wal/internal/format"
@@ -16,6 +17,22 @@ type inlineCommitter struct {
 	*pipeline
 	counts  Counts
 	scratch []byte
+	_       [64]byte
+	// minLarge is the size from which a batch takes a reservation.
+	minLarge atomic.Int64
+}
+
+func (c *inlineCommitter) large(size int64) bool {
+	return size >= minParallel && size >= c.minLarge.Load() && c.medium.Parallel()
+}
+
+// observe learns how much the medium takes in the time of a hand-over. A slow commit counts for little, as its writer
+// may have been descheduled.
+func (c *inlineCommitter) observe(size int64, took time.Duration) {
+	c.counts.Latency.observe(took)
+	if size >= minParallel && took > 0 {
+		c.minLarge.Store(max(size*int64(handOver)/int64(took), c.minLarge.Load()*15/16))
+	}
 }
 
 // commit returns the batch's last index. The batch ends by limit.
@@ -35,7 +52,7 @@ func (c *inlineCommitter) commit(records [][]byte, size, limit int64) (last uint
 		return 0, c.fail(err)
 	}
 	if timed {
-		c.counts.Latency.observe(time.Since(start))
+		c.observe(size, time.Since(start))
 	}
 	c.counts.add(1, len(records), size)
 	return c.encoder.Next.Index - 1, nil

@@ -10,14 +10,15 @@ import (
 )
 
 const (
-	// minParallel is the size from which copying a batch takes longer than handing the lock to another core.
+	// handOver is about what it costs to move the tail's state to another core, for a reservation and again to publish
+	// it. A batch that is copied faster than that is better committed inline.
+	handOver = time.Microsecond
+	// minParallel is the least size of a reservation, however slow the medium.
 	minParallel = 4 << 10
 	// maxCopiers is how many reservations there can be. About that many threads saturate a socket's DIMMs.
 	maxCopiers = 4
 	// turnSpins is how often a writer looks for its turn before it parks: for about the copy of 100 KiB.
 	turnSpins = 20_000
-	// yieldEvery is how many reservations go by before a writer lets those that were held up have its processor.
-	yieldEvery = 128
 )
 
 var errAbandoned = errors.New("an append panicked while its records were being stored")
@@ -36,8 +37,7 @@ type reservation struct {
 // A record's lag covers the reservations before it, so recovery takes one that was never filled for a torn write.
 type parallelCommitter struct {
 	*inlineCommitter
-	mu      *fairLock // the queue's, which guards all but the atomics
-	minSize int64
+	mu *fairLock // the queue's, which guards all but the atomics
 
 	issued    uint64 // the next ticket
 	published uint64 // the index after the last record that has been, while there are reservations
@@ -55,12 +55,10 @@ type parallelCommitter struct {
 func (c *parallelCommitter) busy() bool { return c.issued != c.retired.Load() }
 func (c *parallelCommitter) full() bool { return c.issued-c.retired.Load() == maxCopiers }
 
-// takes reports whether a batch needs a reservation. A small one does only so as not to pass another.
-func (c *parallelCommitter) takes(size int64) bool { return size >= c.minSize || c.busy() }
-
 // commit releases the lock, and returns the batch's last index once it and all before it are durable. With crowded,
 // other appends are waiting.
 func (c *parallelCommitter) commit(records [][]byte, size, limit int64, crowded bool) (last uint64, err error) {
+	crowded = crowded || c.busy()
 	if !c.busy() {
 		c.published = c.encoder.Next.Index
 	}
@@ -84,7 +82,9 @@ func (c *parallelCommitter) commit(records [][]byte, size, limit int64, crowded 
 	if failed := c.failedFrom.Load(); failed != 0 && ticket+1 >= failed {
 		return 0, c.Err()
 	}
-	if ticket%yieldEvery == 0 && (crowded || c.away.Load() > 0) {
+	// Writers that never block would keep every processor from the others, and from the making of the next segment.
+	sliceOver := end.Logical%sliceBytes < uint64(size)
+	if sliceOver && (crowded || c.away.Load() > 0) {
 		c.away.Add(1)
 		yield()
 		c.away.Add(-1)
@@ -149,7 +149,7 @@ func (c *parallelCommitter) publish(r *reservation) error {
 		return r.err
 	}
 	if r.took > 0 {
-		c.counts.Latency.observe(r.took)
+		c.observe(r.size, r.took)
 	}
 	c.counts.add(1, r.records, r.size)
 	c.published = r.end.Index

@@ -3,7 +3,6 @@ package writer
 import (
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"time"
 
@@ -111,10 +110,6 @@ func newQueue(p *pipeline, config Config, retention *retention) *queue {
 	q.mu.spins, q.stepEnded.L = q.maxInline > 0, &q.mu.mutex
 	q.inline.pipeline = p
 	q.parallel.inlineCommitter, q.parallel.mu, q.parallel.moved.L = &q.inline, &q.mu, &q.mu.mutex
-	q.parallel.minSize = math.MaxInt64
-	if q.maxInline > 0 && p.medium.Parallel() {
-		q.parallel.minSize = minParallel
-	}
 	q.groups.pipeline, q.groups.delay, q.groups.opened = p, config.CommitDelay, time.Now()
 	return q
 }
