@@ -13,7 +13,7 @@ import (
 
 // Iterate lends yield the records from an index on, until it returns false. With follows it waits for more at the end.
 func (r *Reader) Iterate(ctx context.Context, from uint64, follows bool, yield func(uint64, []byte) bool) error {
-	it := iterator{reader: r, next: from, follows: follows}
+	it := iterator{reader: r, next: from, follows: follows, turnLeft: firstTurnBytes}
 	if follows {
 		r.followers.Add(1)
 		defer r.followers.Add(-1)
@@ -33,7 +33,7 @@ type iterator struct {
 
 	next, stop uint64
 	end        uint64 // the view's, when last looked at: each look takes that line from the writer's core
-	delivered  int    // bytes, since a follower last offered its processor
+	turnLeft   int    // bytes, until a follower offers its processor
 	lastEpoch  uint64 // of the last record delivered; 0 before the first
 	waits      int    // since then
 }
@@ -229,6 +229,6 @@ func (it *iterator) wait(ctx context.Context) error {
 		return failure
 	}
 	r.Tracker.Wait(ctx, version, it.next, it.waits)
-	it.waits++
+	it.waits, it.turnLeft = it.waits+1, firstTurnBytes
 	return nil
 }

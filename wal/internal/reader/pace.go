@@ -11,8 +11,9 @@ const (
 	linger, lingerTurns = 20 * time.Microsecond, 200
 	// closeBehind is in records.
 	closeBehind = 64
-	// turnBytes is how much each of a crowd delivers before the next, or the writer, has its turn.
-	turnBytes = 32 << 10
+	// turnBytes is how much each of a crowd delivers before the next, or the writer, has its turn. All may wake at
+	// once, so the first turn after that is short.
+	turnBytes, firstTurnBytes = 2 << 20, 8 << 10
 	// recordCost is what a record counts for there, beside its bytes.
 	recordCost = 64
 )
@@ -30,15 +31,18 @@ func (it *iterator) lookAtEnd() {
 	it.end = it.view.End().Index
 }
 
-// share keeps the writer's wait for a processor short. The scheduler would give each follower ten milliseconds.
+// share keeps the writer's wait for a processor short, where the scheduler would give each of a crowd ten milliseconds.
+// The turnstile leaves just one of them in the run queue.
 func (it *iterator) share(length int) {
-	it.delivered += length + recordCost
-	if it.delivered < turnBytes {
+	it.turnLeft -= length + recordCost
+	if it.turnLeft > 0 {
 		return
 	}
-	it.delivered = 0
-	if followers := int(it.reader.followers.Load()); followers > 1 && followers >= runtime.GOMAXPROCS(0) {
+	it.turnLeft = turnBytes
+	if r := it.reader; int(r.followers.Load()) > 2*runtime.GOMAXPROCS(0) {
+		r.turnstile.Lock()
 		runtime.Gosched()
+		r.turnstile.Unlock()
 	}
 }
 

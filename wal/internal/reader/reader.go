@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 
 	"github.com/pmemkit/pmem/wal/internal/format"
@@ -63,6 +64,7 @@ type Reader struct {
 	Inline    bool // this process commits with no system call
 
 	followers atomic.Int32
+	turnstile sync.Mutex
 	closed    atomic.Bool
 	oldest    atomic.Pointer[oldest]
 }
