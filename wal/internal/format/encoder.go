@@ -16,6 +16,8 @@ type Encoder struct {
 	Stamp Stamp
 	Salt  Salt
 	Index *Index // nil in a copy that fills a reservation
+	// ForDevice says that AppendPack writes where a device has just read.
+	ForDevice bool
 }
 
 // Pass moves past the record at Next, which ends at end.
@@ -41,13 +43,12 @@ func (e *Encoder) Reserve(records [][]byte, framed bool) {
 // the batch's size and a Line more. With Padded in flags, the batch ends on a line.
 func (e *Encoder) Append(buf []byte, first uint64, records [][]byte, flags Flags) []byte {
 	for _, data := range records[:len(records)-1] {
-		buf = e.AppendRecord(buf, first, data, 0)
+		buf = e.appendRecord(buf, first, data, 0)
 	}
-	return e.AppendRecord(buf, first, records[len(records)-1], flags|EndOfBatch)
+	return e.appendRecord(buf, first, records[len(records)-1], flags|EndOfBatch)
 }
 
-// AppendRecord is Append for one record of a batch.
-func (e *Encoder) AppendRecord(buf []byte, first uint64, data []byte, flags Flags) []byte {
+func (e *Encoder) appendRecord(buf []byte, first uint64, data []byte, flags Flags) []byte {
 	at, start := e.Next, len(buf)
 	size := RecordSize(len(data))
 	end := Position{at.Segment, at.Offset + size, at.Index + 1, at.Logical + uint64(size)}

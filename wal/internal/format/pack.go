@@ -161,15 +161,31 @@ func (s Salt) packCRC(record []byte, offset int64) uint32 {
 	return cacheline.Checksum(cacheline.Checksum(s.Seed(offset), record[4:HeaderSize]), record[HeaderSize+TallySize:])
 }
 
-// AppendPack adds a pack of the records in table to the commit in buf, as Append does a batch.
+// AppendPack adds a pack of the records in table to the commit in buf, as Append does a batch. With no table, stored is
+// one plain record. It must not change meanwhile.
 func (e *Encoder) AppendPack(buf []byte, first uint64, table []PackEntry, stored []byte, flags Flags) []byte {
-	at, start := e.Next, len(buf)
+	at, start, dataAt := e.Next, len(buf), HeaderSize
 	h := Header{
-		Index: at.Index, Epoch: e.Epoch, Length: uint32(TallySize + len(stored)), Lag: uint32(at.Index - first),
-		Stamp: e.Stamp, Tally: Tally{uint32(len(table)), LogicalSize(table)}, Flags: flags | Pack,
+		Index: at.Index, Epoch: e.Epoch, Length: uint32(len(stored)), Lag: uint32(at.Index - first), Stamp: e.Stamp,
+		Flags: flags,
+	}
+	if table != nil {
+		h.Tally, h.Flags = Tally{uint32(len(table)), LogicalSize(table)}, flags|Pack
+		h.Length, dataAt = h.Length+TallySize, dataAt+TallySize
 	}
 	e.Pass(at.After(h))
 	buf = buf[:start+int(e.Next.Offset-at.Offset)]
-	e.Salt.PutPack(buf[start:], at.Offset, h, stored)
+	record := buf[start:]
+	e.Salt.PutHeader((*[HeaderSize]byte)(record), at.Offset, h)
+	le.PutUint32(record, cacheline.Checksum(cacheline.Checksum(e.Salt.Seed(at.Offset), record[4:HeaderSize]), stored))
+	if table != nil {
+		le.PutUint64(record[HeaderSize:], e.Salt.tally(at.Offset, h, h.Tally))
+	}
+	clear(record[dataAt+len(stored):])
+	if e.ForDevice && len(stored) >= minStreamed && cacheline.Fuses() { // as AppendForDevice explains
+		cacheline.CopyPersist(record[dataAt:], stored)
+	} else {
+		copy(record[dataAt:], stored)
+	}
 	return buf
 }

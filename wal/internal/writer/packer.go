@@ -113,7 +113,7 @@ func (s *staged) size() (size int64) {
 // place adds the encoded records to buf, as one commit. The last one gets the flags last.
 func (s *staged) place(e *format.Encoder, buf []byte, last format.Flags) []byte {
 	first := e.Next.Index
-	e.Stamp = s.stamp
+	e.Stamp, e.ForDevice = s.stamp, last&format.Padded == 0
 	for i, p := range s.packs {
 		var flags format.Flags
 		if i == len(s.packs)-1 {
@@ -128,7 +128,7 @@ func (s *staged) place(e *format.Encoder, buf []byte, last format.Flags) []byte 
 			if j == len(p.table)-1 {
 				own |= flags
 			}
-			buf, p.data = e.AppendRecord(buf, first, p.data[:entry.Length()], own), p.data[entry.Length():]
+			buf, p.data = e.AppendPack(buf, first, nil, p.data[:entry.Length()], own), p.data[entry.Length():]
 		}
 	}
 	return buf
