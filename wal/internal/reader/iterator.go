@@ -33,6 +33,7 @@ type iterator struct {
 
 	next, stop uint64
 	end        uint64 // the view's, when last looked at: each look takes that line from the writer's core
+	hurried    int    // waits to go until it is no longer following a very busy writer on pmem
 	turnLeft   int    // bytes, until a follower offers its processor
 	lastEpoch  uint64 // of the last record delivered; 0 before the first
 	waits      int    // since then
@@ -229,6 +230,6 @@ func (it *iterator) wait(ctx context.Context) error {
 		return failure
 	}
 	r.Tracker.Wait(ctx, version, it.next, it.waits)
-	it.waits, it.turnLeft = it.waits+1, firstTurnBytes
+	it.waits, it.hurried, it.turnLeft = it.waits+1, max(0, it.hurried-1), firstTurnBytes
 	return nil
 }

@@ -11,6 +11,8 @@ const (
 	linger, lingerTurns = 20 * time.Microsecond, 200
 	// closeBehind is in records.
 	closeBehind = 64
+	// calmAfter is how many waits for records show that the writer is no longer that busy.
+	calmAfter = 8
 	// turnBytes is how much each of a crowd delivers before the next, or the writer, has its turn. All may wake at
 	// once, so the first turn after that is short.
 	turnBytes, firstTurnBytes = 2 << 20, 8 << 10
@@ -20,15 +22,25 @@ const (
 
 // lookAtEnd lingers if the writer has appended while the last records were delivered.
 func (it *iterator) lookAtEnd() {
-	busy := it.follows && it.reader.Inline && it.waits == 0 && it.next == it.end
+	caughtUp := it.follows && it.reader.Inline && it.next == it.end
 	it.end = it.view.End().Index
-	if !busy || it.end <= it.next || it.end-it.next >= closeBehind {
+	if !caughtUp || it.end <= it.next {
+		return
+	}
+	if it.end-it.next >= closeBehind {
+		it.hurried = calmAfter
+		return
+	}
+	if it.waits > 0 {
 		return
 	}
 	for turn, start := 0, time.Now(); turn < lingerTurns && time.Since(start) < linger; turn++ {
 		runtime.Gosched()
 	}
 	it.end = it.view.End().Index
+	if it.end-it.next >= closeBehind/2 {
+		it.hurried = calmAfter
+	}
 }
 
 // share keeps the writer's wait for a processor short, where the scheduler would give each of a crowd ten milliseconds.
@@ -48,7 +60,7 @@ func (it *iterator) share(length int) {
 
 // noteReader asks for commits to be cached, unless that would cost the writer more than it saves the follower.
 func (it *iterator) noteReader(behind uint64, length int) {
-	if !it.reader.Inline {
+	if it.hurried == 0 {
 		it.reader.Cache.NoteReader(behind, length)
 	}
 }
