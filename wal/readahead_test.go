@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -39,6 +40,7 @@ func TestConsecutiveReadsShareTheirFileCalls(t *testing.T) {
 	if testenv.Race() {
 		t.Skip("under the race detector a sync.Pool forgets at random")
 	}
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // a reader that changes processor leaves its cursor behind
 	const n = 20_000
 	dir := testenv.MemDir(t)
 	spy := spyfs.Mount(t, dir)
@@ -47,7 +49,7 @@ func TestConsecutiveReadsShareTheirFileCalls(t *testing.T) {
 		log := openLog(t, dir, wal.Options{ReadOnly: true})
 		spy.Take()
 		readLabelled(t, log, "a", 1, n+1, step)
-		assert.Less(t, len(spy.Take()), n/2, "reading every %d", step)
+		assert.Less(t, len(spy.Take()), n/10, "reading every %d", step)
 	}
 }
 

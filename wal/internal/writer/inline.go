@@ -42,8 +42,7 @@ func (c *inlineCommitter) commit(records [][]byte, size, limit int64) (last uint
 	if timed {
 		start = time.Now()
 	}
-	// The cache needs a copy of the very bytes that were committed, which frames do not leave.
-	if frames, ok := c.frames(records, size, limit); ok && !c.cache.WantsCommits() {
+	if frames, ok := c.frames(records, size, limit); ok {
 		err = c.commitFrames(frames, records)
 	} else {
 		err = c.commitCopy(records, size)
@@ -60,7 +59,8 @@ func (c *inlineCommitter) commit(records [][]byte, size, limit int64) (last uint
 
 func (c *inlineCommitter) frames(records [][]byte, size, limit int64) (medium.Frames, bool) {
 	framed := c.encoder.FramedSize(records, size, limit)
-	if framed == 0 {
+	// The cache needs a copy of the very bytes that were committed, which frames do not leave.
+	if framed == 0 || c.cache.WantsCommits() {
 		return medium.Frames{}, false
 	}
 	return c.medium.Frames(c.encoder.Next.Offset, framed)
@@ -81,19 +81,18 @@ func (c *inlineCommitter) commitFrames(frames medium.Frames, records [][]byte) e
 	return err
 }
 
-// encodePadded pads the batch to whole lines, which non-temporal stores write fastest.
-func encodePadded(scratch *[]byte, e *format.Encoder, first uint64, records [][]byte, size int64) []byte {
-	buf := e.Append(slices.Grow((*scratch)[:0], int(size)+format.Line), first, records, format.Padded)
-	if cap(buf) <= maxScratch {
-		*scratch = buf
-	}
-	return buf
+// encodePadded pads the batch to whole lines, which non-temporal stores write fastest. It reuses buf.
+func encodePadded(buf []byte, e *format.Encoder, first uint64, records [][]byte, size int64) []byte {
+	return e.Append(slices.Grow(buf[:0], int(size)+format.Line), first, records, format.Padded)
 }
 
 func (c *inlineCommitter) commitCopy(records [][]byte, size int64) error {
 	e := c.encoder
 	offset := e.Next.Offset
-	buf := encodePadded(&c.scratch, e, e.Next.Index, records, size)
+	buf := encodePadded(c.scratch, e, e.Next.Index, records, size)
+	if cap(buf) <= maxScratch {
+		c.scratch = buf
+	}
 	if err := c.medium.Commit(buf, offset, e.Next); err != nil {
 		return err
 	}

@@ -25,6 +25,8 @@ var errAbandoned = errors.New("an append panicked while its records were being s
 
 // reservation is a batch's place, which its caller fills without the queue's lock.
 type reservation struct {
+	start   int64
+	copied  *[]byte // its encoded bytes, unless it is framed
 	end     format.Position
 	records int
 	size    int64
@@ -65,9 +67,14 @@ func (c *parallelCommitter) commit(records [][]byte, size, limit int64, crowded 
 	ticket, first, own := c.issued, c.published, *c.encoder
 	own.Index = nil
 	frames, framed := c.frames(records, size, limit)
+	var copied *[]byte
+	if !framed {
+		copied = copies.Get().(*[]byte)
+		defer recycleCopy(copied)
+	}
 	c.encoder.Reserve(records, framed)
 	end := c.encoder.Next
-	c.places[ticket%maxCopiers] = reservation{end: end, records: len(records), size: size}
+	c.places[ticket%maxCopiers] = reservation{start: own.Next.Offset, copied: copied, end: end, records: len(records), size: size}
 	c.issued++
 	c.mu.Unlock()
 
@@ -76,7 +83,9 @@ func (c *parallelCommitter) commit(records [][]byte, size, limit int64, crowded 
 			_, err := frames.Store(&own, first, records)
 			return err
 		}
-		return c.storeCopy(&own, first, records, size)
+		start := own.Next.Offset
+		*copied = encodePadded(*copied, &own, first, records, size)
+		return c.medium.Commit(*copied, start, end)
 	})
 	c.await(ticket + 1)
 	if failed := c.failedFrom.Load(); failed != 0 && ticket+1 >= failed {
@@ -95,10 +104,10 @@ func (c *parallelCommitter) commit(records [][]byte, size, limit int64, crowded 
 // copies holds the memory of batches that cannot be framed.
 var copies = sync.Pool{New: func() any { return new([]byte) }}
 
-func (c *parallelCommitter) storeCopy(e *format.Encoder, first uint64, records [][]byte, size int64) error {
-	scratch, offset := copies.Get().(*[]byte), e.Next.Offset
-	defer copies.Put(scratch)
-	return c.medium.Commit(encodePadded(scratch, e, first, records, size), offset, e.Next)
+func recycleCopy(copied *[]byte) {
+	if cap(*copied) <= maxScratch {
+		copies.Put(copied)
+	}
 }
 
 // fill runs store, and then retires what it can, even if store panics.
@@ -152,6 +161,9 @@ func (c *parallelCommitter) publish(r *reservation) error {
 		c.observe(r.size, r.took)
 	}
 	c.counts.add(1, r.records, r.size)
+	if r.copied != nil {
+		c.cache.AddCommit(*r.copied, r.start, r.end.Offset)
+	}
 	c.published = r.end.Index
 	return c.space.publish(r.end)
 }
