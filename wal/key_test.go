@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"io/fs"
 	"log/slog"
@@ -260,6 +261,11 @@ func TestKeyIsNeverShown(t *testing.T) {
 	for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%x"} {
 		requireNoKeyIn(t, fmt.Sprintf(strings.Repeat(verb, 5), log, stats, log.Recovery(), options, &options))
 	}
+	encoded, err := json.Marshal(options)
+	require.NoError(t, err)
+	requireNoKeyIn(t, string(encoded))
+	slog.New(slog.NewJSONHandler(&logged, nil)).Info("opening", "value", options, "pointer", &options)
+	require.Contains(t, logged.String(), `"SegmentSize"`)
 	requireNoKeyIn(t, logged.String())
 }
 

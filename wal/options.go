@@ -69,9 +69,9 @@ type Options struct {
 	// Key, of KeySize bytes, has the records and the meta encrypted and authenticated, by AES-256-GCM. A log takes its
 	// first key only while it holds no records, and a writer without it is ErrKey from then on. A read-only Log needs
 	// it only for records and meta. To change it, give the new one here and the last among OldKeys.
-	Key []byte
+	Key []byte `json:"-"`
 	// OldKeys read what they wrote. Stats.Keys says which are still needed.
-	OldKeys [][]byte
+	OldKeys [][]byte `json:"-"`
 
 	// CacheSize is the memory for recently written and read records, which is taken only once
 	// something reads: up to 64 GiB, 8 MiB by default, and none if it is negative.
@@ -99,7 +99,7 @@ type Options struct {
 	// Logger hears of recovery, and of a log that is not power-safe; nil is slog.Default.
 	Logger *slog.Logger
 	// Progress, if set, hears from Verify and Repair how many of the live bytes they have checked.
-	Progress func(done, total int64)
+	Progress func(done, total int64) `json:"-"`
 
 	wallClock func() time.Time // tests replace it
 }
