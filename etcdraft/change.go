@@ -86,10 +86,13 @@ func (c *change) append(entries []*raftpb.Entry) (err error) {
 	if len(entries) == 0 {
 		return nil
 	}
-	first := entries[0].GetIndex()
-	if first > c.next {
+	first, last := entries[0].GetIndex(), entries[len(entries)-1].GetIndex()
+	switch {
+	case first > c.next:
 		return c.storage.invalid("entry %d would leave a gap after the last, %d", first, c.next-1)
-	} else if first < c.next {
+	case last < c.snapshot.GetIndex():
+		return c.storage.invalid("entry %d would end the log before its snapshot at %d", last, c.snapshot.GetIndex())
+	case first < c.next:
 		c.batch.TruncateBack(c.group(), first)
 		c.confChanges = c.confChanges.upTo(first - 1)
 		c.cuts++
@@ -105,7 +108,7 @@ func (c *change) append(entries []*raftpb.Entry) (err error) {
 		}
 	}
 	c.batch.AppendAt(c.group(), first, records...)
-	c.next, c.written = first+uint64(len(entries)), true
+	c.next, c.written = last+1, true
 	return nil
 }
 

@@ -96,7 +96,8 @@ func (s *Storage) SetHardState(hard *raftpb.HardState) error {
 	})
 }
 
-// Append durably adds entries, in place of any from the first one's index on. It passes over those that are compacted.
+// Append durably adds entries, in place of any from the first one's index on. It passes over those that are compacted,
+// and refuses to end the log before its snapshot.
 func (s *Storage) Append(entries []*raftpb.Entry) error {
 	return s.change(func(c *change) error { return c.append(entries) })
 }

@@ -388,3 +388,24 @@ func TestTheEmptyPartsOfAReadyEraseNothing(t *testing.T) {
 	assert.Equal(t, raft.ErrSnapOutOfDate, s.ApplySnapshot(snapshotAt(0, 0)))
 	assert.Equal(t, before, describe(s, 0))
 }
+
+func TestAppendDoesNotCutBelowTheSnapshot(t *testing.T) {
+	dir := testenv.MemDir(t)
+	set, groups := open(t, dir, "a")
+	require.NoError(t, groups[0].Append(entries(1, 9, 1)))
+	_, err := groups[0].CreateSnapshot(6, &raftpb.ConfState{Voters: []uint64{1}}, nil)
+	require.NoError(t, err)
+	before := describe(groups[0], 0)
+	for _, list := range [][]*raftpb.Entry{entries(3, 1, 2), entries(1, 5, 2)} {
+		err := groups[0].Append(list)
+		require.ErrorIs(t, err, fs.ErrInvalid)
+		require.ErrorContains(t, err, "snapshot at 6")
+		require.Equal(t, before, describe(groups[0], 0))
+	}
+	require.NoError(t, errors.Join(groups[0].Append(entries(7, 1, 2)), set.Close()))
+	set, groups = open(t, dir, "a")
+	defer set.Close()
+	last, err := groups[0].LastIndex()
+	require.NoError(t, err)
+	require.EqualValues(t, 7, last)
+}
