@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/pmemkit/pmem/internal/testkit/packing"
 	"github.com/pmemkit/pmem/pmemtest"
 	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
@@ -19,6 +20,8 @@ var crashStates = flag.Int("crash.states", 600, "how many crash states to check"
 // history is batches, with checkpoints and steps of reclaiming between them, beside those of the cleaner.
 type history struct {
 	medium  int
+	packing int // the choice for the first Open
+	key     []byte
 	batches []*streams.Batch
 	models  []model // after so many batches
 }
@@ -34,7 +37,10 @@ func newHistory(seed uint64, batches int) *history {
 }
 
 func (h *history) place(m *pmemtest.Machine) (dir string, opts *wal.Options) {
-	switch opts = small(); h.medium {
+	opts = small()
+	opts.Key = h.key
+	packing.Vary(opts, h.packing)
+	switch h.medium {
 	case 0:
 		return m.Pmem("set"), opts
 	case 1:
@@ -69,7 +75,9 @@ func (h *history) work(m *pmemtest.Machine) error {
 }
 
 func (h *history) check(m *pmemtest.Machine, acked int) error {
-	set, err := streams.Open(h.place(m))
+	dir, opts := h.place(m)
+	packing.Vary(opts, h.packing+4) // another compression, and another key
+	set, err := streams.Open(dir, opts)
 	if err != nil {
 		return err
 	}
@@ -100,6 +108,8 @@ func TestPowerLoss(t *testing.T) {
 	states := 0
 	for ; states < *crashStates; seed++ {
 		h := newHistory(seed, 40)
+		h.packing = int((seed + seed/3) % packing.Ways) // each medium meets each compression
+		h.key = [][]byte{nil, packing.Key(0)}[seed%2]
 		test := pmemtest.Test{Work: h.work, Check: h.check, Seed: seed, States: min(*crashStates/4, 1000), Faults: seed%4 == 3}
 		states += pmemtest.Run(t, test).States
 	}

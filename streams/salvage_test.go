@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/pmemkit/pmem/internal/testkit/packing"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/streams"
 	"github.com/pmemkit/pmem/wal"
@@ -112,7 +113,13 @@ func TestASetOpensAfterAnySalvage(t *testing.T) {
 		defer func() { require.NoError(t, errors.Join(os.RemoveAll(live), os.RemoveAll(dir))) }()
 		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
 		choose := random.IntN
-		set, err := streams.Open(live, small())
+		key := [][]byte{nil, packing.Key(0)}[choose(2)]
+		varied := func(opts *wal.Options) *wal.Options {
+			opts.Key = key
+			packing.Vary(opts, choose(packing.Ways))
+			return opts
+		}
+		set, err := streams.Open(live, varied(small()))
 		require.NoError(t, err)
 		largest := []int{200, 9000}[choose(2)]
 		for range 1 + choose(150) {
@@ -137,7 +144,7 @@ func TestASetOpensAfterAnySalvage(t *testing.T) {
 		for range 1 + choose(3) {
 			harm(t, dir, choose)
 		}
-		reader, err := streams.Open(dir, &wal.Options{ReadOnly: true})
+		reader, err := streams.Open(dir, varied(&wal.Options{ReadOnly: true}))
 		require.NoError(t, err)
 		held.check(t, reader)
 		require.NoError(t, reader.Close())
@@ -154,7 +161,7 @@ func TestASetOpensAfterAnySalvage(t *testing.T) {
 		}
 		require.NoError(t, err)
 
-		set, err = streams.Open(dir, small())
+		set, err = streams.Open(dir, varied(small()))
 		require.NoError(t, err)
 		defer func() { require.NoError(t, set.Close()) }()
 		if got := held.check(t, set); !set.Recovery().RolledBack {
@@ -168,7 +175,7 @@ func TestASetOpensAfterAnySalvage(t *testing.T) {
 			held[placed(name, last, []byte("more"))] = true
 		}
 		require.NoError(t, errors.Join(os.RemoveAll(live), set.Backup(t.Context(), live, nil), set.Reclaim()))
-		reader, err = streams.Open(live, &wal.Options{ReadOnly: true})
+		reader, err = streams.Open(live, varied(&wal.Options{ReadOnly: true}))
 		require.NoError(t, err)
 		defer reader.Close()
 		got, replayed := held.check(t, set), held.check(t, reader)
