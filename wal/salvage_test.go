@@ -378,3 +378,17 @@ func TestSalvageRefuses(t *testing.T) {
 	require.ErrorIs(t, err, context.Canceled)
 	require.True(t, maps.EqualFunc(before, filesOf(t, p.dir), slices.Equal), "the files changed")
 }
+
+func TestABufferKeepsItsIndexesWithoutItsSegmentAndTheControlFile(t *testing.T) {
+	dir := testenv.MemDir(t)
+	opts := wal.Options{BufferPath: filepath.Join(testenv.MemDir(t), "buffer"), BufferSize: smallSegment}
+	log := openDoomedWith(t, dir, opts)
+	s := newScript(t, log.Log).add(3).addSized(smallSegment / 2).addSized(smallSegment / 2).add(3)
+	segments := log.Segments()
+	require.Greater(t, len(segments), 1)
+	log.crash()
+	require.NoError(t, os.Remove(filepath.Join(dir, "control")))
+	require.NoError(t, os.Remove(segments[len(segments)-1].Path))
+	require.Equal(t, s.next, salvaged(t, dir, &opts, wal.SalvageOptions{}).Next)
+	requireFlawless(t, dir)
+}

@@ -74,8 +74,7 @@ func (p *Plan) rebuild(
 	if err != nil {
 		return err
 	}
-	// The log goes on from the buffer's head, as after a crash, unless the segments are ahead of that.
-	if binding.Path != "" && head.Epoch >= state.Epoch && slices.Contains(p.sequences, head.Durable.Segment) {
+	if binding.Path != "" && p.goesOnFrom(head, state) {
 		if state.Empty() || head.Durable.Before(state.First) { // a flush that was torn may lack its start
 			state.First = head.Durable
 		}
@@ -89,6 +88,20 @@ func (p *Plan) rebuild(
 	}
 	p.rebuilt, p.minEpoch, p.Warnings = true, epoch, append(warnings, p.Warnings...)
 	return p.Stale()
+}
+
+// goesOnFrom reports whether the log goes on from its buffer's head, as after a crash, or the segments are ahead of
+// that. Even if the head's segment is lost, the buffer says which indexes were given out.
+func (p *Plan) goesOnFrom(head format.End, state *format.Control) bool {
+	at := head.Durable
+	switch {
+	case head.Epoch < state.Epoch || at.Segment == 0:
+		return false
+	case state.Empty() || slices.Contains(p.sequences, at.Segment):
+		return true
+	}
+	isLatest := head.Epoch > state.Epoch || at.Segment >= state.Checkpoint.Segment
+	return isLatest && at.Segment < state.First.Segment+format.MaxSegments
 }
 
 // findOwner returns the owner that the latest segment with a label names, or else a stale control file, and the other
