@@ -292,3 +292,45 @@ func TestABackupDoesNotKeepAGapThatItsLogHasHealed(t *testing.T) {
 		}
 	}
 }
+
+func TestAWholePackHealsWhatACutLeftOfIt(t *testing.T) {
+	for name, goesOn := range map[string]bool{"at the end": false, "in the middle": true} {
+		t.Run(name, func(t *testing.T) {
+			dir, backup := testenv.MemDir(t), filepath.Join(testenv.MemDir(t), "backup")
+			log := openLog(t, dir, wal.Options{SegmentSize: smallSegment, Compression: wal.S2})
+			records := lines("packed", 10)
+			appendBatch(t, log, records)
+			require.NoError(t, log.Backup(t.Context(), backup, nil))
+			require.NoError(t, log.TruncateBack(5))
+			if goesOn {
+				appendBatch(t, log, lines("later", 3))
+			}
+			want := readThrough(t, log)
+			require.NoError(t, log.Close())
+			pack := unitsIn(t, segmentPaths(t, dir))[0]
+			xorByte(t, pack.path, pack.from+format.HeaderSize+format.TallySize+30, 1)
+			report := salvaged(t, dir, nil, wal.SalvageOptions{From: []string{backup}})
+			require.Equal(t, spans(1, 5), report.Healed)
+			requireWhole(t, dir, want)
+		})
+	}
+}
+
+func TestAPackThatWasCutProvesTheRecordsBeforeIt(t *testing.T) {
+	dir, backup := testenv.MemDir(t), filepath.Join(testenv.MemDir(t), "backup")
+	log := openLog(t, dir, wal.Options{SegmentSize: smallSegment, Compression: wal.S2})
+	appendBatch(t, log, lines("first", 10))
+	appendBatch(t, log, lines("second", 10))
+	require.NoError(t, log.Backup(t.Context(), backup, nil))
+	require.NoError(t, log.TruncateBack(15))
+	appendBatch(t, log, lines("third", 10))
+	want := readThrough(t, log)
+	require.NoError(t, log.Close())
+	require.NoError(t, os.Remove(filepath.Join(dir, "control"))) // and with it the lineage
+	salvaged(t, dir, nil, wal.SalvageOptions{})
+	pack := unitsIn(t, segmentPaths(t, dir))[0]
+	overwriteAt(t, pack.path, pack.from, make([]byte, format.HeaderSize+format.TallySize+30))
+	report := salvaged(t, dir, nil, wal.SalvageOptions{From: []string{backup}})
+	require.Equal(t, spans(1, 11), report.Healed)
+	requireWhole(t, dir, want)
+}

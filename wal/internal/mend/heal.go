@@ -19,6 +19,16 @@ type run struct {
 	backup   *segment.Catalog
 	from, to format.Position
 	epoch    uint64
+	trim     format.Trim // of a run that is one pack, if the log has cut inside it and the backup has not
+}
+
+// cursor returns a cursor at the run's start, which shows its records as the log had them.
+func (r run) cursor() *segment.Cursor {
+	view := *r.backup.View()
+	state := *view.State
+	state.Trim = cmp.Or(r.trim, state.Trim)
+	view.State = &state
+	return r.backup.Cursor(&view, r.from, segment.CursorOptions{})
 }
 
 func (r run) indexes() format.Range { return format.Range{First: r.from.Index, Next: r.to.Index} }
@@ -88,6 +98,7 @@ func (h *healer) prove(ctx context.Context) (runs []run, err error) {
 	v := h.backup.View()
 	cursor, proven, refuted := h.backup.Cursor(v, format.Position{}, segment.CursorOptions{}), h.hole.From, false
 	first, next := v.Bounds()
+	var upToCut []run // what is proven if the log cut inside one of the backup's packs
 	for index, placed := max(first, h.hole.From.Index), false; index < min(next, h.hole.To.Index) && !refuted; {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -102,11 +113,20 @@ func (h *healer) prove(ctx context.Context) (runs []run, err error) {
 		}
 		end := cursor.Position()
 		fits, err := h.fits(at, end)
-		if fits && header.Flags&format.Pack != 0 && !h.fitsPack(header, end) {
-			break
-		}
 		if err != nil {
 			return nil, err
+		}
+		if fits && upToCut == nil && h.mayBeTrimmed(header, end) {
+			rest, found, err := h.leftOfPack(at, header, record, proven)
+			if err != nil {
+				return nil, err
+			}
+			if found {
+				upToCut = append(slices.Clone(runs), rest)
+			}
+		}
+		if fits && header.Flags&format.Pack != 0 && !h.fitsPack(header, end) {
+			break
 		}
 		if !fits {
 			// A backup that disagrees with a damaged log on a place is of another history. A gap may only lack room.
@@ -123,19 +143,57 @@ func (h *healer) prove(ctx context.Context) (runs []run, err error) {
 		if last := len(runs) - 1; last >= 0 && runs[last].to.SamePlace(at) && runs[last].epoch == header.Epoch {
 			runs[last].to = end
 		} else {
-			runs = append(runs, run{h.backup, at, end, header.Epoch})
+			runs = append(runs, run{backup: h.backup, from: at, to: end, epoch: header.Epoch})
 		}
 	}
 	if !refuted && len(runs) > 0 {
-		if ok, err := h.provenByNeighbours(); ok || err != nil {
-			return runs, err
+		ok, err := h.provenByNeighbours()
+		if err != nil {
+			return nil, err
 		}
+		if ok {
+			proven = runs[len(runs)-1].to
+		}
+	}
+	if len(upToCut) > 0 && proven.Before(upToCut[len(upToCut)-1].to) {
+		return upToCut, nil
 	}
 	runs = slices.DeleteFunc(runs, func(r run) bool { return !r.from.Before(proven) })
 	if last := len(runs) - 1; last >= 0 {
 		runs[last].to = proven
 	}
 	return runs, nil
+}
+
+// leftOfPack returns what the log provably kept of a backup's pack, inside which it may have cut.
+func (h *healer) leftOfPack(
+	at format.Position, header format.Header, record []byte, proven format.Position,
+) (rest run, found bool, err error) {
+	next := h.State.LowestCut(header.Epoch, at.After(header).Index)
+	if next <= at.Index {
+		return rest, false, nil
+	}
+	v := h.backup.View()
+	inside, _, err := h.backup.Find(v, next)
+	if err != nil {
+		return rest, false, segment.ExceptDamage(err)
+	}
+	cut, err := h.backup.CutAt(v, inside)
+	if err != nil || !h.fitsPack(header, cut.End) {
+		return rest, false, segment.ExceptDamage(err)
+	}
+	rest = run{backup: h.backup, from: at, to: cut.End, epoch: header.Epoch, trim: cut.Trim}
+	last := header
+	last.Index = next - 1
+	if h.inLineage(last) {
+		return rest, true, nil
+	}
+	// The log may have forgotten a lower cut, so only the index that follows the pack tells its tally.
+	if !cut.End.SamePlace(h.hole.To) {
+		return rest, false, nil
+	}
+	weight, err := h.weigh(at, header, record, proven)
+	return rest, weight == same && !h.vacant, err
 }
 
 // nextRecord returns the intact record with the given index, header and all, and moves past it.
@@ -183,7 +241,7 @@ func (h *healer) fitsPack(header format.Header, end format.Position) bool {
 }
 
 // mayBeTrimmed reports whether the log may have cut inside the backup's pack, which ends at end. Only a later record
-// that both have can then prove its tally.
+// that both have can then prove all of it.
 func (h *healer) mayBeTrimmed(header format.Header, end format.Position) bool {
 	return header.Flags&format.Pack != 0 && h.State.LowestCut(header.Epoch, end.Index) < end.Index
 }
@@ -295,19 +353,34 @@ func (h *healer) provenByNeighbours() (bool, error) {
 	if h.vacant && onlyHeader && !format.Drawn(h.hole.Epoch) {
 		return false, nil
 	}
-	if before, err := h.firstShared(h.hole.From.Index-1, h.hole.From.Index); before == different || err != nil {
+	before, err := h.firstShared(h.hole.From.Index-1, h.hole.From.Index, identical)
+	if before == different || err != nil {
 		return false, err
 	}
-	after, err := h.firstShared(h.hole.To.Index, h.End.Index)
+	after, err := h.firstShared(h.hole.To.Index, h.End.Index, sameButForTally)
 	return after == same, err
 }
 
+// comparison reports whether two stored records match. The header is one's of them.
+type comparison func(header format.Header, a, b []byte) bool
+
+func identical(_ format.Header, a, b []byte) bool { return bytes.Equal(a, b) }
+
+// sameButForTally leaves out where a pack was cut, which says nothing of the records before it.
+func sameButForTally(header format.Header, a, b []byte) bool {
+	if header.Flags&format.Pack == 0 || len(a) != len(b) {
+		return bytes.Equal(a, b)
+	}
+	const rest = format.HeaderSize + format.TallySize
+	return bytes.Equal(a[:format.HeaderSize], b[:format.HeaderSize]) && bytes.Equal(a[rest:], b[rest:])
+}
+
 // firstShared compares the first record of a range that is intact in both the log and the backup.
-func (h *healer) firstShared(index, next uint64) (evidence, error) {
+func (h *healer) firstShared(index, next uint64, equal comparison) (evidence, error) {
 	ours, theirs := h.ours.View(), h.backup.View()
 	index, next = max(index, ours.State.First.Index, theirs.State.First.Index), min(next, theirs.End().Index)
 	for index < next {
-		theirAt, _, theirRecord, err := nextRecord(h.backup.Cursor(theirs, format.Position{}, segment.CursorOptions{}),
+		theirAt, header, theirRecord, err := nextRecord(h.backup.Cursor(theirs, format.Position{}, segment.CursorOptions{}),
 			index, false)
 		if err == nil {
 			var at format.Position
@@ -315,7 +388,7 @@ func (h *healer) firstShared(index, next uint64) (evidence, error) {
 			if at, _, record, err = nextRecord(h.ours.Cursor(ours, format.Position{}, segment.CursorOptions{}), index,
 				false); err == nil {
 				salted, err := h.sameSalt(at.Segment)
-				if salted && at.SamePlace(theirAt) && bytes.Equal(record, theirRecord) {
+				if salted && at.SamePlace(theirAt) && equal(header, record, theirRecord) {
 					return same, nil
 				}
 				return different, err

@@ -9,7 +9,6 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/recovery"
-	"github.com/pmemkit/pmem/wal/internal/segment"
 	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
@@ -27,8 +26,7 @@ func (p *Plan) mend(ctx context.Context, sequences []uint64, runs []run, bridges
 		err = store.Patch(p.log.Dir, p.path(sequence), func(file *vfs.File) error {
 			for ; len(runs) > 0 && runs[0].from.Segment == sequence; runs = runs[1:] {
 				r := runs[0]
-				if err := recovery.Rewrite(r.backup.Cursor(r.backup.View(), r.from, segment.CursorOptions{}), r.to,
-					file); err != nil {
+				if err := recovery.Rewrite(r.cursor(), r.to, file); err != nil {
 					return err
 				}
 			}
