@@ -47,7 +47,7 @@ func requireNoKeyIn(t *testing.T, text string) {
 	t.Helper()
 	for _, key := range testKeys {
 		part := key[:6]
-		decimal, source := strings.Trim(fmt.Sprint(part), "[]"), strings.Trim(fmt.Sprintf("%#v", part)[6:], "{}")
+		decimal, source := strings.Trim(fmt.Sprintf("%d", part), "[]"), strings.Trim(fmt.Sprintf("%#v", part)[6:], "{}")
 		for _, form := range []string{string(part), hex.EncodeToString(part), base64.StdEncoding.EncodeToString(part), decimal, source} {
 			require.NotContains(t, text, form)
 		}

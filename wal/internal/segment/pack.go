@@ -39,12 +39,15 @@ func (c *Cursor) tally(h *format.Header) error {
 	if err != nil {
 		return err
 	}
-	ok := true
 	if trim := c.view.State.Trim; trim.Applies(c.at, h.Epoch) {
 		h.Tally = trim.Tally()
-	} else if h.Tally, ok = c.salt.ParseTally(b[format.HeaderSize:], c.at.Offset, *h); !ok {
+		return nil
+	}
+	tally, ok := c.salt.ParseTally(b[format.HeaderSize:], c.at.Offset, *h)
+	if !ok {
 		return c.Damage("bad pack header")
 	}
+	h.Tally = tally
 	return nil
 }
 
