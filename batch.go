@@ -66,13 +66,11 @@ type batchWriter Region
 
 func (w *batchWriter) WriteAt(p []byte, off int64) (int, error) {
 	r := (*Region)(w)
-	r.mu.RLock()
-	defer r.mu.RUnlock()
+	r.batches.mu.Lock() // which keeps Close out too
+	defer r.batches.mu.Unlock()
 	if err := r.checkWrite(off, int64(len(p))); err != nil {
 		return 0, err
 	}
-	r.batches.mu.Lock()
-	defer r.batches.mu.Unlock()
 	if r.batches.open == 0 {
 		return 0, opError("write", r.path, invalidf("the batch has ended"))
 	}

@@ -28,7 +28,7 @@ import (
 )
 
 // Backend names the code that maps, copies and flushes: "go", or "libpmem" under
-// that build tag.
+// that build tag. Package raw's Backend calls the first "fallback".
 const Backend = mapping.Backend
 
 // ErrNotPmem is matched by the error of a call that required persistent memory and

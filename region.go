@@ -29,8 +29,8 @@ type Region struct {
 	readOnly bool
 	msyncs   bool // a durable write ends in msync
 
-	mu      sync.RWMutex     // read-held across each access, never across the caller's code
-	mapping *mapping.Mapping // nil once closed
+	mu      sync.RWMutex     // read-held across each access but a batch's write, never across the caller's code
+	mapping *mapping.Mapping // nil once closed; changed under mu and batches.mu
 
 	syncing sync.RWMutex // read-held from before an msync until its failure is recorded
 	failure atomic.Pointer[error]
@@ -162,6 +162,8 @@ func (r *Region) PersistExtents(extents ...Extent) error {
 func (r *Region) Close() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.batches.mu.Lock()
+	defer r.batches.mu.Unlock()
 	m := r.mapping
 	if m == nil {
 		return opError("close", r.path, fs.ErrClosed)

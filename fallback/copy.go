@@ -84,14 +84,18 @@ func MemcpyPersist(dst, src []byte) {
 
 // MemmoveNodrain is [MemcpyNodrain] for slices that may overlap.
 func MemmoveNodrain(dst, src []byte) {
-	dst = fit(dst, src)
+	move(fit(dst, src), src)
+	simulated.Copied(dst, src, simulated.Nodrain)
+}
+
+// move copies src to dst, which is as long, and begins to write it back.
+func move(dst, src []byte) {
 	if overlap(dst, src) {
 		copy(dst, src)
 		cacheline.Flush(dst)
 	} else {
 		cacheline.Copy(dst, src)
 	}
-	simulated.Copied(dst, src, simulated.Nodrain)
 }
 
 // MemmovePersist is [MemmoveNodrain] and [Drain].
@@ -104,6 +108,25 @@ func MemmovePersist(dst, src []byte) {
 		cacheline.CopyPersist(dst, src)
 	}
 	simulated.Copied(dst, src, 0)
+}
+
+// GatherPersist copies srcs back to back to the start of dst, in order and each as by
+// [MemmoveNodrain], and makes them all durable with one drain. It panics, having stored
+// nothing, if dst is shorter than their sum.
+func GatherPersist(dst []byte, srcs [][]byte) {
+	dst = fitAll(dst, srcs)
+	gather(dst, srcs)
+	simulated.Stored(dst, 0)
+}
+
+func gather(dst []byte, srcs [][]byte) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer cacheline.Fence() // even after a fault, so that no earlier store lands on top of a later write
+	for _, src := range srcs {
+		move(dst[:len(src)], src)
+		dst = dst[len(src):]
+	}
 }
 
 // MemsetNodrain fills dst with c and begins to write it back.
@@ -141,6 +164,15 @@ func fit(dst, src []byte) []byte {
 		panic("fallback: dst is shorter than src")
 	}
 	return dst[:len(src)]
+}
+
+// fitAll is fit for srcs back to back.
+func fitAll(dst []byte, srcs [][]byte) []byte {
+	n := 0
+	for _, src := range srcs {
+		n += len(fit(dst[n:], src))
+	}
+	return dst[:n]
 }
 
 func overlap(a, b []byte) bool {

@@ -74,13 +74,13 @@ func Unmap(data []byte) error {
 }
 
 // IsPmem reports whether all of b is persistent memory within one mapping from
-// [MapFile], unless PMEM_IS_PMEM_FORCE gives the answer.
+// [MapFile], unless PMEM_IS_PMEM_FORCE gives the answer. An empty slice never is.
 func IsPmem(b []byte) bool {
 	if r, ok := simulated.Find(b); ok {
 		return r.IsPmem()
 	}
 	if value, set := dax.Forced(); set {
-		return value
+		return value && len(b) > 0
 	}
 	return dax.IsPmem(b)
 }

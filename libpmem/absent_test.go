@@ -26,5 +26,6 @@ func TestWithoutTheTag(t *testing.T) {
 	}
 	assert.False(t, libpmem.IsPmem(b))
 	assert.Panics(t, func() { libpmem.MemcpyPersist(b, b) })
+	assert.Panics(t, func() { libpmem.GatherPersist(b, nil) })
 	assert.Panics(t, libpmem.Drain)
 }

@@ -33,6 +33,7 @@ func memcpyPersist(_, _ []byte)       { panic(errUnavailable) }
 func memmove(_, _ []byte, _ MemFlags) { panic(errUnavailable) }
 func memmoveNodrain(_, _ []byte)      { panic(errUnavailable) }
 func memmovePersist(_, _ []byte)      { panic(errUnavailable) }
+func gatherPersist([]byte, [][]byte)  { panic(errUnavailable) }
 func memset([]byte, byte, MemFlags)   { panic(errUnavailable) }
 func memsetNodrain([]byte, byte)      { panic(errUnavailable) }
 func memsetPersist([]byte, byte)      { panic(errUnavailable) }

@@ -49,6 +49,8 @@ import (
 	"io/fs"
 	"syscall"
 	"unsafe"
+
+	"github.com/pmemkit/pmem/internal/sys/cgather"
 )
 
 const available = true
@@ -100,6 +102,8 @@ func memcpyPersist(dst, src []byte)      { C.go_memcpy_persist(addr(dst), addr(s
 func memmove(dst, src []byte, f MemFlags) { C.go_memmove(addr(dst), addr(src), length(dst), C.uint(f)) }
 func memmoveNodrain(dst, src []byte)      { C.go_memmove_nodrain(addr(dst), addr(src), length(dst)) }
 func memmovePersist(dst, src []byte)      { C.go_memmove_persist(addr(dst), addr(src), length(dst)) }
+
+func gatherPersist(dst []byte, srcs [][]byte) { cgather.Persist(dst, srcs, nil) }
 
 func memset(dst []byte, c byte, f MemFlags) { C.go_memset(addr(dst), C.int(c), length(dst), C.uint(f)) }
 func memsetNodrain(dst []byte, c byte)      { C.go_memset_nodrain(addr(dst), C.int(c), length(dst)) }

@@ -58,6 +58,16 @@ func MemmovePersist(dst, src []byte) {
 	simulated.Copied(dst, src, 0)
 }
 
+// GatherPersist copies srcs back to back to the start of dst, in order and each as by
+// [MemmoveNodrain], and makes them all durable with one drain. It panics, having stored
+// nothing, if dst is shorter than their sum. libpmem has no such function: this is a loop
+// in C, so that all the pieces cost one cgo call.
+func GatherPersist(dst []byte, srcs [][]byte) {
+	dst = fitAll(dst, srcs)
+	gatherPersist(dst, srcs)
+	simulated.Stored(dst, 0)
+}
+
 // Memset fills dst with c. It is pmem_memset.
 func Memset(dst []byte, c byte, flags MemFlags) {
 	memset(dst, c, flags)
@@ -82,4 +92,13 @@ func fit(dst, src []byte) []byte {
 		panic("libpmem: dst is shorter than src")
 	}
 	return dst[:len(src)]
+}
+
+// fitAll is fit for srcs back to back.
+func fitAll(dst []byte, srcs [][]byte) []byte {
+	n := 0
+	for _, src := range srcs {
+		n += len(fit(dst[n:], src))
+	}
+	return dst[:n]
 }

@@ -10,6 +10,7 @@ import (
 )
 
 // Backend names the package behind this one: "fallback", or "libpmem" under that build tag.
+// Package pmem's Backend calls the first "go".
 const Backend = "fallback"
 
 // Available is true: the calls work under either build.
@@ -81,6 +82,10 @@ func MemmoveNodrain(dst, src []byte) { fallback.MemmoveNodrain(dst, src) }
 
 // MemmovePersist is [MemmoveNodrain] and [Drain].
 func MemmovePersist(dst, src []byte) { fallback.MemmovePersist(dst, src) }
+
+// GatherPersist copies srcs back to back to the start of dst, and makes them durable with one drain.
+// Under -tags libpmem it is one call into C.
+func GatherPersist(dst []byte, srcs [][]byte) { fallback.GatherPersist(dst, srcs) }
 
 // Memset fills dst with c. With no flags it persists.
 func Memset(dst []byte, c byte, flags MemFlags) { fallback.Memset(dst, c, flags) }

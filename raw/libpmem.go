@@ -44,6 +44,7 @@ func MemcpyPersist(dst, src []byte)             { libpmem.MemcpyPersist(dst, src
 func Memmove(dst, src []byte, flags MemFlags)   { libpmem.Memmove(dst, src, flags) }
 func MemmoveNodrain(dst, src []byte)            { libpmem.MemmoveNodrain(dst, src) }
 func MemmovePersist(dst, src []byte)            { libpmem.MemmovePersist(dst, src) }
+func GatherPersist(dst []byte, srcs [][]byte)   { libpmem.GatherPersist(dst, srcs) }
 func Memset(dst []byte, c byte, flags MemFlags) { libpmem.Memset(dst, c, flags) }
 func MemsetNodrain(dst []byte, c byte)          { libpmem.MemsetNodrain(dst, c) }
 func MemsetPersist(dst []byte, c byte)          { libpmem.MemsetPersist(dst, c) }

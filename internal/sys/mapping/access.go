@@ -2,13 +2,11 @@ package mapping
 
 import (
 	"encoding/binary"
-	"runtime"
 	"runtime/debug"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/pmemkit/pmem/internal/sys/cacheline"
-	"github.com/pmemkit/pmem/raw"
 )
 
 // Range is N bytes at offset Off.
@@ -118,12 +116,11 @@ func (m *Mapping) WriteFrame(header *[cacheline.FrameHeader]byte, data []byte, s
 // WriteGather stores bufs back to back at off, durably, with one barrier.
 func (m *Mapping) WriteGather(bufs [][]byte, off int64) error {
 	if m.streams {
-		// A drain orders only the stores of its own thread.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		end, err := m.streamGather(bufs, off)
-		m.drain() // even after a fault, so that no earlier store lands on top of a later write
-		return m.thenMsync(err, off, end-off)
+		var n int64
+		for _, buf := range bufs {
+			n += int64(len(buf))
+		}
+		return m.thenMsync(m.streamGather(bufs, off, n), off, n)
 	}
 	end := off
 	for _, buf := range bufs {
@@ -135,27 +132,19 @@ func (m *Mapping) WriteGather(bufs [][]byte, off int64) error {
 	return m.Persist(off, end-off)
 }
 
-func (m *Mapping) streamGather(bufs [][]byte, off int64) (end int64, err error) {
+func (m *Mapping) streamGather(bufs [][]byte, off, total int64) (err error) {
 	defer m.guard("write", debug.SetPanicOnFault(true), &err)
+	if m.hooks == nil {
+		return m.checkFault("write", gatherAndDrain(m.slice(off, total), bufs))
+	}
 	for _, buf := range bufs {
 		n := int64(len(buf))
-		if m.hooks != nil {
-			copy(m.slice(off, n), buf)
-			m.reportStream(off, n)
-		} else if fault := stream(m.slice(off, n), buf); fault != 0 {
-			return off, m.faultAt("write", fault)
-		}
+		copy(m.slice(off, n), buf)
+		m.reportStream(off, n)
 		off += n
 	}
-	return off, nil
-}
-
-func (m *Mapping) drain() {
-	if m.hooks != nil {
-		m.reportFence()
-		return
-	}
-	raw.Drain()
+	m.reportFence()
+	return nil
 }
 
 // StoreUint64 stores v at off, a multiple of 8, atomically and durably, in the
@@ -210,7 +199,7 @@ func (m *Mapping) Persist(off, n int64) (err error) {
 		m.reportFence()
 		return nil
 	}
-	return m.thenMsync(m.checkFault("flush", flushAndDrain(m.slice(off, n))), off, n)
+	return m.thenMsync(m.checkFault("flush", flushAndDrain(m.data, Range{off, n})), off, n)
 }
 
 // thenMsync follows a fence that ended in err. On forced pmem on a disk, that has reached only the page cache.
@@ -245,17 +234,14 @@ func (r Range) Union(other Range) Range {
 }
 
 func (m *Mapping) flushRanges(ranges []Range) (err error) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	defer m.guard("flush", debug.SetPanicOnFault(true), &err)
-	for _, r := range ranges {
-		if m.hooks != nil {
-			m.reportFlush(r.Off, r.N)
-		} else if fault := flush(m.slice(r.Off, r.N)); fault != 0 {
-			return m.faultAt("flush", fault)
-		}
+	if m.hooks == nil {
+		return m.checkFault("flush", flushAndDrain(m.data, ranges...))
 	}
-	m.drain()
+	for _, r := range ranges {
+		m.reportFlush(r.Off, r.N)
+	}
+	m.reportFence()
 	return nil
 }
 

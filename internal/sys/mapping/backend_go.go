@@ -2,7 +2,11 @@
 
 package mapping
 
-import "github.com/pmemkit/pmem/raw"
+import (
+	"runtime"
+
+	"github.com/pmemkit/pmem/raw"
+)
 
 // Backend names the code that maps, copies and flushes: "go", or "libpmem" under
 // that build tag.
@@ -15,7 +19,27 @@ const faultsPanic = true
 // streamsFrames says that this back end may use the assembly that checksums as it stores.
 const streamsFrames = true
 
-func stream(dst, src []byte) (fault uintptr)         { raw.MemmoveNodrain(dst, src); return 0 }
-func streamAndDrain(dst, src []byte) (fault uintptr) { raw.MemmovePersist(dst, src); return 0 }
-func flush(b []byte) (fault uintptr)                 { raw.Flush(b); return 0 }
-func flushAndDrain(b []byte) (fault uintptr)         { raw.Persist(b); return 0 }
+func streamAndDrain(dst, src []byte) (fault uintptr) {
+	raw.MemmovePersist(dst, src)
+	return 0
+}
+
+func gatherAndDrain(dst []byte, srcs [][]byte) (fault uintptr) {
+	raw.GatherPersist(dst, srcs)
+	return 0
+}
+
+func flushAndDrain(data []byte, ranges ...Range) (fault uintptr) {
+	if len(ranges) == 1 {
+		raw.Persist(data[ranges[0].Off:][:ranges[0].N])
+		return 0
+	}
+	// A drain orders only the flushes of its own thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	for _, r := range ranges {
+		raw.Flush(data[r.Off:][:r.N])
+	}
+	raw.Drain()
+	return 0
+}

@@ -10,8 +10,8 @@ package mapping
 #cgo pkg-config: libpmem
 #cgo noescape pmemkit_guard_copy
 #cgo nocallback pmemkit_guard_copy
-#cgo noescape pmemkit_guard_flush
-#cgo nocallback pmemkit_guard_flush
+#cgo noescape pmemkit_guard_persist
+#cgo nocallback pmemkit_guard_persist
 #include "guard.h"
 */
 import "C"
@@ -20,6 +20,7 @@ import (
 	"unsafe"
 
 	"github.com/pmemkit/pmem/internal/sys/cacheline"
+	"github.com/pmemkit/pmem/internal/sys/cgather"
 	"github.com/pmemkit/pmem/raw"
 )
 
@@ -35,22 +36,26 @@ const streamsFrames = false
 
 func init() { C.pmemkit_guard_install() }
 
-func stream(dst, src []byte) (fault uintptr)         { return guardedCopy(dst, src, raw.MemNodrain) }
-func streamAndDrain(dst, src []byte) (fault uintptr) { return guardedCopy(dst, src, 0) }
-func flush(b []byte) (fault uintptr)                 { return guardedFlush(b, 0) }
-func flushAndDrain(b []byte) (fault uintptr)         { return guardedFlush(b, 1) }
-
-func guardedCopy(dst, src []byte, flags raw.MemFlags) (fault uintptr) {
+func streamAndDrain(dst, src []byte) (fault uintptr) {
 	dst = dst[:len(src)]
+	var flags raw.MemFlags
 	// Whole lines are cheaper streamed, even below libpmem's own threshold.
 	if (address(dst)|uintptr(len(dst)))%cacheline.Size == 0 {
-		flags |= raw.MemNontemporal
+		flags = raw.MemNontemporal
 	}
 	return uintptr(C.pmemkit_guard_copy(pointer(dst), pointer(src), C.size_t(len(src)), C.unsigned(flags)))
 }
 
-func guardedFlush(b []byte, drain C.int) (fault uintptr) {
-	return uintptr(C.pmemkit_guard_flush(pointer(b), C.size_t(len(b)), drain))
+func gatherAndDrain(dst []byte, srcs [][]byte) (fault uintptr) {
+	return cgather.Persist(dst, srcs, C.pmemkit_guard_run)
+}
+
+func flushAndDrain(data []byte, ranges ...Range) (fault uintptr) {
+	for _, r := range ranges {
+		_ = data[r.Off : r.Off+r.N] // C checks no bounds
+	}
+	words := (*C.int64_t)(unsafe.Pointer(unsafe.SliceData(ranges)))
+	return uintptr(C.pmemkit_guard_persist(pointer(data), words, C.size_t(len(ranges))))
 }
 
 func pointer(b []byte) *C.char { return (*C.char)(unsafe.Pointer(unsafe.SliceData(b))) }

@@ -63,16 +63,28 @@ uintptr_t pmemkit_guard_copy(char *dst, const char *src, size_t n, unsigned flag
 	return 0;
 }
 
-uintptr_t pmemkit_guard_flush(const char *addr, size_t n, int drain)
+uintptr_t pmemkit_guard_persist(const char *base, const int64_t *ranges, size_t count)
 {
 	sigjmp_buf here;
 
 	if (sigsetjmp(here, 0) != 0)
 		return fault_address;
 	landing = &here;
-	pmem_flush(addr, n);
+	for (size_t i = 0; i < count; i++)
+		pmem_flush(base + ranges[2 * i], ranges[2 * i + 1]);
 	landing = NULL;
-	if (drain)
-		pmem_drain();
+	pmem_drain();
+	return 0;
+}
+
+uintptr_t pmemkit_guard_run(void (*work)(void *), void *arg)
+{
+	sigjmp_buf here;
+
+	if (sigsetjmp(here, 0) != 0)
+		return fault_address;
+	landing = &here;
+	work(arg);
+	landing = NULL;
 	return 0;
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -91,6 +92,7 @@ func TestFaultsAreErrors(t *testing.T) {
 				for _, err := range []error{
 					m.ReadAt(p, gone), m.Copy(p, gone), m.Write(p, gone),
 					m.WriteGather([][]byte{p, p}, gone-int64(n)), m.StoreUint64(gone, 1),
+					m.WriteGather(slices.Repeat([][]byte{p}, 17), gone-16*int64(n)),
 				} {
 					require.ErrorIs(t, err, ErrFault)
 					require.ErrorIs(t, err, syscall.EIO)
