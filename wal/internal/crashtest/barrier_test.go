@@ -45,7 +45,7 @@ func listedSites(t *testing.T) map[string]string {
 // barrierNames are the functions that are barriers, or only pass one on.
 var barrierNames = []string{
 	"Sync", "Datasync", "SyncDir", "Msync", "Persist", "PersistFrame", "CopyFrame", "PersistRanges", "Fence", "Drain", "RewriteTail",
-	"flush", "drain", "flushAndDrain", "streamAndDrain", "reportStream", "reportFlush", "reportFence", "SyncAncestors",
+	"flush", "drain", "flushAndDrain", "streamAndDrain", "gatherAndDrain", "reportStream", "reportFlush", "reportFence", "SyncAncestors",
 	"Confirm", "Patch", "PatchAt", "StoreTrailer", "SetHead", "Bind", "syncAndSetHead",
 }
 
