@@ -5,6 +5,7 @@ package appends
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/pmemkit/pmem/bench/internal/driver"
@@ -42,6 +43,11 @@ func runPmemAppends(r *harness.Run) error {
 		// The count is the whole process's, with the few that each trim and new segment makes.
 		r.Report(label+"allocations for an append, to one decimal", math.Round(r.Median(one, "pmemkit", driver.Allocs)*10)/10)
 	}
+	r.Report(fmt.Sprintf("%s: rate of %d writers against libpmemlog with as many", driver.SizeLabel(parallelCell.Size), parallelCell.Writers),
+		r.Ratio(parallelCell.String(), "pmemkit", "libpmemlog", driver.Rate))
+	if err := s.compareLargeRecords(); err != nil {
+		return err
+	}
 	if err := s.compareBusyCrowd(); err != nil {
 		return err
 	}
@@ -51,6 +57,34 @@ func runPmemAppends(r *harness.Run) error {
 	return s.drawCharts("Forced pmem (DRAM)")
 }
 
+// parallelCell is where the summary compares many writers with libpmemlog's.
+var parallelCell = driver.Cell{Size: 8192, Writers: 32}
+
+// compareLargeRecords is for what parallel commits gain. Sizes that were asked for replace its own.
+func (s *appendSuite) compareLargeRecords() error {
+	if len(*appendSizes) > 0 || !slices.Contains(appendGrowing, false) {
+		return nil
+	}
+	for _, size := range []int{40 << 10, 64 << 10} {
+		contender := func(name string, writers int) harness.Contender {
+			load := driver.Load{Size: size, Writers: writers, Time: s.Duration(100 * time.Millisecond)}
+			return harness.Contender{Name: name, Round: func() (harness.Sample, error) {
+				return s.round(appendContenderNamed("pmemkit"), false, load)
+			}}
+		}
+		cell := fmt.Sprint("vary=writers/size=", size)
+		one, many := contender("one-writer", 1), contender("32-writers", 32)
+		if err := s.Compare(cell, one, many); err != nil {
+			return err
+		}
+		s.Report(driver.SizeLabel(size)+": rate of 32 writers against one", s.Ratio(cell, many.Name, one.Name, driver.Rate))
+	}
+	return nil
+}
+
 func pmemMainNeeds(cell driver.Cell, c appendContender) bool {
+	if cell == parallelCell && c.name == "libpmemlog" {
+		return true
+	}
 	return !cell.Growing && (cell.Writers == 1 || c.name == "pmemkit" && (cell.Writers == 32 || cell.Writers == 96))
 }

@@ -39,10 +39,14 @@ func openLog(s setup) (*ourLog, error) {
 		return nil, errors.Join(fmt.Errorf("%s is not on forced pmem", s.Dir), log.Close())
 	}
 	l := &ourLog{Log: log, setup: s, untilCheckpoint: s.Checkpoint, checkpoints: make(chan uint64, 1), truncated: make(chan error)}
-	if s.Checkpoint == 0 {
+	if s.Checkpoint == 0 || s.Poll > 0 {
 		l.untilCheckpoint = math.MaxInt64
 	}
-	go l.truncate()
+	if s.Poll > 0 {
+		go l.poll()
+	} else {
+		go l.truncate()
+	}
 	return l, nil
 }
 
@@ -72,6 +76,25 @@ func (l *ourLog) truncate() {
 		}
 	}
 	l.truncated <- failure
+}
+
+// poll empties the log whenever it finds it larger than a checkpoint.
+func (l *ourLog) poll() {
+	ticker := time.NewTicker(l.setup.Poll)
+	defer ticker.Stop()
+	var failure error
+	for {
+		select {
+		case <-l.checkpoints: // closed
+			l.truncated <- failure
+			return
+		case <-ticker.C:
+		}
+		if l.Stats().LiveBytes > l.setup.Checkpoint && failure == nil {
+			_, next := l.Bounds()
+			failure = l.TruncateFront(next)
+		}
+	}
 }
 
 func (l *ourLog) Close() error {

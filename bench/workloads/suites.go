@@ -5,6 +5,7 @@ package workloads
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"time"
 
@@ -39,7 +40,24 @@ func usualLoad(log setup, size int) load {
 	return load{Size: size, Batch: 1, Bytes: max(256*mib/log.Checkpoint, 1) * log.Checkpoint, Timed: true}
 }
 
+var onlyPolled = flag.Bool("polled", false, "only the cell of the checkpoints suite in which the truncating goroutine polls")
+
+// comparePolled is for a log whose truncations come late, and vary in size.
+func comparePolled(s *stage) error {
+	log := usualLog
+	log.Poll = 5 * time.Millisecond
+	ours, peer, work := s.newSide("pmemkit", log), s.newPmemlog(log), usualLoad(log, 8192)
+	label := fmt.Sprintf("Stats polled every %v, %s", log.Poll, driver.SizeLabel(work.Size))
+	if err := s.compare("polled/"+checkpointCell(log, work.Size), label, peer.doing(work), ours.doing(work)); err != nil {
+		return err
+	}
+	return errors.Join(ours.stop(), peer.stop())
+}
+
 func compareCheckpoints(s *stage) error {
+	if err := comparePolled(s); err != nil || *onlyPolled {
+		return err
+	}
 	for _, log := range []setup{usualLog, {Checkpoint: 256 * mib}, {Checkpoint: 256 * mib, Tail: 100 * mib}, {Checkpoint: gib}} {
 		ours, peer := s.newSide("pmemkit", log), s.newPmemlog(log)
 		label := "every " + humanize.IBytes(uint64(log.Checkpoint))

@@ -24,6 +24,8 @@ type setup struct {
 	// With 0 the log only grows, and every pass has a new one.
 	Checkpoint, Tail int64
 	Preallocate      int64
+	// Poll, if set, is how often the truncating goroutine looks at Stats. The writer then tells it nothing.
+	Poll time.Duration
 }
 
 // load is a round's work.
