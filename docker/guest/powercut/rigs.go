@@ -32,6 +32,8 @@ type Log struct {
 	Adjust func(*wal.Options)
 	// Buffered says that commits must end in a buffer on pmem, and that cuts must catch records there.
 	Buffered bool
+	// Large gives it more writers, and batches that take reservations and are copied in parallel.
+	Large bool
 	// SkipSyncs takes syncing out, once the log is open and checked.
 	SkipSyncs bool
 }
@@ -49,6 +51,7 @@ var Rigs = []Rig{
 	}},
 	{"--pmem fsdax", []Log{
 		{Name: "fsdax", DirVar: "PMEM_DIR", Methods: daxMethods, Adjust: requirePmem},
+		{Name: "parallel", DirVar: "PMEM_DIR", Methods: []walfile.Method{walfile.Auto}, Adjust: roomForLarge, Large: true},
 	}},
 	{"--pmem sector", []Log{
 		{Name: "sector", DirVar: "PMEM_DIR", Methods: blockMethods},
@@ -61,6 +64,9 @@ var Unsynced = Rig{"--pmem none --disk", []Log{
 }}
 
 func requirePmem(opts *wal.Options) { opts.RequirePmem = true }
+
+// roomForLarge has a segment hold about ten large batches, since reservations overlap only within one.
+func roomForLarge(opts *wal.Options) { opts.RequirePmem, opts.SegmentSize = true, 1<<20 }
 
 // bufferOnDevice gives the log the smallest ring, which wraps four times in a segment.
 func bufferOnDevice(opts *wal.Options) {

@@ -41,7 +41,7 @@ func main() {
 }
 
 func serve(kind powercut.Log) {
-	w := &workload{name: kind.Name}
+	w := &workload{name: kind.Name, large: kind.Large}
 	w.lastID.Store(*boot * idsPerBoot)
 	root := os.Getenv(kind.DirVar)
 	if root == "" {

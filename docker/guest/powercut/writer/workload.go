@@ -17,8 +17,10 @@ import (
 )
 
 const (
-	appenders  = 3
-	idsPerBoot = 1_000_000
+	appenders = 3
+	// largeAppenders is more than there can be reservations.
+	largeAppenders = 6
+	idsPerBoot     = 1_000_000
 	// A record starts with its id, and the number of records after it in its call.
 	headerSize = 9
 )
@@ -26,16 +28,20 @@ const (
 // workload changes one log, within the rules that powercut.Window describes.
 type workload struct {
 	name   string
+	large  bool
 	log    *wal.Log
 	lastID atomic.Uint64
 	// end is held alone while the log ends in doomed records.
 	end sync.RWMutex
 }
 
-func record(id uint64, following byte) []byte {
+func (w *workload) record(id uint64, following byte) []byte {
 	words := 2 + id*7919%200
 	if id%23 == 0 {
 		words *= 12 // several blocks
+	}
+	if w.large && id%4 != 0 { // the rest make small batches among the large
+		words += 64 << 10 / 8
 	}
 	data := bytes.Repeat(binary.LittleEndian.AppendUint64(nil, id), int(words))
 	data[headerSize-1] = following
@@ -58,7 +64,7 @@ func (w *workload) reportContents(ringOnly uint64) {
 			w.must(fmt.Errorf("record %d interrupts a call", r.Index))
 		}
 		following = r.Data[headerSize-1]
-		if !bytes.Equal(r.Data, record(id, following)) {
+		if !bytes.Equal(r.Data, w.record(id, following)) {
 			w.must(fmt.Errorf("record %d has bytes that were never appended", r.Index))
 		}
 		ids = append(ids, id)
@@ -71,7 +77,11 @@ func (w *workload) reportContents(ringOnly uint64) {
 
 // run never returns.
 func (w *workload) run() {
-	for range appenders {
+	writers := appenders
+	if w.large {
+		writers = largeAppenders
+	}
+	for range writers {
 		go func() {
 			for {
 				w.end.RLock()
@@ -107,7 +117,7 @@ func (w *workload) append(op powercut.Op, count int) powercut.Event {
 	lastID := w.lastID.Add(n)
 	for id := lastID - n + 1; id <= lastID; id++ {
 		e.IDs = append(e.IDs, id)
-		records = append(records, record(id, byte(lastID-id)))
+		records = append(records, w.record(id, byte(lastID-id)))
 	}
 	var last uint64
 	var err error
