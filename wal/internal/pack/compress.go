@@ -39,7 +39,7 @@ var zstdEncoders = sync.Pool{New: func() any { return newZstdEncoder(zstd.SpeedF
 
 // encode appends to dst. Writing to memory cannot fail.
 func (e *zstdEncoder) encode(dst, data []byte) []byte {
-	e.out = *bytes.NewBuffer(dst)
+	e.out = *bytes.NewBuffer(slices.Grow(dst, e.MaxEncodedSize(len(data)))) // or it would double past that
 	e.ResetContentSize(&e.out, int64(len(data)))
 	_, _ = e.Write(data)
 	_ = e.Close()
