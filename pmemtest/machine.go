@@ -54,10 +54,10 @@ const unreachable = "/dev/null"
 var roots atomic.Uint64
 
 // newRoot returns a path at which the operating system can make nothing, even for root. Its length
-// is fixed, since a log may record it.
+// is fixed, since a log may record it. The brackets make filepath.Glob fail, where it would find nothing.
 func newRoot() string {
 	if runtime.GOOS == "windows" {
-		return fmt.Sprintf(`C:\pmemtest|%08d`, roots.Add(1))
+		return fmt.Sprintf(`C:\pmemtest|[]%08d`, roots.Add(1))
 	}
-	return fmt.Sprintf("%s/pmemtest-%08d", unreachable, roots.Add(1))
+	return fmt.Sprintf("%s/pmemtest[]%08d", unreachable, roots.Add(1))
 }

@@ -37,12 +37,12 @@ func locate(dir string, opts *Options, creates bool) (s site, err error) {
 	// Only the codec keeps them, where printing a Log cannot reach them.
 	s.codec, s.options.Key, s.options.OldKeys = pack.NewCodec(uint8(s.options.Compression), keys), nil, nil
 	// The paths are absolute, so that they outlive a change of working directory.
-	path, err := store.Resolve(dir)
+	path, err := vfs.Resolve(dir)
 	if err != nil {
 		return s, err
 	}
 	if s.options.BufferPath != "" {
-		if s.options.BufferPath, err = store.Resolve(s.options.BufferPath); err != nil {
+		if s.options.BufferPath, err = vfs.Resolve(s.options.BufferPath); err != nil {
 			return s, err
 		}
 		if max(len(s.options.BufferPath), len(path)) > format.MaxPathSize {

@@ -166,18 +166,3 @@ func withoutPath(err error) error {
 	}
 	return err
 }
-
-// Rename renames a file durably, replacing any file at newpath. It does not sync
-// the file's contents. An open File goes on working, except that Windows renames
-// no mapped file.
-func Rename(oldpath, newpath string) error {
-	if err := vfs.Rename(oldpath, newpath); err != nil {
-		return err
-	}
-	// The new name is durable first, so that a crash cannot leave the file with none.
-	oldDir, newDir := vfs.Parent(oldpath), vfs.Parent(newpath)
-	if err := vfs.SyncDir(newDir); err != nil || oldDir == newDir {
-		return err
-	}
-	return vfs.SyncDir(oldDir)
-}

@@ -98,6 +98,24 @@ func RenameNoReplace(oldpath, newpath string) error { return byPath.RenameNoRepl
 // ReadDir is [Dir.ReadDir] by path alone.
 func ReadDir(path string) ([]string, error) { return byPath.ReadDir(path) }
 
+// ReadEntries is os.ReadDir for any FS.
+func ReadEntries(path string) ([]fs.DirEntry, error) {
+	if route(path) == osMount { // only here are there symbolic links, which Stat would follow
+		return os.ReadDir(path)
+	}
+	names, err := ReadDir(path)
+	var entries []fs.DirEntry
+	for _, name := range names {
+		info, err := Stat(filepath.Join(path, name))
+		if err == nil {
+			entries = append(entries, fs.FileInfoToDirEntry(info))
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return entries, err
+}
+
 // Stat is [Dir.Stat] by path alone.
 func Stat(path string) (fs.FileInfo, error) { return byPath.Stat(path) }
 

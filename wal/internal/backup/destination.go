@@ -10,7 +10,6 @@ import (
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/reader"
-	"github.com/pmemkit/pmem/wal/internal/store"
 )
 
 // Destination is where a backup goes.
@@ -22,7 +21,7 @@ type Destination struct {
 
 // Locate looks at what is at dst, and refuses what config does not allow.
 func Locate(dst string, config Config) (Destination, error) {
-	path, err := store.Resolve(dst)
+	path, err := vfs.Resolve(dst)
 	if err != nil {
 		return Destination{}, err
 	}
@@ -86,7 +85,7 @@ func copyBeside(ctx context.Context, source *reader.Follower, dst string, config
 func publish(partial, dst string) error {
 	err := vfs.RenameNoReplace(partial, dst)
 	if err == nil {
-		if err = store.SyncAncestors(dst); err == nil {
+		if err = vfs.SyncAncestors(dst); err == nil {
 			return nil
 		}
 		// The name may be durable even so. No file goes until it is known not to be.
@@ -108,7 +107,7 @@ func fillVacant(ctx context.Context, source *reader.Follower, dst string, config
 	if err := source.Catalog.Dir().AdoptVacant(dir, config.Mode); err != nil {
 		return err
 	}
-	if err := store.SyncAncestors(dst); err != nil {
+	if err := vfs.SyncAncestors(dst); err != nil {
 		return err
 	}
 	marker, err := claim(dir, config.Mode)

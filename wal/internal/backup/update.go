@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 	"github.com/pmemkit/pmem/wal/internal/reader"
 	"github.com/pmemkit/pmem/wal/internal/segment"
@@ -39,7 +40,7 @@ func updateCopy(ctx context.Context, source *reader.Follower, path string, confi
 	}
 	defer control.Close() //nolint:errcheck // likewise
 	// The backup that made it may have died before its name was durable.
-	if err := store.SyncAncestors(path); err != nil {
+	if err := vfs.SyncAncestors(path); err != nil {
 		return err
 	}
 	u := &update{newBackup(source, dir, config), control, store.LazyLock{Dir: dir, Mode: config.Mode}}

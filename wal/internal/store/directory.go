@@ -6,45 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"syscall"
 
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 	"github.com/pmemkit/pmem/wal/internal/format"
 )
-
-// Resolve returns dir as an absolute path without links. Cleaning it as text would not do: ".."
-// after a link leads from the link's target.
-func Resolve(dir string) (string, error) {
-	if dir == "" {
-		return "", fmt.Errorf("%w: no directory was given", fs.ErrInvalid)
-	}
-	if runtime.GOOS == "windows" { // which itself cleans paths as text
-		return filepath.Abs(dir)
-	}
-	if !filepath.IsAbs(dir) {
-		wd, err := os.Getwd()
-		if err != nil {
-			return "", err
-		}
-		dir = wd + "/" + dir
-	}
-	missing := ""
-	for {
-		target, err := filepath.EvalSymlinks(dir)
-		if err == nil {
-			return filepath.Join(target, missing), nil
-		}
-		parent := vfs.Parent(dir)
-		if len(parent) >= len(dir) {
-			return filepath.Join(dir, missing), nil
-		}
-		dir, missing = parent, filepath.Join(filepath.Base(dir), missing)
-	}
-}
 
 // HoldsLog reports whether dir holds a log. It is an error if a new one must not be started there.
 func HoldsLog(dir *vfs.Dir) (bool, error) {
@@ -71,19 +38,6 @@ func HoldsLog(dir *vfs.Dir) (bool, error) {
 		return false, fmt.Errorf("%q looks like part of a log of %s; choose another directory", name, program)
 	}
 	return false, nil
-}
-
-// SyncAncestors makes the path to dir durable, whoever made it and however recently. A directory
-// that cannot be opened or synced at all is not one that this user has just changed.
-func SyncAncestors(dir string) error {
-	for ; !vfs.IsRoot(dir); dir = filepath.Dir(dir) {
-		err := vfs.SyncDir(filepath.Dir(dir))
-		if err != nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, errors.ErrUnsupported) &&
-			!errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.EROFS) {
-			return err
-		}
-	}
-	return nil
 }
 
 // OpenDir opens the directory of a log or of a backup, so that new files there take after its control file.

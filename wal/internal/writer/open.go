@@ -105,7 +105,7 @@ func (o *opening) openControl() error {
 		return err
 	}
 	if !exists {
-		if err := store.SyncAncestors(o.Dir.Path()); err != nil {
+		if err := vfs.SyncAncestors(o.Dir.Path()); err != nil {
 			return err
 		}
 		var id format.LogID
@@ -183,7 +183,7 @@ func (o *opening) openMedium(ring *medium.Ring) (_ medium.Medium, err error) {
 	// The ring goes first: a control file that names a binding can always expect to find it.
 	head := format.End{Durable: o.Control.State().Checkpoint, Epoch: o.Control.State().Epoch}
 	var binding format.Binding
-	if err = store.SyncAncestors(o.Source.Path); err == nil {
+	if err = vfs.SyncAncestors(o.Source.Path); err == nil {
 		binding, err = ring.Bind(o.bufferRequest(), head)
 	}
 	if err != nil {
