@@ -1,4 +1,4 @@
-# Go, PMDK and an emulated NVDIMM machine. Mount a module at /src; see docs/testing.md.
+# Go, PMDK and an emulated NVDIMM machine. docker/test runs a module's tests in it; see docs/emulation.md.
 # BASE is any amd64 Debian image with Go on its PATH.
 ARG BASE=golang:1.26-bookworm
 FROM ${BASE}
@@ -10,15 +10,16 @@ RUN apt-get -qq -o Acquire::Retries=3 update \
  && apt-get clean \
  && rm -rf /var/lib/apt/lists/*
 
-ENV PMEMKIT_GUEST_CACHE=/opt/pmemkit/guest HOME=/tmp GOCACHE=/cache/build GOPATH=/cache/go
+ENV PMEMKIT_GUEST_CACHE=/opt/pmemkit/guest HOME=/tmp GOCACHE=/cache/build GOPATH=/cache/go XDG_CACHE_HOME=/cache
 COPY docker/ /opt/pmemkit/
 RUN apt-get -qq -o Acquire::Retries=3 update \
  && /opt/pmemkit/prepare \
  && rm -rf /var/lib/apt/lists/* \
  && ln -s /opt/pmemkit/run /usr/local/bin/pmemkit-run \
- && install -d -m 1777 /cache
+ && install -d -m 1777 /cache \
+ && chmod 755 /root
 
-# Any user can write to HOME and /cache, so --user works.
+# Any user can write to HOME and /cache, and reach a module mounted under /root, so --user works.
 USER 65534:65534
 WORKDIR /src
 CMD ["pmemkit-run", "--shell"]
