@@ -87,6 +87,20 @@ func TestDirectoryCallsAreDurable(t *testing.T) {
 		_, err := walfile.ReadDir(a)
 		return err
 	}
+	name := func(a string) error {
+		f, err := walfile.Create(a+"/old", 4096, nil)
+		if err != nil {
+			return err
+		}
+		return errors.Join(f.Close(), vfs.RenameNoReplace(a+"/old", a+"/new"))
+	}
+	open := func(a string) error {
+		f, err := walfile.Open(a+"/new", nil)
+		if err != nil {
+			return err
+		}
+		return f.Close()
+	}
 	remove := func(name string, want error) step {
 		return func(a string) error {
 			if err := walfile.Remove(a + name); !errors.Is(err, want) {
@@ -106,6 +120,7 @@ func TestDirectoryCallsAreDurable(t *testing.T) {
 		"Remove again":           {unlink, remove("/b", fs.ErrNotExist), "a/b", false},
 		"Remove below a removal": {unlink, remove("/b/file", fs.ErrNotExist), "a/b", false},
 		"ReadDir of a new name":  {mkdir, list, "a/c", true},
+		"Open of a new name":     {name, open, "a/new", true},
 		"ReadDir of a removal":   {unlink, list, "a/b", false},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -63,8 +63,10 @@ func TestCreateLeavesTheFileToAWriterThatGotIn(t *testing.T) {
 	path, spy := watchedPath(t)
 	options := &walfile.Options{Method: walfile.OpenDirect}
 	var other *walfile.File
+	opening := false // which syncs the directory too
 	spy.Before(func(c spyfs.Call) (err error) {
-		if c.Op == "syncdir" {
+		if c.Op == "syncdir" && !opening {
+			opening = true
 			other, err = walfile.Open(path, options)
 		}
 		return err

@@ -57,12 +57,19 @@ func (o *Options) forFile() fileio.Options {
 
 // Open opens an existing file, which must not be empty. To write through a
 // mapping it first allocates any holes, and fails if the disk has no room for them.
-// A second writer may get [ErrLocked].
+// A writer also makes the file's name durable, and a second one may get [ErrLocked].
 func Open(path string, opts *Options) (*File, error) {
 	opts = cmp.Or(opts, &Options{})
 	f, err := openLocked(path, opts)
 	if err != nil {
 		return nil, err
+	}
+	if !opts.ReadOnly {
+		// Whoever named the file may have been killed before its sync. No Create succeeds where that is not permitted.
+		if err := vfs.SyncDir(vfs.Parent(path)); err != nil && !errors.Is(err, fs.ErrPermission) {
+			_ = f.Close() // nothing was written
+			return nil, err
+		}
 	}
 	if f.Method().Mapped() && !opts.ReadOnly {
 		// Where allocation is refused, a store into a hole on a full disk fails its write.
