@@ -1,6 +1,7 @@
 package pmemtest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,17 +25,24 @@ type explorer struct {
 	search   crashsim.Search
 	sites    map[crashsim.Stack]string
 	barriers map[string]bool // the sites to drop
+
+	recovery       crashsim.Search // of the states that an interrupted Recover leaves
+	recoveryStates int
+	recoveryLuck   *rand.Rand
+	reducing       bool // a failure has been found, so Recover is no longer interrupted
 }
 
 // finding is a failed Check.
 type finding struct {
 	*crashsim.Failure
-	fault *crashsim.Moment // the call that had been made to fail, if any
+	fault      *crashsim.Moment // the call that had been made to fail, if any
+	concurrent bool
 }
 
 func newExplorer(test Test) *explorer {
 	e := &explorer{Test: test, root: newRoot(), sites: map[crashsim.Stack]string{}, barriers: map[string]bool{}}
-	e.search.Check = e.check
+	e.search.Check, e.recovery.Check = e.check, e.checkOnce
+	e.recoveryLuck = rand.New(rand.NewPCG(test.Seed, 1))
 	return e
 }
 
@@ -52,7 +60,7 @@ func (e *explorer) explore(drop string) (states int, _ *finding, _ error) {
 	}
 	states, failure := e.search.Run(moments, budget, luck.Uint64())
 	if failure != nil {
-		return states, &finding{Failure: failure}, nil
+		return states, &finding{Failure: failure, concurrent: plain.concurrent}, nil
 	}
 	if !plain.machine.used.Load() {
 		return states, nil, fmt.Errorf("pmemtest: %w: Work took no path from Machine.Pmem or Machine.Disk, "+
@@ -73,17 +81,33 @@ func (e *explorer) explore(drop string) (states int, _ *finding, _ error) {
 		}
 		checked, failure := e.search.Run(moments, budget, luck.Uint64())
 		if states += checked; failure != nil {
-			return states, &finding{failure, faulty.fault}, nil
+			return states, &finding{failure, faulty.fault, faulty.concurrent}, nil
+		}
+	}
+	checked, found, err := e.reschedule(plain, luck)
+	return states + checked, found, err
+}
+
+// reschedule checks the schedules after that of the first run.
+func (e *explorer) reschedule(first *run, luck *rand.Rand) (states int, _ *finding, _ error) {
+	schedules := e.Schedules
+	if schedules == 0 && first.concurrent {
+		schedules = defaultSchedules
+	}
+	budget := max(1, e.States/4)
+	for n := range schedules - 1 {
+		paused := &run{explorer: e, drop: first.drop, pause: newSchedule(n, first.calls, luck.Uint64()).pause}
+		moments, err := paused.work(budget, luck.Uint64())
+		if err != nil {
+			return states, nil, err
+		}
+		checked, failure := e.search.Run(moments, budget, luck.Uint64())
+		states += checked
+		if failure != nil {
+			return states, &finding{Failure: failure, concurrent: true}, nil
 		}
 	}
 	return states, nil, nil
-}
-
-func (e *explorer) check(at crashsim.Moment, after *crashsim.State) error {
-	m := &Machine{storage: crashsim.BootAt(e.root, after, 0)}
-	defer m.storage.Unmount()
-	_, err := isolate(func() error { return e.Check(m, at.Acked) })
-	return err
 }
 
 // run is one call of Work. The storage's lock guards it while that lasts.
@@ -92,17 +116,22 @@ type run struct {
 	drop    string // the site whose barriers do nothing
 	failAt  int    // which write or sync fails, from 1
 	failure crashsim.Outcome
+	pause   func() // may be nil
 
 	machine  *Machine
 	sample   *crashsim.Sample
 	fallible int // the writes and syncs so far
 	fault    *crashsim.Moment
 	dropped  bool
+
+	calls      int
+	caller     int  // the first of the user's goroutines to make a call
+	concurrent bool // another of them has made one
 }
 
 // work returns the moments on which to spend a budget of states.
 func (r *run) work(budget int, seed uint64) ([]crashsim.Moment, error) {
-	storage := crashsim.BootAt(r.root, crashsim.Empty(), seed)
+	storage := crashsim.BootWatched(r.root, crashsim.Empty(), seed, r.pause)
 	defer storage.Unmount()
 	r.machine, r.sample = &Machine{storage: storage}, crashsim.NewSample(max(0, budget/2-1), seed)
 	storage.Intercept(r.intercept)
@@ -121,10 +150,16 @@ func (r *run) work(budget int, seed uint64) ([]crashsim.Moment, error) {
 }
 
 func (r *run) intercept(c crashsim.Call) crashsim.Outcome {
+	stack := crashsim.Here()
+	r.calls++
+	if !r.concurrent && r.site(stack) != "" {
+		goroutine := c.Goroutine()
+		r.caller = cmp.Or(r.caller, goroutine)
+		r.concurrent = goroutine != r.caller
+	}
 	if c.Op.ReadOnly() {
 		return crashsim.Proceed
 	}
-	stack := crashsim.Here()
 	// Until it first differs, a run is the plain one, which has been checked.
 	if r.dropped || r.fault != nil || r.drop == "" && r.failAt == 0 {
 		r.sample.Offer(c, stack, int(r.machine.acked.Load()))

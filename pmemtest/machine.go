@@ -10,8 +10,8 @@ import (
 	"github.com/pmemkit/pmem/internal/testkit/crashsim"
 )
 
-// Machine is the simulated storage that one call of Work or Check runs on. It is safe for
-// concurrent use, until that call returns.
+// Machine is the simulated storage that one call of Work runs on, or one of Recover and then Check.
+// It is safe for concurrent use, until they return.
 type Machine struct {
 	storage *crashsim.Machine
 
@@ -40,7 +40,7 @@ func (m *Machine) path(volume, name string) string {
 }
 
 // Ack declares that the workload has come as far as n, durably, as it would tell a client. From then
-// on Check is given n or more. In Check it has no effect.
+// on Check is given n or more. In Recover and Check it has no effect.
 func (m *Machine) Ack(n int) {
 	m.ackMu.Lock()
 	defer m.ackMu.Unlock()

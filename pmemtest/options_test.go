@@ -83,8 +83,9 @@ func TestConcurrentAppendsWithFaults(t *testing.T) {
 	t.Parallel()
 	for _, on := range []medium{onPmem, onDisk} {
 		pmemtest.Run(t, pmemtest.Test{
-			States: 150,
-			Faults: true,
+			States:    150,
+			Schedules: 2,
+			Faults:    true,
 			Work: func(m *pmemtest.Machine) error {
 				log, err := wal.Open(on(m, "log"), logOptions)
 				if err != nil {

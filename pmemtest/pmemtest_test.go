@@ -293,9 +293,10 @@ func TestInvalidTests(t *testing.T) {
 	t.Parallel()
 	work, realPath := counter(1, nil).Work, filepath.Join(t.TempDir(), "file")
 	for want, test := range map[string]pmemtest.Test{
-		"Test.Work is nil":  {Check: acceptAll},
-		"Test.Check is nil": {Work: work},
-		"Test.States is -1": {Work: work, Check: acceptAll, States: -1},
+		"Test.Work is nil":     {Check: acceptAll},
+		"Test.Check is nil":    {Work: work},
+		"Test.States is -1":    {Work: work, Check: acceptAll, States: -1},
+		"Test.Schedules is -1": {Work: work, Check: acceptAll, Schedules: -1},
 		"Work took no path": {Check: acceptAll, Work: func(*pmemtest.Machine) error {
 			return withMapping(realPath, func([]byte) error { return nil })
 		}},

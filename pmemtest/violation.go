@@ -1,6 +1,7 @@
 package pmemtest
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -12,14 +13,14 @@ import (
 // maxLostLines is how many entries of Lost a Violation's text has.
 const maxLostLines = 12
 
-// Violation is a state that a power loss could leave, and that Check did not accept.
+// Violation is a state that a power loss could leave, and that Recover or Check did not accept.
 type Violation struct {
-	// Err is Check's error.
+	// Err is the error of Check or Recover.
 	Err error
 	// Acked is what Check was given.
 	Acked int
-	// Site is the caller's file:line at which the power failed. It is empty if Work had returned, or
-	// if the call was made by a goroutine of the library's.
+	// Site is the caller's file:line at which the power last failed. It is empty if Work or Recover had
+	// returned, or if the call was made by a goroutine of the library's.
 	Site string
 	// Lost describes the bytes, names and sizes that had not reached the medium, reduced to as few
 	// as still fail.
@@ -31,55 +32,113 @@ type Violation struct {
 // Error also says how to replay the violation.
 func (v *Violation) Error() string { return v.text }
 
-// Unwrap returns Check's error.
+// Unwrap returns Err.
 func (v *Violation) Unwrap() error { return v.Err }
 
 func (e *explorer) violation(f *finding) *Violation {
-	f.Rewind()
-	f.Shrink()
-	v := &Violation{Err: f.Err, Acked: f.Acked, Site: f.Stack.Site(), Lost: f.Lost()}
-	lines := []string{"pmemtest: Check failed after a power loss: " + e.withoutRoot(v.Err.Error())}
-	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
+	e.reducing = true
+	var second secondLoss
+	interrupted := errors.As(f.Err, &second)
+	last := f.Failure
+	if interrupted {
+		last = second.Failure
+	}
+	last.Rewind()
+	last.Shrink()
+	v := &Violation{Err: last.Err, Acked: last.Acked, Site: last.Stack.Site(), Lost: last.Lost()}
+	failed := "Check"
+	var inRecover recoverError
+	if errors.As(v.Err, &inRecover) {
+		failed, v.Err = "Recover", inRecover.error
+	}
+	var text paragraph
+	text.add("pmemtest: %s failed after a power loss: %s", failed, e.withoutRoot(v.Err.Error()))
 	if hint := osHint(v.Err); hint != "" {
-		add("%s", hint)
+		text.add("%s", hint)
 	}
 	if f.fault != nil {
-		add("Earlier, %s was made to fail.", e.describe(*f.fault))
+		text.add("Earlier, %s was made to fail.", e.describe(*f.fault))
 	}
-	switch f.Op {
-	case "":
-		add("The power failed after Work returned, with acked = %d.", v.Acked)
-	case crashsim.OpMark:
-		add("The power failed just after the Ack at %s, with acked = %d.", v.Site, v.Acked)
-	default:
-		add("The power failed just before %s, with acked = %d.", e.describe(f.Moment), v.Acked)
+	when := e.when(f.Moment, "Work")
+	if f.concurrent && f.Stack.Site() != "" {
+		when += fmt.Sprintf(" in goroutine %d", f.Goroutine)
 	}
-	if len(v.Lost) == 0 {
-		add("Nothing was lost: Check also fails if the process is only killed there.")
-		add("So the writes are in the wrong order, or the Ack is early, or recovery does not expect this state.")
+	text.add("The power failed %s, with acked = %d.", when, v.Acked)
+	if interrupted {
+		text.add("Recover ran, and the power failed again %s.", e.when(last.Moment, "Recover"))
+	}
+	v.explain(last, failed, &text)
+	if f.concurrent {
+		text.add("It was found with Seed: %d. Work is concurrent, so a replay may take a few runs.", e.Seed)
 	} else {
-		add("This had not reached the medium, and losing it is enough:")
-		for _, lost := range v.Lost[:min(len(v.Lost), maxLostLines)] {
-			add("\t%s", lost)
+		text.add("To replay it, run the same Test with Seed: %d.", e.Seed)
+	}
+	v.text = strings.Join(text, "\n")
+	return v
+}
+
+// paragraph is lines of text.
+type paragraph []string
+
+func (p *paragraph) add(format string, args ...any) { *p = append(*p, fmt.Sprintf(format, args...)) }
+
+// when words a moment of the named function.
+func (e *explorer) when(at crashsim.Moment, function string) string {
+	switch at.Op {
+	case "":
+		return "after " + function + " returned"
+	case crashsim.OpMark:
+		return "just after the Ack at " + at.Stack.Site()
+	default:
+		return "just before " + e.describe(at)
+	}
+}
+
+// explain says what was lost, who wrote it and what it lacked.
+func (v *Violation) explain(f *crashsim.Failure, failed string, text *paragraph) {
+	if len(v.Lost) == 0 {
+		text.add("Nothing was lost: %s also fails if the process is only killed there.", failed)
+		text.add("So the writes are in the wrong order, or the Ack is early, or recovery does not expect this state.")
+		return
+	}
+	text.add("This had not reached the medium, and losing it is enough:")
+	for _, lost := range v.Lost[:min(len(v.Lost), maxLostLines)] {
+		text.add("\t%s", lost)
+	}
+	if more := len(v.Lost) - maxLostLines; more > 0 {
+		text.add("\tand %d more", more)
+	}
+	cause := f.Cause()
+	if cause != "" {
+		v.nameWriters(f.Writers(), text)
+		subject := "Those bytes"
+		if len(v.Lost) > 1 {
+			subject = "The first of those bytes"
 		}
-		if more := len(v.Lost) - maxLostLines; more > 0 {
-			add("\tand %d more", more)
-		}
-		if cause := f.Cause(); cause != "" && len(v.Lost) == 1 {
-			add("Those bytes %s.", cause)
-		} else if cause != "" {
-			add("The first of those bytes %s.", cause)
-		}
-		if f.Partial() {
-			add("Check passes if all the pending writes are lost, so another one overtook this: put a barrier between them.")
-			add("If they are one write, it was torn: only an aligned 8 bytes on pmem, or 512 on a disk, are atomic.")
-		} else {
-			add("Make it durable before the Ack, and before any write that depends on it.")
+		text.add("%s %s.", subject, cause)
+	}
+	if f.Partial() {
+		text.add("Check passes if all the pending writes are lost, so another one overtook this: put a barrier between them.")
+		text.add("If they are one write, it was torn: only an aligned 8 bytes on pmem, or 512 on a disk, are atomic.")
+	} else {
+		text.add("Make it durable before the Ack, and before any write that depends on it.")
+	}
+}
+
+func (v *Violation) nameWriters(writers []crashsim.Writer, text *paragraph) {
+	if len(writers) == 0 {
+		text.add("No call is known to have written it. A plain store to a mapping has no line that the simulator can see.")
+	}
+	for _, w := range writers[:min(len(writers), maxLostLines)] {
+		switch {
+		case w.Site == "":
+			text.add("It was last written by a goroutine of the library's.")
+		case w.Flushed:
+			text.add("It was last written by a plain store, which goroutine %d flushed at %s.", w.Goroutine, w.Site)
+		default:
+			text.add("It was last written by goroutine %d at %s.", w.Goroutine, w.Site)
 		}
 	}
-	add("To replay it, run the same Test with Seed: %d.", e.Seed)
-	v.text = strings.Join(lines, "\n")
-	return v
 }
 
 // osHint explains an error that comes of giving a Machine's path to the operating system.

@@ -144,6 +144,6 @@ func TestPowerLossDuringPurge(t *testing.T) {
 			}
 			return errors.Join(err, set.Close())
 		}
-		pmemtest.Run(t, pmemtest.Test{Work: work, Check: check, States: *crashStates / 3})
+		pmemtest.Run(t, pmemtest.Test{Work: work, Check: check, States: *crashStates / 3, Schedules: 1})
 	}
 }

@@ -52,6 +52,7 @@ func (o *Options) forFile() fileio.Options {
 		KeepCache:   o.KeepCache,
 		Populate:    o.Populate,
 		Grows:       true,
+		Public:      true,
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/pmemkit/pmem/internal/sys/mapping"
+	"github.com/pmemkit/pmem/internal/sys/simulated"
 	"github.com/pmemkit/pmem/internal/sys/vfs"
 )
 
@@ -28,6 +29,9 @@ type Options struct {
 	// Tune lets OpenDirect follow each write with fdatasync in place of O_DSYNC, on a device where
 	// that is faster. Auto implies it.
 	Tune bool
+	// Public says that the caller is a user's code. On a strict simulator, Auto then picks a method
+	// that leaves durability to Sync, as it may on some other machine.
+	Public bool
 }
 
 // Resolve returns the method and medium that Open would give an existing file,
@@ -70,7 +74,7 @@ func (f *File) open(opts Options) (err error) {
 	}
 	f.populates = opts.Populate && f.onPmem() && !f.readOnly
 	if f.tunes = opts.Tune || f.method == Auto; f.method == Auto {
-		return f.choose()
+		return f.choose(opts.Public && simulated.Strict(f.Name()))
 	}
 	return f.start()
 }
@@ -124,15 +128,19 @@ func (f *File) checkMedium(requirePmem bool) error {
 	return nil
 }
 
-// choose starts the fastest method that works.
-func (f *File) choose() error {
+// choose starts the fastest method that works, or the fastest of those that need Sync.
+func (f *File) choose(needSync bool) error {
+	mapped, direct := PmemDrain, OpenDirect
+	if needSync {
+		mapped, direct = Msync, FsyncDirect
+	}
 	if f.onPmem() {
-		f.method = PmemDrain
+		f.method = mapped
 		return f.start()
 	}
 	// A reader has no commit to speed up, and gains from the page cache.
 	if !f.readOnly {
-		f.method = OpenDirect
+		f.method = direct
 		if err := f.start(); !unsupported(err) {
 			return err
 		}

@@ -44,13 +44,15 @@ func copyUnwatched(dst, src []byte) {
 	}
 }
 
-// Copy stores p at off, with no flush, barrier or hook.
+// Copy stores p at off, with no flush or barrier.
 func (m *Mapping) Copy(p []byte, off int64) (err error) {
 	if !m.writable {
 		return m.pathError("write", syscall.EBADF)
 	}
 	defer m.guard("write", debug.SetPanicOnFault(true), &err)
+	m.beforeStore()
 	copy(m.slice(off, int64(len(p))), p)
+	m.reportCopy(off, int64(len(p)))
 	return nil
 }
 
@@ -79,6 +81,7 @@ func (m *Mapping) Write(p []byte, off int64) (err error) {
 	if m.hooks == nil {
 		return m.thenMsync(m.checkFault("write", streamAndDrain(m.slice(off, n), p)), off, n)
 	}
+	m.beforeStore()
 	if copy(m.slice(off, n), p) > 0 {
 		m.reportStream(off, n)
 		m.reportFence()
@@ -137,6 +140,7 @@ func (m *Mapping) streamGather(bufs [][]byte, off, total int64) (err error) {
 	if m.hooks == nil {
 		return m.checkFault("write", gatherAndDrain(m.slice(off, total), bufs))
 	}
+	m.beforeStore()
 	for _, buf := range bufs {
 		n := int64(len(buf))
 		copy(m.slice(off, n), buf)
@@ -154,6 +158,7 @@ func (m *Mapping) StoreUint64(off int64, v uint64) (err error) {
 		return m.pathError("write", syscall.EBADF)
 	}
 	defer m.guard("write", debug.SetPanicOnFault(true), &err)
+	m.beforeStore()
 	atomic.StoreUint64(word(m.slice(off, 8)), v)
 	m.reportStore(off, 8)
 	return m.Persist(off, 8)

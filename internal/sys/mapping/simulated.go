@@ -30,3 +30,15 @@ func (m *Mapping) reportStream(off, n int64) {
 		m.reportFlush(off, n)
 	}
 }
+
+func (m *Mapping) beforeStore() {
+	if m.hooks != nil && m.hooks.Storing != nil {
+		m.hooks.Storing()
+	}
+}
+
+func (m *Mapping) reportCopy(off, n int64) {
+	if m.hooks != nil && m.hooks.Copied != nil && n > 0 {
+		m.hooks.Copied(off, n)
+	}
+}

@@ -25,6 +25,8 @@ type Machine interface {
 	ViewAt(addr uintptr, n int) (view *vfs.View, off int64)
 	// Drain is a fence that names no mapping. It is ignored unless the goroutine has used this Machine.
 	Drain(goroutine uint64)
+	// Strict reports whether the Machine tests a user's code, for which a call should do no more than it promises.
+	Strict() bool
 }
 
 // The flags of libpmem's copies that bear on durability.
@@ -37,6 +39,12 @@ const (
 func Holds(path string) bool {
 	_, ok := vfs.At(path).(Machine)
 	return ok
+}
+
+// Strict reports whether path is on a Machine that is strict.
+func Strict(path string) bool {
+	machine, ok := vfs.At(path).(Machine)
+	return ok && machine.Strict()
 }
 
 // MapFile maps a path for which Holds is true.

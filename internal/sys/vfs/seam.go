@@ -110,7 +110,7 @@ type View struct {
 
 // Hooks follow the CPU's stores and cache instructions in a simulated mapping; a
 // simulator sees msync through [View.Msync]. They take offsets, so that no caller's
-// slice escapes to the heap. None may be nil.
+// slice escapes to the heap. Only Storing and Copied may be nil.
 type Hooks struct {
 	// Stored follows the stores of a durable write, before its flush or msync.
 	Stored func(off, n int64)
@@ -118,4 +118,8 @@ type Hooks struct {
 	Flush func(off, n int64)
 	// Fence waits for the flushes that the calling goroutine started, in any mapping.
 	Fence func()
+	// Storing precedes a store, and may hold the goroutine back.
+	Storing func()
+	// Copied follows stores that are left for a later call to make durable.
+	Copied func(off, n int64)
 }

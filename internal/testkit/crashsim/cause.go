@@ -13,7 +13,7 @@ func (f *Failure) Cause() string {
 	case f.State.awaitsDrain(lost[0].node, lost[0].off):
 		return "had been flushed, but the goroutine that flushed them had not drained"
 	}
-	return "had not been flushed since they were stored"
+	return "had not been flushed or synced since they were stored"
 }
 
 // Partial reports whether the check passes if all that is pending is lost. Then the harm is in

@@ -49,7 +49,7 @@ func (m *Machine) create(op Op, path string, dir *node, name string) (*node, err
 // OpenFile implements vfs.FS.
 func (m *Machine) OpenFile(path string, flag int, _ fs.FileMode) (vfs.Handle, error) {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	dir, name, n, err := m.find(path)
 	switch {
 	case err != nil:
@@ -76,7 +76,7 @@ func (m *Machine) OpenFile(path string, flag int, _ fs.FileMode) (vfs.Handle, er
 // Mkdir implements vfs.FS.
 func (m *Machine) Mkdir(path string, _ fs.FileMode) error {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	dir, name, n, err := m.find(path)
 	if n != nil {
 		return syscall.EEXIST
@@ -91,7 +91,7 @@ func (m *Machine) Mkdir(path string, _ fs.FileMode) error {
 // by the Interceptor. It stops at a file.
 func (m *Machine) Provide(path string) {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	dir := m.state.Nodes[rootID]
 	for name := range strings.SplitSeq(path, string(filepath.Separator)) {
 		if dir.Entries[name] == 0 {
@@ -107,7 +107,7 @@ func (m *Machine) Provide(path string) {
 // Remove implements vfs.FS.
 func (m *Machine) Remove(path string) error {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	dir, name, n, err := m.existing(path)
 	if err != nil {
 		return err
@@ -131,7 +131,7 @@ func (m *Machine) RenameNoReplace(oldpath, newpath string) error {
 
 func (m *Machine) rename(oldpath, newpath string, replace bool) error {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	from, oldName, n, err := m.existing(oldpath)
 	if err != nil {
 		return err
@@ -168,7 +168,7 @@ func (m *Machine) directory(path string) (*node, error) {
 // ReadDir implements vfs.FS.
 func (m *Machine) ReadDir(path string) ([]string, error) {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	n, err := m.directory(path)
 	if err == nil {
 		err = m.before(OpReadDir, path).err()
@@ -182,7 +182,7 @@ func (m *Machine) ReadDir(path string) ([]string, error) {
 // SyncDir implements vfs.FS.
 func (m *Machine) SyncDir(path string) error {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	n, err := m.directory(path)
 	if err != nil {
 		return err
@@ -197,7 +197,7 @@ func (m *Machine) SyncDir(path string) error {
 // Stat implements vfs.FS.
 func (m *Machine) Stat(path string) (fs.FileInfo, error) {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	_, name, n, err := m.existing(path)
 	if err != nil {
 		return nil, err

@@ -39,7 +39,7 @@ func (h *handle) part(n int) int {
 
 func (h *handle) Pread(p []byte, off int64) (int, error) {
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	switch {
 	case h.flag&os.O_WRONLY != 0:
 		return 0, syscall.EBADF
@@ -61,7 +61,7 @@ func (h *handle) Pwrite(p []byte, off int64) (int, error) { return h.Pwritev([][
 
 func (h *handle) Pwritev(bufs [][]byte, off int64) (int, error) {
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	if !h.writable() {
 		return 0, syscall.EBADF
 	}
@@ -83,6 +83,9 @@ func (h *handle) Pwritev(bufs [][]byte, off int64) (int, error) {
 	}
 	if err := h.grow(off + int64(len(p))); err != nil {
 		return 0, err
+	}
+	if h.m.noting() {
+		h.m.watcher.willWrite(h.n, p, off)
 	}
 	h.n.write(p, off, h.direct())
 	err := outcome.err()
@@ -128,7 +131,7 @@ func (h *handle) sync(op Op, off, length int64) (done bool, err error) {
 
 func (h *handle) syncFile(op Op) error {
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	done, err := h.sync(op, 0, 0)
 	if done {
 		h.n.OldSizes = nil
@@ -158,7 +161,7 @@ func (h *handle) Truncate(size int64) error    { return h.setSize(size, true) }
 
 func (h *handle) setSize(size int64, shrink bool) error {
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	if !h.writable() {
 		return syscall.EBADF
 	}
@@ -176,13 +179,13 @@ func (h *handle) setSize(size int64, shrink bool) error {
 
 func (h *handle) Stat() (fs.FileInfo, error) {
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	return info{name: filepath.Base(h.path), size: h.n.Size, id: h.n.ID}, nil
 }
 
 func (h *handle) Advise(off, n int64, advice vfs.Advice) error {
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	if advice == vfs.DontNeed {
 		h.n.evict(h.n.span(off, n))
 	}
@@ -194,7 +197,7 @@ func (h *handle) Uncached(_, _ int64) ([]vfs.Span, error) { return nil, nil }
 
 func (h *handle) SyncRange(off, n int64, wait bool) error {
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	if !wait {
 		return nil
 	}
@@ -215,7 +218,7 @@ func (h *handle) DirectAlign() (int, error) { return sectorSize, nil }
 
 func (h *handle) TryLock(exclusive bool) (bool, error) {
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	if h.excluded(exclusive) {
 		return false, nil
 	}
@@ -237,13 +240,13 @@ func (h *handle) excluded(exclusive bool) bool {
 
 func (h *handle) Locked() (bool, error) {
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	return h.excluded(false), nil
 }
 
 func (h *handle) Unlock() error {
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	delete(h.n.locks, h)
 	return nil
 }

@@ -51,7 +51,8 @@ const (
 	OpSyncDir   Op = "syncdir"
 	OpFlush     Op = "flush"
 	OpFence     Op = "fence"
-	OpMark      Op = "mark" // not a call, but [Machine.Mark]
+	OpStored    Op = "stored" // follows a store to a mapping, on a watched Machine
+	OpMark      Op = "mark"   // not a call, but [Machine.Mark]
 )
 
 // Barrier reports whether op is one of the calls that make something durable.
@@ -64,7 +65,9 @@ func (op Op) Barrier() bool {
 }
 
 // ReadOnly reports whether op changes nothing.
-func (op Op) ReadOnly() bool { return op == OpOpen || op == OpRead || op == OpReadDir }
+func (op Op) ReadOnly() bool {
+	return op == OpOpen || op == OpRead || op == OpReadDir || op == OpStored
+}
 
 // Outcome is what becomes of a call. One that makes no sense for the call is Proceed.
 type Outcome int
@@ -121,6 +124,7 @@ type Machine struct {
 	unmount   func()
 	memory    memory
 	scheduler *Scheduler // may be nil
+	watcher   *watcher   // may be nil
 	lasting   bool       // it will not crash, so nothing follows its stores and flushes
 
 	mu        sync.Mutex
@@ -164,7 +168,14 @@ func (m *Machine) enter() {
 	if m.scheduler != nil {
 		m.scheduler.Yield()
 	}
+	m.pause()
 	m.mu.Lock()
+}
+
+// leave ends a call.
+func (m *Machine) leave() {
+	m.mu.Unlock()
+	m.pause()
 }
 
 // Unmount takes the Machine's paths away. Files that are open go on working.
@@ -176,7 +187,7 @@ func (m *Machine) Path(elem ...string) string { return filepath.Join(m.root, fil
 // Intercept replaces the Interceptor, which may be nil. The old one is not running on return.
 func (m *Machine) Intercept(i Interceptor) {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	m.intercept = i
 }
 
@@ -184,14 +195,14 @@ func (m *Machine) Intercept(i Interceptor) {
 // lock. The Machine itself runs on, so that its users can be shut down in peace.
 func (m *Machine) Kill() *State {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	return m.snapshot()
 }
 
 // FillRandom implements vfs.Seeded.
 func (m *Machine) FillRandom(b []byte) {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	source := rand.NewPCG(m.seed, m.state.Entropy)
 	for i := range b {
 		b[i] = byte(source.Uint64())
@@ -202,14 +213,14 @@ func (m *Machine) FillRandom(b []byte) {
 // Mark shows the Interceptor a moment between calls.
 func (m *Machine) Mark() {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	m.before(OpMark, "")
 }
 
 // SetFree leaves a volume room for n more bytes, or for any number if n is negative.
 func (m *Machine) SetFree(volume string, n int64) {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	if delete(m.state.Capacity, volume); n >= 0 {
 		m.state.Capacity[volume] = m.state.used(m.state.Nodes[rootID].Entries[volume]) + n
 	}
@@ -218,7 +229,7 @@ func (m *Machine) SetFree(volume string, n int64) {
 // Evict drops every clean page that is not mapped, as memory pressure would.
 func (m *Machine) Evict() {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	for _, n := range m.state.Nodes {
 		n.evict(0, len(n.Cache))
 	}
@@ -233,6 +244,9 @@ func (m *Machine) snapshot() *State {
 	}
 	s := m.state.clone()
 	s.undrained = m.memory.undrained()
+	if m.watcher != nil {
+		s.history = m.watcher.latest
+	}
 	return s
 }
 

@@ -52,7 +52,7 @@ func (m *Machine) openToMap(path string, flags int) (h *handle, created bool, er
 
 func (m *Machine) openNameless(path string) (*handle, error) {
 	m.enter()
-	defer m.mu.Unlock()
+	defer m.leave()
 	dir, err := m.directory(path)
 	if err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ func (h *handle) resizeAndMap(size int64) (*vfs.View, error) {
 		}
 	}
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	n := h.n
 	if n.Size == 0 {
 		return nil, fmt.Errorf("the file is empty: %w", syscall.EINVAL)

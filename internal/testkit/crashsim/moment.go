@@ -4,11 +4,12 @@ import "slices"
 
 // Moment is a point at which the power could fail.
 type Moment struct {
-	State *State
-	Op    Op // about to happen
-	Path  string
-	Stack Stack
-	Acked int // how much the workload had promised by then
+	State     *State
+	Op        Op // about to happen
+	Path      string
+	Stack     Stack
+	Goroutine int // that makes the call, on a watched Machine
+	Acked     int // how much the workload had promised by then
 
 	number int // its place in time, if it is from a Sample
 }
@@ -32,7 +33,13 @@ func NewSample(size int, seed uint64) *Sample {
 // Offer considers the moment before a call. It copies the state only if it keeps the moment.
 func (s *Sample) Offer(c Call, stack Stack, acked int) {
 	s.offered++
-	take := func() Moment { return Moment{c.Kill(), c.Op, c.Path, stack, acked, s.offered} }
+	take := func() Moment {
+		at := Moment{State: c.Kill(), Op: c.Op, Path: c.Path, Stack: stack, Acked: acked, number: s.offered}
+		if c.machine.watcher != nil {
+			at.Goroutine = c.Goroutine()
+		}
+		return at
+	}
 	switch {
 	case !s.stacks[stack] && len(s.firsts) < s.size/4:
 		s.stacks[stack] = true

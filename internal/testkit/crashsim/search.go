@@ -24,9 +24,6 @@ type Search struct {
 // first loses all that is pending, then none of it, and then single pieces or random ones. If the
 // budget is short, the first moments are served best.
 func (s *Search) Run(moments []Moment, budget int, seed uint64) (checked int, failure *Failure) {
-	if s.passed == nil {
-		s.passed = map[[2]uint64]bool{}
-	}
 	luck := newChance(seed)
 	var queue []*losses
 	for _, at := range moments {
@@ -44,7 +41,7 @@ func (s *Search) Run(moments []Moment, budget int, seed uint64) (checked int, fa
 				}
 				loss := l.next(luck)
 				after := l.State.After(loss)
-				key := [2]uint64{after.Hash(""), uint64(l.Acked)}
+				key := keyOf(after, l.Acked)
 				if s.passed[key] {
 					continue
 				}
@@ -52,13 +49,26 @@ func (s *Search) Run(moments []Moment, budget int, seed uint64) (checked int, fa
 				if err := s.Check(l.Moment, after); err != nil {
 					return checked, &Failure{l.Moment, loss, err, s.Check, moments}
 				}
-				s.passed[key], l.repeats = true, 0
+				s.pass(key)
+				l.repeats = 0
 			}
 		}
 		queue = slices.DeleteFunc(queue, (*losses).done)
 	}
 	return checked, nil
 }
+
+// Pass spares a state its check.
+func (s *Search) Pass(state *State, acked int) { s.pass(keyOf(state, acked)) }
+
+func (s *Search) pass(key [2]uint64) {
+	if s.passed == nil {
+		s.passed = map[[2]uint64]bool{}
+	}
+	s.passed[key] = true
+}
+
+func keyOf(state *State, acked int) [2]uint64 { return [2]uint64{state.Hash(""), uint64(acked)} }
 
 // losses yields the losses to try at one moment.
 type losses struct {

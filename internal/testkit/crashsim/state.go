@@ -18,7 +18,9 @@ type State struct {
 	Capacity map[string]int64
 	Entropy  uint64 // moves on with each draw, so that a reboot with the same seed repeats none
 
-	undrained []flush // only to explain a Failure; a copy has none
+	// These only explain a Failure, and a copy has neither.
+	undrained []flush
+	history   *write
 }
 
 // change is a step of a directory's history. A rename within a directory both links and unlinks.

@@ -25,7 +25,7 @@ type flush struct {
 
 func (h *handle) Mmap(size int64, writable bool, _ vfs.Mapper) (*vfs.View, error) {
 	h.m.enter()
-	defer h.m.mu.Unlock()
+	defer h.m.leave()
 	if size == 0 {
 		return &vfs.View{IsPmem: h.n.pmem()}, nil
 	}
@@ -50,6 +50,9 @@ func (v *view) open(size int64, writable bool) (*vfs.View, error) {
 	v.View = vfs.View{
 		Data: n.mapped[:size:size], IsPmem: n.pmem(), Msync: v.msync, Unmap: v.unmap,
 		Hooks: &vfs.Hooks{Stored: v.stored, Flush: v.flush, Fence: v.fence},
+	}
+	if v.m.watcher != nil {
+		v.Hooks.Storing, v.Hooks.Copied = v.m.pause, v.stored
 	}
 	if v.m.lasting {
 		v.Hooks = unfollowed
@@ -82,14 +85,22 @@ func (m *Machine) release(memory []byte) {
 }
 
 func (v *view) stored(off, length int64) {
-	v.m.enter()
-	defer v.m.mu.Unlock()
+	if v.m.watcher == nil {
+		v.m.enter()
+	} else {
+		v.m.mu.Lock() // a pause here would show others the store before its writer is noted
+	}
+	defer v.m.leave()
 	v.n.absorb(v.n.span(off, length))
+	if v.m.noting() {
+		v.m.watcher.stored(v.n, off, length)
+		v.m.before(OpStored, v.path)
+	}
 }
 
 func (v *view) msync(off, length int64) error {
 	v.m.enter()
-	defer v.m.mu.Unlock()
+	defer v.m.leave()
 	_, err := v.sync(OpMsync, off, length)
 	return err
 }
@@ -98,11 +109,14 @@ func (v *view) flush(off, length int64) {
 	goroutine := simulated.Goroutine()
 	v.m.memory.use(goroutine, v)
 	v.m.enter()
-	defer v.m.mu.Unlock()
+	defer v.m.leave()
 	if v.m.before(OpFlush, v.path) == Drop || !v.n.pmem() || length == 0 {
 		return
 	}
 	v.n.absorb(v.n.span(off, length))
+	if v.m.noting() {
+		v.m.watcher.note(v.n, off, length, nil)
+	}
 	v.m.memory.begin(goroutine, flush{v.n, off &^ (lineSize - 1), (off + length + lineSize - 1) &^ (lineSize - 1), v.n.Clock})
 }
 
@@ -111,7 +125,7 @@ func (v *view) fence() { v.fenceOn(simulated.Goroutine()) }
 // fenceOn completes a goroutine's flushes, in whichever mappings.
 func (v *view) fenceOn(goroutine uint64) {
 	v.m.enter()
-	defer v.m.mu.Unlock()
+	defer v.m.leave()
 	if v.m.before(OpFence, v.path) == Drop {
 		return
 	}
@@ -124,7 +138,7 @@ func (v *view) fenceOn(goroutine uint64) {
 
 func (v *view) unmap() error {
 	v.m.enter()
-	defer v.m.mu.Unlock()
+	defer v.m.leave()
 	v.m.memory.remove(v)
 	v.n.absorb(0, len(v.n.Cache))
 	if v.n.views--; v.n.views == 0 {
