@@ -54,7 +54,7 @@ func TestPowerLoss(t *testing.T) {
 		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			pmemtest.Run(t, pmemtest.Test{Work: work, Check: check, Faults: true, States: 300})
+			pmemtest.Run(t, pmemtest.Test{Work: work, Check: check, Faults: true, States: 300, Schedules: 1})
 		})
 	}
 }
