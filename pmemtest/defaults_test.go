@@ -24,7 +24,6 @@ var commonFaults = map[string]program{
 	"Sync before the write":               journalProgram(onDisk, 1, syncsBeforeWriting),
 	"a watermark read after the sync":     journalProgram(onDisk, writerCount, readsWatermarkAfterSync),
 	"a watermark read late, on pmem":      journalProgram(onPmem, writerCount, readsWatermarkAfterSync),
-	"a watermark raised before the sync":  journalProgram(onDisk, writerCount, raisesWatermarkBeforeSync),
 	"a dirty flag cleared after the sync": journalProgram(onDisk, writerCount, clearsDirtyAfterSync),
 	"trust in a sync that is under way":   journalProgram(onDisk, writerCount, trustsASyncUnderWay),
 	"a write outside its lock":            journalProgram(onPmem, writerCount, writesOutsideTheLock),

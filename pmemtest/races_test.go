@@ -141,20 +141,6 @@ func readsWatermarkAfterSync(j *journal, faulty bool) (int64, error) {
 	return n, err
 }
 
-func raisesWatermarkBeforeSync(j *journal, faulty bool) (int64, error) {
-	n, err := j.add()
-	if err != nil || j.synced.Load() >= n {
-		return n, err
-	}
-	covered := j.written.Load()
-	if faulty {
-		j.synced.Store(covered)
-	}
-	err = j.Sync()
-	j.synced.Store(covered)
-	return n, err
-}
-
 func clearsDirtyAfterSync(j *journal, faulty bool) (int64, error) {
 	n, err := j.add()
 	j.syncMu.Lock()

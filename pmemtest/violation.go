@@ -118,7 +118,8 @@ func (v *Violation) explain(f *crashsim.Failure, failed string, text *paragraph)
 		text.add("%s %s.", subject, cause)
 	}
 	if f.Partial() {
-		text.add("Check passes if all the pending writes are lost, so another one overtook this: put a barrier between them.")
+		text.add("Check passes if all the pending writes are lost, so another one overtook this: " +
+			"put a barrier between them.")
 		text.add("If they are one write, it was torn: only an aligned 8 bytes on pmem, or 512 on a disk, are atomic.")
 	} else {
 		text.add("Make it durable before the Ack, and before any write that depends on it.")
@@ -127,7 +128,8 @@ func (v *Violation) explain(f *crashsim.Failure, failed string, text *paragraph)
 
 func (v *Violation) nameWriters(writers []crashsim.Writer, text *paragraph) {
 	if len(writers) == 0 {
-		text.add("No call is known to have written it. A plain store to a mapping has no line that the simulator can see.")
+		text.add("No call is known to have written it. " +
+			"A plain store to a mapping has no line that the simulator can see.")
 	}
 	for _, w := range writers[:min(len(writers), maxLostLines)] {
 		switch {
