@@ -126,3 +126,24 @@ func needMethod(t *testing.T, method walfile.Method) {
 	}
 	require.NoError(t, file.Close())
 }
+
+func requireSameFiles(t *testing.T, want map[string][]byte, dir string) {
+	t.Helper()
+	got := contentsByPath(t, dir)
+	for path, content := range want {
+		now, exists := got[path]
+		require.True(t, exists && bytes.Equal(content, now), "%s has changed", path)
+	}
+	for path := range got {
+		_, existed := want[path]
+		require.True(t, existed, "%s is new", path)
+	}
+}
+
+func reachableHeap() int64 {
+	runtime.GC()
+	runtime.GC() // pools let go in two steps
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}

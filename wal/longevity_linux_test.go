@@ -69,14 +69,6 @@ func requireFootprint(t *testing.T, dir string, limit footprint) footprint {
 	}
 }
 
-func reachableHeap() int64 {
-	runtime.GC()
-	runtime.GC() // pools let go in two steps
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 var allRounds = flag.Bool("all-rounds", false, "run the longevity tests in full, and not a fifth of each")
 
 func rounds(n int) int {

@@ -1,7 +1,6 @@
 package wal_test
 
 import (
-	"bytes"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -151,19 +150,6 @@ func TestOldWriterLeavesARestoredLogAlone(t *testing.T) {
 			})
 		}
 	}, walfile.Fdatasync)
-}
-
-func requireSameFiles(t *testing.T, want map[string][]byte, dir string) {
-	t.Helper()
-	got := contentsByPath(t, dir)
-	for path, content := range want {
-		now, exists := got[path]
-		require.True(t, exists && bytes.Equal(content, now), "%s has changed", path)
-	}
-	for path := range got {
-		_, existed := want[path]
-		require.True(t, existed, "%s is new", path)
-	}
 }
 
 // A restored copy has the same names and salts, and can give out an epoch that the old writer has used.
