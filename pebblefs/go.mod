@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/cockroachdb/pebble/v2 v2.1.7
-	github.com/pmemkit/pmem v0.0.0-20270101113332-f016d3936f66
+	github.com/pmemkit/pmem v0.0.0-20270101115137-3c63355001d6
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/hashicorp/raft v1.7.2
-	github.com/pmemkit/pmem v0.0.0-20270101113332-f016d3936f66
+	github.com/pmemkit/pmem v0.0.0-20270101115137-3c63355001d6
 	github.com/stretchr/testify v1.12.1
 	pgregory.net/rapid v1.3.0
 )
