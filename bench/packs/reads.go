@@ -57,6 +57,12 @@ func (s *suite) readAtRandom(w row) error {
 		return err
 	}
 	return s.readRounds(w, s.disk, "ns/op", fixture.Cache, func(log *wal.Log) (float64, error) {
+		// The first reads of the last segment build its index.
+		for index := len(t.lines); index > 0; index -= 1000 {
+			if _, err := log.Read(uint64(index)); err != nil {
+				return 0, err
+			}
+		}
 		start, length, reads := time.Now(), s.Duration(100*time.Millisecond), 0
 		for ; reads == 0 || time.Since(start) < length; reads++ {
 			index := 1 + rand.Uint64N(uint64(len(t.lines)))

@@ -13,9 +13,10 @@ const (
 	closeBehind = 64
 	// calmAfter is how many waits for records show that the writer is no longer that busy.
 	calmAfter = 8
-	// turnBytes is how much each of a crowd delivers before the next, or the writer, has its turn. All may wake at
-	// once, so the first turn after that is short.
-	turnBytes, firstTurnBytes = 2 << 20, 8 << 10
+	// roundBytes is how much a crowd delivers while each has one turn, which is about ten milliseconds' worth.
+	roundBytes = 32 << 20
+	// firstTurnBytes is the shortest turn, and the one after a wait, from which all may wake at once.
+	firstTurnBytes = 8 << 10
 	// recordCost is what a record counts for there, beside its bytes.
 	recordCost = 64
 )
@@ -50,8 +51,10 @@ func (it *iterator) share(length int) {
 	if it.turnLeft > 0 {
 		return
 	}
-	it.turnLeft = turnBytes
-	if r := it.reader; int(r.followers.Load()) > 2*runtime.GOMAXPROCS(0) {
+	r := it.reader
+	followers := int(r.followers.Load())
+	it.turnLeft = max(roundBytes/followers, firstTurnBytes)
+	if followers > 2*runtime.GOMAXPROCS(0) {
 		r.turnstile.Lock()
 		runtime.Gosched()
 		r.turnstile.Unlock()
