@@ -27,6 +27,7 @@ import (
 	"github.com/pmemkit/pmem/internal/sys/mapping"
 	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
+	"github.com/pmemkit/pmem/walfile"
 )
 
 const (
@@ -59,10 +60,10 @@ type mixture struct {
 }
 
 func openMixture(t *testing.T, dir string, opts wal.Options) *mixture {
-	t.Setenv(forceVar, "1")
 	opts.SegmentSize = mixedSegment
 	m := &mixture{Log: openLog(t, dir, opts), t: t, dir: dir, tolerated: []error{wal.ErrClosed}}
 	t.Cleanup(m.close)
+	require.Equal(t, walfile.PmemDrain, m.Stats().Method)
 	return m
 }
 
@@ -196,6 +197,9 @@ func unlessOvertaken(err error) error {
 }
 
 func TestParallelCommitsBesideEverythingElse(t *testing.T) {
+	if !testenv.WithForce(t, "1") {
+		return
+	}
 	for name, opts := range map[string]wal.Options{
 		"no cap":      {},
 		"MaxSize":     {MaxSize: 3 * mixedSegment, DropOldest: true},
@@ -227,6 +231,9 @@ func TestParallelCommitsBesideEverythingElse(t *testing.T) {
 }
 
 func TestParallelCommitsUnderCutsAndResets(t *testing.T) {
+	if !testenv.WithForce(t, "1") {
+		return
+	}
 	m := openMixture(t, testenv.MemDir(t), wal.Options{})
 	var indexes sync.Map // by id, since a cut gives indexes out again
 	m.write(func(index, id uint64) { indexes.Store(id, index) })
@@ -254,6 +261,9 @@ func TestParallelCommitsUnderCutsAndResets(t *testing.T) {
 }
 
 func TestParallelCommitsThatFaultAllReturn(t *testing.T) {
+	if !testenv.WithForce(t, "1") {
+		return
+	}
 	m := openMixture(t, testenv.MemDir(t), wal.Options{Preallocate: mixedSegment, MaxSize: 8 * mixedSegment})
 	m.tolerated = []error{wal.ErrFailed}
 	_, err := m.Append(mixedRecord(2))
@@ -281,6 +291,7 @@ func TestParallelCommitsThatFaultAllReturn(t *testing.T) {
 func TestKilledParallelWritersLoseNothing(t *testing.T) {
 	const idsPerRound = 1 << 32
 	if dir := os.Getenv(victimDirVar); dir != "" {
+		t.Setenv(forceVar, "1") // before this process first reads it
 		round, err := strconv.ParseUint(os.Getenv(victimRoundVar), 10, 64)
 		require.NoError(t, err)
 		m := openMixture(t, dir, wal.Options{})
