@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 
 	"github.com/pmemkit/pmem/internal/testkit/crashsim"
 )
@@ -25,6 +26,9 @@ type explorer struct {
 	search   crashsim.Search
 	sites    map[crashsim.Stack]string
 	barriers map[string]bool // the sites to drop
+
+	runs     int         // of Work, so far
+	outlived atomic.Bool // a Machine was used after its Work had returned
 
 	recovery       crashsim.Search // of the states that an interrupted Recover leaves
 	recoveryStates int
@@ -135,11 +139,15 @@ func (r *run) work(budget int, seed uint64) ([]crashsim.Moment, error) {
 	defer storage.Unmount()
 	r.machine, r.sample = &Machine{storage: storage}, crashsim.NewSample(max(0, budget/2-1), seed)
 	storage.Intercept(r.intercept)
+	r.runs++
 	returned, err := isolate(func() error { return r.Work(r.machine) })
+	r.machine.outlived.Store(&r.outlived)
 	storage.Intercept(nil)
 	switch {
 	case r.fault == nil && osHint(err) != "":
 		return nil, fmt.Errorf("pmemtest: Work failed: %w\n%s", err, osHint(err))
+	case r.fault == nil && err != nil && r.runs > 1:
+		return nil, fmt.Errorf("pmemtest: Work failed: %w\n%s", err, r.rerunHint())
 	case r.fault == nil && err != nil:
 		return nil, fmt.Errorf("pmemtest: Work failed: %w", err)
 	case !returned:

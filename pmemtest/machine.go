@@ -19,6 +19,15 @@ type Machine struct {
 	acked atomic.Int64
 
 	used atomic.Bool // it has handed out a path
+
+	outlived atomic.Pointer[atomic.Bool] // once Work has returned, where to note a further call
+}
+
+func (m *Machine) noteLateCall() {
+	outlived := m.outlived.Load()
+	if outlived != nil {
+		outlived.Store(true)
+	}
 }
 
 // Pmem returns the path of a file or directory on simulated pmem. A name has the same path in Work
@@ -34,6 +43,7 @@ func (m *Machine) path(volume, name string) string {
 	if !filepath.IsLocal(local) {
 		panic(fmt.Sprintf("pmemtest: the name %q leads outside the simulated %s", name, volume))
 	}
+	m.noteLateCall()
 	m.used.Store(true)
 	m.storage.Provide(filepath.Join(volume, filepath.Dir(local)))
 	return m.storage.Path(volume, local)
@@ -42,6 +52,7 @@ func (m *Machine) path(volume, name string) string {
 // Ack declares that the workload has come as far as n, durably, as it would tell a client. From then
 // on Check is given n or more. In Recover and Check it has no effect.
 func (m *Machine) Ack(n int) {
+	m.noteLateCall()
 	m.ackMu.Lock()
 	defer m.ackMu.Unlock()
 	m.acked.Store(max(m.acked.Load(), int64(n)))

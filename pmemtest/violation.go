@@ -68,6 +68,13 @@ func (e *explorer) violation(f *finding) *Violation {
 		text.add("Recover ran, and the power failed again %s.", e.when(last.Moment, "Recover"))
 	}
 	v.explain(last, failed, &text)
+	if len(v.Lost) == 0 && f.fault == nil && e.runs > 1 {
+		text.add("%s", e.rerunHint())
+	}
+	if e.outlived.Load() {
+		text.add("A Machine was used after its Work had returned. " +
+			"Work must wait for its goroutines, or they may write to the state that is being checked.")
+	}
 	if f.concurrent {
 		text.add("It was found with Seed: %d. Work is concurrent, so a replay may take a few runs.", e.Seed)
 	} else {
@@ -141,6 +148,12 @@ func (v *Violation) nameWriters(writers []crashsim.Writer, text *paragraph) {
 			text.add("It was last written by goroutine %d at %s.", w.Goroutine, w.Site)
 		}
 	}
+}
+
+// rerunHint explains a failure that may come of what an earlier run of Work left in memory.
+func (e *explorer) rerunHint() string {
+	return fmt.Sprintf("This was run %d of Work, which must start afresh: "+
+		"look for a variable or an open file that it keeps from an earlier run.", e.runs)
 }
 
 // osHint explains an error that comes of giving a Machine's path to the operating system.
