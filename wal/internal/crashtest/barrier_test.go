@@ -190,6 +190,8 @@ func requireCaught(t *testing.T, s site) {
 		scripts = bufferScripts
 	} else if strings.HasSuffix(s.file, "backup/update.go") {
 		scripts = []func(*run){playUpdates}
+	} else if strings.HasSuffix(s.file, "segment/pack.go") {
+		scripts = []func(*run){playTrims}
 	} else if strings.HasSuffix(s.file, "/erase.go") || strings.HasSuffix(s.file, "/purge.go") {
 		scripts = []func(*run){playPurge}
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"path/filepath"
 	"strings"
+	"testing"
 
 	"github.com/pmemkit/pmem/wal"
 	"github.com/pmemkit/pmem/wal/internal/format"
@@ -101,4 +102,26 @@ func (r *run) lastStored(dir string) []byte {
 	data, err := readFile(filepath.Join(dir, last.name))
 	r.must(err)
 	return data[last.offset-wordSize : last.offset+wordSize]
+}
+
+// playTrims cuts inside one pack after another, so that the control file no longer speaks for the earlier ones.
+func playTrims(r *run) {
+	h := newLogRun(r)
+	defer h.abandon()
+	h.insist = func(o *wal.Options) { o.Compression = wal.S2 }
+	h.open()
+	for range 3 {
+		record := bytes.Repeat(h.randomBytes(period), 100)
+		h.appendCall("Append, many", &call{records: [][]byte{record, record[1:], record[2:], h.randomBytes(5000)}})
+		c, cut := h.model().Log, 1+h.IntN(3)
+		c.Records = c.Records[:len(c.Records)-cut]
+		h.note("TruncateBack(%d)", c.next())
+		h.change("TruncateBack", c, func() error { return h.log.TruncateBack(c.next()) })
+	}
+}
+
+func TestCutsInsideSeveralPacks(t *testing.T) {
+	for seed := range uint64(8) {
+		requireKept(t, *firstSeed+seed, playTrims)
+	}
 }
