@@ -97,6 +97,9 @@ func TestPacksTakeLittleMemoryInManyLogs(t *testing.T) {
 }
 
 func TestMemoryOfALargePack(t *testing.T) {
+	if testenv.Race() {
+		t.Skip("under the race detector slices.Grow allocates twice")
+	}
 	size := 32 << 20
 	if *fullSize {
 		size = wal.LargestRecord
