@@ -55,9 +55,9 @@ var barrierCalls = []string{
 	"r.Release", "ring.Release", "own.Release", "l.Source.Release", "w.files.Source.Release", "u.control.Update",
 }
 
-// ofBuffer matches the names of the buffer's barriers.
+// ofBuffer matches the names of the buffer's barriers, and of those that matter most behind one.
 var ofBuffer = regexp.MustCompile(`medium/(bind|buffered|erase|flusher|ring)\.| openMedium: |cut: r\.files\.RewriteTail$|` +
-	`syncTail: store\.Patch$|Release$|Restart$`)
+	`syncTail: store\.Patch$| writeGap: |Release$|Restart$`)
 
 // belowSeam is the code that the simulator replaces, and so cannot judge. Package simulated only
 // carries the bindings' calls to it, which crashsim's own tests check.
