@@ -126,6 +126,9 @@ func TestReadingBackwardsReadsEachByteAboutOnce(t *testing.T) {
 }
 
 func TestReplayLeavesTheCacheAlone(t *testing.T) {
+	if testenv.Race() {
+		t.Skip("under the race detector a sync.Pool forgets at random, so a replay looks scattered")
+	}
 	t.Parallel()
 	const records, size, hot = 4000, 256, 2000
 	log, spy, _ := openSpied(t, wal.Options{CacheSize: 128 << 10})
