@@ -19,6 +19,9 @@ const (
 	triesPerFault = 4
 )
 
+const outlivedHint = "A Machine was used after its Work had returned. " +
+	"Work must wait for its goroutines: what they do later is not tested, and may change the state that is being checked."
+
 // explorer runs one Test.
 type explorer struct {
 	Test
@@ -29,6 +32,8 @@ type explorer struct {
 
 	runs     int         // of Work, so far
 	outlived atomic.Bool // a Machine was used after its Work had returned
+
+	checkedPmem, checkedDisk bool // Recover or Check has taken such a path
 
 	recovery       crashsim.Search // of the states that an interrupted Recover leaves
 	recoveryStates int
@@ -66,9 +71,8 @@ func (e *explorer) explore(drop string) (states int, _ *finding, _ error) {
 	if failure != nil {
 		return states, &finding{Failure: failure, concurrent: plain.concurrent}, nil
 	}
-	if !plain.machine.used.Load() {
-		return states, nil, fmt.Errorf("pmemtest: %w: Work took no path from Machine.Pmem or Machine.Disk, "+
-			"and files elsewhere never lose power", fs.ErrInvalid)
+	if reason := plain.whyVacuous(); reason != "" {
+		return states, nil, fmt.Errorf("pmemtest: %w: %s", fs.ErrInvalid, reason)
 	}
 
 	order := luck.Perm(places)
@@ -127,6 +131,7 @@ type run struct {
 	fallible int // the writes and syncs so far
 	fault    *crashsim.Moment
 	dropped  bool
+	changed  bool // it has changed the storage
 
 	calls      int
 	caller     int  // the first of the user's goroutines to make a call
@@ -157,6 +162,23 @@ func (r *run) work(budget int, seed uint64) ([]crashsim.Moment, error) {
 	return r.sample.Moments(crashsim.Moment{State: storage.Kill(), Acked: acked}), nil
 }
 
+// whyVacuous says why the states of a run would have passed whatever Work did, if they would.
+func (r *run) whyVacuous() string {
+	onPmem, onDisk := r.machine.onPmem.Load(), r.machine.onDisk.Load()
+	switch {
+	case !onPmem && !onDisk:
+		return "Work took no path from Machine.Pmem or Machine.Disk, and files elsewhere never lose power"
+	case !r.changed && (r.checkedPmem || r.checkedDisk):
+		return "Work wrote nothing for Check to find before it returned; it must use the paths that it took, " +
+			"through pmemkit's packages, and wait for its goroutines"
+	case !onPmem && r.checkedPmem && !r.checkedDisk:
+		return "Work used only Machine.Disk, and Check only Machine.Pmem"
+	case !onDisk && r.checkedDisk && !r.checkedPmem:
+		return "Work used only Machine.Pmem, and Check only Machine.Disk"
+	}
+	return ""
+}
+
 func (r *run) intercept(c crashsim.Call) crashsim.Outcome {
 	stack := crashsim.Here()
 	r.calls++
@@ -168,6 +190,7 @@ func (r *run) intercept(c crashsim.Call) crashsim.Outcome {
 	if c.Op.ReadOnly() {
 		return crashsim.Proceed
 	}
+	r.changed = r.changed || c.Op != crashsim.OpMark
 	// Until it first differs, a run is the plain one, which has been checked.
 	if r.dropped || r.fault != nil || r.drop == "" && r.failAt == 0 {
 		r.sample.Offer(c, stack, int(r.machine.acked.Load()))

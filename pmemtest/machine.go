@@ -18,7 +18,7 @@ type Machine struct {
 	ackMu sync.Mutex // orders the updates of acked
 	acked atomic.Int64
 
-	used atomic.Bool // it has handed out a path
+	onPmem, onDisk atomic.Bool // it has handed out such a path
 
 	outlived atomic.Pointer[atomic.Bool] // once Work has returned, where to note a further call
 }
@@ -33,10 +33,16 @@ func (m *Machine) noteLateCall() {
 // Pmem returns the path of a file or directory on simulated pmem. A name has the same path in Work
 // and in Check. If it has slashes, any missing directories above it are made, durably. Pmem panics
 // if the name leads outside the medium, as "../x" does.
-func (m *Machine) Pmem(name string) string { return m.path(crashsim.Pmem, name) }
+func (m *Machine) Pmem(name string) string {
+	m.onPmem.Store(true)
+	return m.path(crashsim.Pmem, name)
+}
 
 // Disk is [Machine.Pmem] for a simulated disk, which has names of its own.
-func (m *Machine) Disk(name string) string { return m.path(crashsim.Disk, name) }
+func (m *Machine) Disk(name string) string {
+	m.onDisk.Store(true)
+	return m.path(crashsim.Disk, name)
+}
 
 func (m *Machine) path(volume, name string) string {
 	local := filepath.Join(".", name)
@@ -44,7 +50,6 @@ func (m *Machine) path(volume, name string) string {
 		panic(fmt.Sprintf("pmemtest: the name %q leads outside the simulated %s", name, volume))
 	}
 	m.noteLateCall()
-	m.used.Store(true)
 	m.storage.Provide(filepath.Join(volume, filepath.Dir(local)))
 	return m.storage.Path(volume, local)
 }

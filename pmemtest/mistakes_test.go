@@ -64,3 +64,34 @@ func TestAViolationSaysThatAMachineOutlivedWork(t *testing.T) {
 	assert.NotContains(t, err.Error(), hint)
 	assert.NotContains(t, err.Error(), "afresh")
 }
+
+// mixesUp is a Test whose Check finds no file, as it looks on another medium than Work used, and is content with that.
+func mixesUp(written, read func(*pmemtest.Machine, string) string) pmemtest.Test {
+	return pmemtest.Test{
+		Work:  func(m *pmemtest.Machine) error { return walfile.MkdirAll(written(m, "db"), 0o700) },
+		Check: listsDirectory(read),
+	}
+}
+
+// listsDirectory is a Check that passes whatever it finds.
+func listsDirectory(on func(*pmemtest.Machine, string) string) func(*pmemtest.Machine, int) error {
+	return func(m *pmemtest.Machine, _ int) error {
+		_, _ = walfile.ReadDir(on(m, "db"))
+		return nil
+	}
+}
+
+// acksLate is a Test that passes, but for an Ack after Work has returned.
+func acksLate() pmemtest.Test {
+	var kept *pmemtest.Machine
+	return pmemtest.Test{
+		Work: func(m *pmemtest.Machine) error {
+			kept = m
+			return walfile.MkdirAll(m.Disk("db"), 0o700)
+		},
+		Check: func(*pmemtest.Machine, int) error {
+			kept.Ack(1)
+			return nil
+		},
+	}
+}

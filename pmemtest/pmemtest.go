@@ -64,8 +64,8 @@ func Run(t testing.TB, test Test) Report {
 }
 
 // Explore runs a Test. If Recover or Check fails, panics or ends its goroutine, the error is a [*Violation].
-// Any other error is from Work, or matches fs.ErrInvalid: a field is wrong, or Work took no path from
-// its Machine, so that nothing could be lost. Several Tests may run at once.
+// Any other error is from Work, or matches fs.ErrInvalid: a field is wrong, Work used its Machine after
+// returning, or it wrote nothing where Check looks, so that nothing could be lost. Several Tests may run at once.
 func Explore(test Test) (Report, error) {
 	if err := test.validate(); err != nil {
 		return Report{}, err
@@ -79,6 +79,9 @@ func Explore(test Test) (Report, error) {
 	}
 	if err != nil {
 		return report, err
+	}
+	if e.outlived.Load() {
+		return report, fmt.Errorf("pmemtest: %w: %s", fs.ErrInvalid, outlivedHint)
 	}
 	for _, site := range slices.Sorted(maps.Keys(e.barriers)) {
 		_, found, err := e.explore(site)

@@ -297,6 +297,13 @@ func TestInvalidTests(t *testing.T) {
 		"Test.Check is nil":    {Work: work},
 		"Test.States is -1":    {Work: work, Check: acceptAll, States: -1},
 		"Test.Schedules is -1": {Work: work, Check: acceptAll, Schedules: -1},
+		"Work wrote nothing": {Check: listsDirectory((*pmemtest.Machine).Disk), Work: func(m *pmemtest.Machine) error {
+			m.Ack(len(m.Disk("unused")))
+			return withMapping(realPath, func([]byte) error { return nil })
+		}},
+		"only Machine.Disk, and Check only Machine.Pmem": mixesUp((*pmemtest.Machine).Disk, (*pmemtest.Machine).Pmem),
+		"only Machine.Pmem, and Check only Machine.Disk": mixesUp((*pmemtest.Machine).Pmem, (*pmemtest.Machine).Disk),
+		"used after its Work had returned":               acksLate(),
 		"Work took no path": {Check: acceptAll, Work: func(*pmemtest.Machine) error {
 			return withMapping(realPath, func([]byte) error { return nil })
 		}},

@@ -64,5 +64,6 @@ func (e *explorer) restart(s *crashsim.State, acked int, sample *crashsim.Sample
 		moments = sample.Moments(crashsim.Moment{State: m.storage.Kill(), Acked: acked})
 	}
 	_, err := isolate(func() error { return e.Check(m, acked) })
+	e.checkedPmem, e.checkedDisk = e.checkedPmem || m.onPmem.Load(), e.checkedDisk || m.onDisk.Load()
 	return moments, err
 }

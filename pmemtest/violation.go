@@ -72,8 +72,7 @@ func (e *explorer) violation(f *finding) *Violation {
 		text.add("%s", e.rerunHint())
 	}
 	if e.outlived.Load() {
-		text.add("A Machine was used after its Work had returned. " +
-			"Work must wait for its goroutines, or they may write to the state that is being checked.")
+		text.add(outlivedHint)
 	}
 	if f.concurrent {
 		text.add("It was found with Seed: %d. Work is concurrent, so a replay may take a few runs.", e.Seed)
