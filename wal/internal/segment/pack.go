@@ -156,6 +156,7 @@ func (c *Cursor) advance(n int) {
 		c.Pass(p.header)
 		return
 	}
+	c.epoch = p.epoch // or Header would take the pack for one that overlaps an earlier epoch's
 	c.at.Index += uint64(n)
 	c.at.Logical += uint64(p.logical[from+n] - p.logical[from])
 }
