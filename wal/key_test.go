@@ -348,3 +348,29 @@ func TestKeyOutlastsTheControlFileAndTheLabels(t *testing.T) {
 	requireKeyError(t, openError(t, dir, wal.Options{}))
 	requireRecords(t, openLog(t, dir, keyed()), lines("secret", 30))
 }
+
+func TestSalvageKeepsTheOldKeys(t *testing.T) {
+	rotated := wal.Options{Key: testKeys[1], OldKeys: testKeys[:1], SegmentSize: smallSegment}
+	for name, healed := range map[string]bool{"of intact packs": false, "of packs that a backup heals": true} {
+		t.Run(name, func(t *testing.T) {
+			dir, backup := keyedLog(t), filepath.Join(testenv.MemDir(t), "backup")
+			log := openLog(t, dir, rotated)
+			appendBatch(t, log, lines("new", 10))
+			require.NoError(t, log.Backup(t.Context(), backup, nil))
+			require.NoError(t, log.Close())
+
+			require.NoError(t, os.Remove(filepath.Join(dir, wal.ControlFile)))
+			var how wal.SalvageOptions
+			for _, u := range unitsIn(t, segmentPaths(t, dir)) {
+				if healed && u.Index <= 30 {
+					xorByte(t, u.path, u.to-1, 1)
+					how.From = []string{backup}
+				}
+			}
+			salvaged(t, dir, nil, how)
+			log = openLog(t, dir, rotated)
+			requireRecords(t, log, slices.Concat(lines("secret", 30), lines("new", 10)))
+			assert.Equal(t, []string{wal.KeyID(testKeys[1]), wal.KeyID(testKeys[0])}, log.Stats().Keys)
+		})
+	}
+}

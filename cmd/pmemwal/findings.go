@@ -43,6 +43,9 @@ func newFindings(ctx context.Context, r wal.Report, dir string, opts *wal.Option
 	for _, damage := range r.Damage {
 		f.Damage = append(f.Damage, place{damage.Path, damage.Offset, damage.Index, damage.Reason, damage.Next})
 	}
+	for _, id := range f.missingKeys(opts) {
+		f.Warnings = append(f.Warnings, "key "+id+" was not given, so only checksums were checked of what it wrote")
+	}
 	switch {
 	case f.Owner != streams.Owner:
 	case f.lacksKey(opts):

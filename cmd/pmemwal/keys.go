@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -54,3 +55,14 @@ func readKeys(flag string, paths []string) (keys [][]byte, err error) {
 
 // lacksKey reports whether the log is encrypted, and no key was given.
 func (p provenance) lacksKey(opts *wal.Options) bool { return len(p.Keys) > 0 && opts.Key == nil }
+
+// missingKeys returns the keys that the log needs beyond those that were given, if any were.
+func (p provenance) missingKeys(opts *wal.Options) []string {
+	if opts.Key == nil {
+		return nil
+	}
+	given := append([][]byte{opts.Key}, opts.OldKeys...)
+	return slices.DeleteFunc(slices.Clone(p.Keys), func(id string) bool {
+		return slices.ContainsFunc(given, func(key []byte) bool { return wal.KeyID(key) == id })
+	})
+}

@@ -118,6 +118,10 @@ func TestCommandsOnAnEncryptedLogOrSet(t *testing.T) {
 			assert.Contains(t, do("info data --json"), `"keys":["`+wal.KeyID(next)+`","`+wal.KeyID(old)+`"]`)
 			assert.Equal(t, "secret\nsecret\n", do("dump data"+both+stream))
 			refuse("dump data --key-file new" + stream)
+			assert.NotContains(t, do("verify data"+both), "not given")
+			if stream == "" {
+				assert.Contains(t, do("verify data --key-file new"), "key "+wal.KeyID(old)+" was not given")
+			}
 			do("truncate data --front 2 --apply" + both + stream)
 			do("purge data" + both)
 			assert.NotContains(t, do("info data"), "old key")

@@ -61,6 +61,7 @@ func (p *Plan) apply(ctx context.Context, keeps bool) (kept string, err error) {
 	if err := p.syncTail(ctx); err != nil {
 		return kept, err
 	}
+	needKeys(&p.next, p.runs)
 	if err := store.Overwrite(dir, &p.next, p.log.Mode); err != nil {
 		return kept, err
 	}

@@ -171,6 +171,7 @@ func (p *Plan) grow(ctx context.Context) error {
 		}
 		return p.settle(ctx, state, len(p.Healed) > 0)
 	}
+	needKeys(&state, runs)
 	bridges := bridgesOver(holes)
 	state.Gapped = state.Gapped || bridges.haveGap()
 	var written []uint64

@@ -33,6 +33,18 @@ func (r run) cursor() *segment.Cursor {
 
 func (r run) indexes() format.Range { return format.Range{First: r.from.Index, Next: r.to.Index} }
 
+// needKeys adds to state the keys that the backups needed for the runs. It may never have known them, or no longer.
+func needKeys(state *format.Control, runs []run) {
+	for _, r := range runs {
+		theirs := r.backup.View().State
+		for _, use := range append(theirs.NeededKeys(), format.KeyUse{Key: theirs.Owner.Key, Until: r.to.Index}) {
+			if use.Key != state.Owner.Key && use.Until > r.from.Index {
+				state.NeedKey(use.Key, min(use.Until, r.to.Index))
+			}
+		}
+	}
+}
+
 func byIndex(a, b run) int { return cmp.Compare(a.from.Index, b.from.Index) }
 
 // healer compares holes with backups. A restored copy of a log goes on with the same salts as the original did,

@@ -56,19 +56,23 @@ func (p *Plan) rebuild(
 	if state.Packed {
 		catalog := p.log.Segments(state)
 		state.First = catalog.PastErased(catalog.View())
-		if !owner.Known {
-			keys, err = catalog.PackKeys(catalog.View(), state.Checkpoint.Index)
+		var used []format.KeyID
+		if !owner.Known || owner.Key != 0 { // a label names only the last key of its segment
+			used, err = catalog.PackKeys(catalog.View(), state.Checkpoint.Index)
 		}
 		catalog.Close()
 		if err != nil {
 			return err
 		}
-		if !owner.Known && len(keys) > 0 { // or the log would pass for a plain one
-			state.Owner.Key, keys = keys[len(keys)-1], keys[:len(keys)-1]
+		if !owner.Known && len(used) > 0 { // or the log would pass for a plain one
+			state.Owner.Key = used[len(used)-1]
 		}
+		keys = append(keys, used...)
 	}
 	for _, key := range keys {
-		state.NeedKey(key, state.Checkpoint.Index)
+		if key != state.Owner.Key {
+			state.NeedKey(key, state.Checkpoint.Index)
+		}
 	}
 	binding, head, err := p.log.Source.Discover(id)
 	if err != nil {
