@@ -34,11 +34,19 @@ type commitGroup struct {
 	waiters    int // the batches that block, and so will probably come again
 	wanted     int // the number of them that makes the group ready
 
-	done chan struct{}
+	done chan struct{} // made for the first that waits for the leader
 	err  error
 
 	_     [64]byte // the leader polls ready while writers change the rest
 	ready atomic.Bool
+}
+
+// whenDone returns a channel that is closed once g is done. The caller holds the committer's lock.
+func (g *commitGroup) whenDone() <-chan struct{} {
+	if g.done == nil {
+		g.done = make(chan struct{})
+	}
+	return g.done
 }
 
 func (g *commitGroup) addWaiter() {
@@ -69,6 +77,7 @@ type groupCommitter struct {
 	forming *commitGroup
 	durable format.Position // where the last commit or slow step ended, if records are packed
 	latest  *commitGroup    // the last one made, until it is done
+	unseen  *commitGroup    // a finished one that only its leader knew, for a lone writer to use again
 	buffers [][]byte        // of finished groups
 	counts  Counts
 	// full is set while the forming group takes no more batches, and closed once its leader has taken it.
@@ -91,17 +100,10 @@ func (c *groupCommitter) join(records [][]byte, size int64, mode Mode) (g *commi
 	defer c.mu.Unlock()
 	g = c.forming
 	if g == nil {
-		g, leads = &commitGroup{start: c.order.Next, done: make(chan struct{})}, true
-		if n := len(c.buffers); n > 0 {
-			g.buf, c.buffers = c.buffers[n-1], c.buffers[:n-1]
-		}
-		if c.packs {
-			g.staged, g.before = stagingAreas.Get().(*staged), alreadyDone
-		}
-		if c.packs && c.latest != nil {
-			g.before, g.filled = c.latest.done, make(chan struct{})
-		}
-		c.forming, c.latest = g, g
+		g, leads = c.form(), true
+	}
+	if mode == Watch || mode == Lead && !leads {
+		g.whenDone()
 	}
 	if next := &c.order.Next; c.packs {
 		g.staged.add(records, size, c.order.Stamp)
@@ -127,6 +129,26 @@ func (c *groupCommitter) join(records [][]byte, size int64, mode Mode) (g *commi
 	return g, leads
 }
 
+// form begins the next group. The caller holds c.mu.
+func (c *groupCommitter) form() *commitGroup {
+	g := c.unseen
+	if g == nil {
+		g = new(commitGroup)
+	}
+	*g = commitGroup{start: c.order.Next}
+	if n := len(c.buffers); n > 0 {
+		g.buf, c.buffers = c.buffers[n-1], c.buffers[:n-1]
+	}
+	if c.packs {
+		g.staged = stagingAreas.Get().(*staged)
+	}
+	if c.packs && c.latest != nil {
+		g.before, g.filled = c.latest.whenDone(), make(chan struct{})
+	}
+	c.forming, c.latest, c.unseen = g, g, nil
+	return g
+}
+
 // has reports whether index has been queued. Durable ones may not be counted.
 func (c *groupCommitter) has(index uint64) bool { return index < c.given.Load() }
 
@@ -135,27 +157,32 @@ func (c *groupCommitter) has(index uint64) bool { return index < c.given.Load() 
 func (c *groupCommitter) awaitQueued(ctx context.Context, index uint64) {
 	c.mu.Lock()
 	g := c.latest
-	queued := g != nil && g.start.Index <= index && index < g.end.Index
-	if queued && g.waiters < g.batches {
+	if g == nil || index < g.start.Index || index >= g.end.Index {
+		c.mu.Unlock()
+		return
+	}
+	if g.waiters < g.batches {
 		g.addWaiter()
 	}
+	done := g.whenDone()
 	c.mu.Unlock()
-	if queued {
-		select {
-		case <-g.done:
-		case <-ctx.Done():
-		}
+	select {
+	case <-done:
+	case <-ctx.Done():
 	}
 }
 
 func (c *groupCommitter) await(
 	ctx context.Context, g *commitGroup, leads bool, mode Mode, last uint64,
 ) (uint64, error) {
-	switch {
-	case leads && mode != Async && ctx.Done() == nil:
-		c.lead(g)
-	case leads:
-		go c.lead(g)
+	if leads && (mode == Lead || mode == Watch && ctx.Done() == nil) {
+		if err := c.lead(g); err != nil {
+			return 0, err
+		}
+		return last, nil
+	}
+	if leads {
+		go c.lead(g) //nolint:errcheck // it is in g.err, and has failed the log
 	}
 	switch mode {
 	case Async:
@@ -176,7 +203,7 @@ func (c *groupCommitter) await(
 }
 
 // lead commits g, once the group before it is durable.
-func (c *groupCommitter) lead(g *commitGroup) {
+func (c *groupCommitter) lead(g *commitGroup) error {
 	if g.filled != nil {
 		select {
 		case <-g.before:
@@ -193,13 +220,17 @@ func (c *groupCommitter) lead(g *commitGroup) {
 	}
 	c.mu.Unlock()
 
-	g.err = c.Err()
-	if g.err == nil {
-		g.err = c.fail(c.commit(g))
+	err := c.Err()
+	if err == nil {
+		err = c.fail(c.commit(g))
 	}
-	c.finish(g)
+	g.err = err
+	done := c.finish(g)
 	c.leading.Unlock()
-	close(g.done)
+	if done != nil {
+		close(done)
+	}
+	return err
 }
 
 // commit counts g before publishing it, so that whoever finds a record durable finds it counted.
@@ -267,7 +298,8 @@ func (c *groupCommitter) count(g *commitGroup, took time.Duration) {
 	c.counts.Latency.observe(took)
 }
 
-func (c *groupCommitter) finish(g *commitGroup) {
+// finish returns g's channel, if anyone waits for it. Otherwise g is free for the next group.
+func (c *groupCommitter) finish(g *commitGroup) (done chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.expected = g.waiters
@@ -280,7 +312,11 @@ func (c *groupCommitter) finish(g *commitGroup) {
 	if cap(g.buf) <= 2*maxQueued {
 		c.buffers = append(c.buffers, g.buf[:0])
 	}
-	g.buf = nil
+	g.buf, g.staged = nil, nil
+	if g.done == nil {
+		c.unseen = g
+	}
+	return g.done
 }
 
 // gather waits for the writers that the last commit released. Without it they fall into two
@@ -329,7 +365,7 @@ func (c *groupCommitter) hurry() <-chan struct{} {
 		return alreadyDone
 	}
 	c.latest.ready.Store(true)
-	return c.latest.done
+	return c.latest.whenDone()
 }
 
 var alreadyDone = func() chan struct{} {

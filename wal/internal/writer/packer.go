@@ -79,8 +79,12 @@ func (s *staged) encode(codec *pack.Codec, at pack.Place) {
 	at.Stamp = s.stamp
 	if len(s.packs) < 4 {
 		s.encodeEvery(codec, at, 0, 1)
-		return
+	} else {
+		s.encodeInParallel(codec, at)
 	}
+}
+
+func (s *staged) encodeInParallel(codec *pack.Codec, at pack.Place) {
 	var others sync.WaitGroup
 	packers := min(runtime.GOMAXPROCS(0), maxPackers)
 	for i := 1; i < packers; i++ {
