@@ -334,3 +334,27 @@ func TestAPackThatWasCutProvesTheRecordsBeforeIt(t *testing.T) {
 	require.Equal(t, spans(1, 11), report.Healed)
 	requireWhole(t, dir, want)
 }
+
+func TestALostFrontInsideAPackIsHealed(t *testing.T) {
+	dir, backup := testenv.MemDir(t), filepath.Join(testenv.MemDir(t), "backup")
+	log := openLog(t, dir, keyed())
+	records := lines("line", 8)
+	appendBatch(t, log, records[:4])
+	appendBatch(t, log, records[4:])
+	require.NoError(t, log.TruncateFront(3))
+	require.NoError(t, log.Backup(t.Context(), backup, nil))
+	require.NoError(t, log.Close())
+	damaged := unitsIn(t, segmentPaths(t, dir))[0]
+	xorByte(t, damaged.path, damaged.to-1, 1)
+
+	require.Equal(t, spans(3, 5), salvaged(t, dir, nil, wal.SalvageOptions{}).Lost)
+	require.Equal(t, spans(3, 5), salvaged(t, dir, nil, wal.SalvageOptions{From: []string{backup}}).Healed)
+	log = openLog(t, dir, keyed())
+	require.Equal(t, [2]uint64{3, 9}, boundsOf(log))
+	for i, want := range records[2:] {
+		got, err := log.Read(uint64(i) + 3)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
+	require.Equal(t, liveBytes(records[2:]), log.Stats().LiveBytes)
+}

@@ -11,7 +11,7 @@ import (
 
 // decide works out what the backups heal, and what becomes of the rest.
 func (p *Plan) decide(ctx context.Context, backups []*segment.Catalog) error {
-	h := &healer{Plan: p, ours: p.log.Catalog(p.State, p.End), backups: backups}
+	h := &healer{Plan: p, ours: p.log.Catalog(p.State, p.End), backups: backups, front: p.State.First}
 	defer h.ours.Close()
 	runs, holes, err := h.heal(ctx, p.Holes...)
 	if err != nil {

@@ -67,6 +67,7 @@ func (h *healer) healFront(ctx context.Context) error {
 			"without the directory that it kept, the records that it lost cannot be told from truncated ones")
 		return nil
 	}
+	h.front = origin.First
 	runs, left, err := h.heal(ctx, Hole{From: origin.First, To: h.next.First})
 	if err != nil || len(runs) == 0 {
 		return err

@@ -56,6 +56,7 @@ type healer struct {
 
 	backup *segment.Catalog // the one that is being compared
 	hole   Hole
+	front  format.Position // where the log begins or began, which alone can be inside a pack
 	// vacant says that the hole is not damage. What is left in it may have been cut, and its place may be too small.
 	vacant bool
 
@@ -249,7 +250,7 @@ func (h *healer) fits(at, end format.Position) (bool, error) {
 // for a gap if it lacks any.
 func (h *healer) fitsPack(header format.Header, end format.Position) bool {
 	to := h.hole.To
-	return end.Index <= to.Index && canLead(end, to) && (header.Skipped == 0 || h.hole.From.SamePlace(h.State.First))
+	return end.Index <= to.Index && canLead(end, to) && (header.Skipped == 0 || h.hole.From.SamePlace(h.front))
 }
 
 // mayBeTrimmed reports whether the log may have cut inside the backup's pack, which ends at end. Only a later record
