@@ -10,6 +10,8 @@ import (
 const (
 	// minFree is how many free files any log may keep.
 	minFree = 2
+	// maxRemade is how many more a log on pmem may keep once it has had to make again what it deleted.
+	maxRemade = 4
 	// minMapped is how many sealed segments and free files any log may keep mapped.
 	minMapped = 8
 	// maxSharedMappings bounds what all the logs of a process keep mapped beyond that.
@@ -20,8 +22,17 @@ const (
 
 // demand is what a log has lately asked of its pool.
 type demand struct {
-	freed [4]int // by each of the latest truncations that freed any segment, newest first
-	made  int    // segments, in this period
+	freed   [4]int // by each of the latest truncations that freed any segment, newest first
+	made    int    // segments, in this period
+	deleted bool   // a segment has found no place in the pool since the last one was remade
+	remade  int    // new files that a larger pool would have spared
+}
+
+// noteMiss records that a whole segment has to be a new file.
+func (d *demand) noteMiss() {
+	if d.deleted {
+		d.deleted, d.remade = false, min(d.remade+1, maxRemade)
+	}
 }
 
 func (d *demand) noteTruncation(freed int) {
@@ -34,7 +45,7 @@ func (d *demand) noteTruncation(freed int) {
 func (d *demand) freeFiles() int {
 	sorted := d.freed
 	slices.Sort(sorted[:])
-	return max(minFree, 2*sorted[len(sorted)-2])
+	return max(minFree, 2*sorted[len(sorted)-2]) + d.remade
 }
 
 // endPeriod returns how many free files the log is likely to use soon.

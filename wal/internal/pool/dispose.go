@@ -110,7 +110,13 @@ func (p *pool) keep(path string, open *handle) bool {
 	if size < p.config.Size {
 		limit = p.config.Preallocate // which need not be a whole number of segments
 	}
-	if !ok || p.freeBytes()+size > limit || isSymlink(path) || p.control.CheckOwn() != nil || !p.mayKeep(path) {
+	crowded := p.freeBytes()+size > limit
+	if crowded && size == p.config.Size {
+		p.mu.Lock()
+		p.demand.deleted = true
+		p.mu.Unlock()
+	}
+	if !ok || crowded || isSymlink(path) || p.control.CheckOwn() != nil || !p.mayKeep(path) {
 		return false
 	}
 	// TruncateBack gives out sequence numbers again, so a free file cannot keep its name.

@@ -41,6 +41,10 @@ func (p *pool) takeFree(size int64) (f freeFile, ok bool) {
 	p.demand.made++
 	last := len(p.free) - 1
 	if last < 0 || p.free[last].size != size {
+		// On pmem a new file fills several times more slowly than a mapped one.
+		if size == p.config.Size && p.config.File.Method == fileio.PmemDrain {
+			p.demand.noteMiss()
+		}
 		return f, false
 	}
 	f = p.free[last]

@@ -32,8 +32,37 @@ func TestPoolFollowsRepeatedTruncations(t *testing.T) {
 		}
 		f.cycle(1)
 		f.cycle(1)
-		assert.Equal(t, minFree, f.cycle(1))
-		f.assertFiles(sizes{f.end.Segment: small}, minFree)
+		kept := minFree
+		if f.volume == crashsim.Pmem {
+			kept++ // the second cycle made again what the first had deleted
+		}
+		assert.Equal(t, kept, f.cycle(1))
+		f.assertFiles(sizes{f.end.Segment: small}, kept)
+	})
+}
+
+func TestPoolOnPmemKeepsWhatItHadToRemake(t *testing.T) {
+	onBothMedia(t, small, func(t *testing.T, f *fixture) {
+		// Each truncation frees one segment, but the range swings by more than the pool holds.
+		swing := func(n uint64) int {
+			ends := make([]format.Position, n)
+			for i := range ends {
+				ends[i] = f.fill(1)
+			}
+			for _, end := range ends {
+				f.must(f.TruncateFront(end, f.end, func(state *format.Control) { state.PriorEpoch = 1 }))
+			}
+			return f.freeFiles()
+		}
+		for round := range 2 * maxRemade {
+			kept := minFree
+			if f.volume == crashsim.Pmem {
+				kept += min(round, maxRemade)
+			}
+			assert.Equal(t, kept, swing(10), "round %d", round)
+		}
+		f.Rest()
+		assert.Equal(t, minFree, swing(10), "after a rest")
 	})
 }
 
