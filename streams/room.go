@@ -206,9 +206,12 @@ func (s *Set) makeRoom(c *call) {
 	}
 }
 
-// tryWithReserve orders c, if what its claim lets it have of the disk makes that possible.
+// tryWithReserve orders c, if what its claim lets it have of the disk makes that possible. No other batch is ordered
+// meanwhile: it could use up the room that is held for c, and c would take that for a full disk.
 func (s *Set) tryWithReserve(c *call) {
-	s.try(c)
+	s.order.Lock()
+	defer s.order.Unlock()
+	s.orderCall(c)
 	if !errors.Is(c.err, syscall.ENOSPC) {
 		return
 	}
@@ -219,7 +222,7 @@ func (s *Set) tryWithReserve(c *call) {
 		if c.err != nil {
 			return
 		}
-		s.try(c)
+		s.orderCall(c)
 		if !errors.Is(c.err, syscall.ENOSPC) {
 			return
 		}
@@ -227,8 +230,6 @@ func (s *Set) tryWithReserve(c *call) {
 	if c.claim == growing || !c.forced && s.held.Load()-segmentFor(c.size) < n.diskFloor(c.claim) {
 		return
 	}
-	s.order.Lock()
-	defer s.order.Unlock()
 	c.err = s.draw(c.size)
 	if c.err == nil {
 		s.orderCall(c)

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -57,6 +59,24 @@ func TestAnIdleStreamPinsNoSpace(t *testing.T) {
 		synctest.Wait()
 		assert.Less(t, set.Stats().Log.LiveBytes, int64(smallSegment), "with no more writes")
 	})
+}
+
+// Small batches use up the room that a large one has just asked for, unless they wait for it.
+func TestARoomyDiskRefusesNoneOfManyWriters(t *testing.T) {
+	t.Parallel()
+	data := make([]byte, 1<<20)
+	for range 10 {
+		set := open(t, testenv.MemDir(t), nil)
+		var writers sync.WaitGroup
+		for i := range 64 {
+			writers.Go(func() {
+				_, err := set.Stream(strconv.Itoa(i)).Append(data[:len(data)>>(i%4)])
+				assert.NoError(t, err)
+			})
+		}
+		writers.Wait()
+		require.NoError(t, set.Close())
+	}
 }
 
 func TestWritersWaitOnceTheyOutrunReclaiming(t *testing.T) {
