@@ -36,7 +36,7 @@ func liveThroughTerms(t *testing.T) (crashed, closed string) {
 		}
 	}
 	require.NoError(t, groups[1].Append(entries(1, 1, 1)))
-	require.NoError(t, errors.Join(os.CopyFS(crashed, os.DirFS(closed)), set.Close()))
+	require.NoError(t, errors.Join(testenv.CopyLive(crashed, closed), set.Close()))
 	return crashed, closed
 }
 

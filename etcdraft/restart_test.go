@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
-	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -45,7 +44,7 @@ func commitOf(t *testing.T, s raft.Storage) uint64 {
 // afterCrash opens a copy of a live set.
 func afterCrash(t *testing.T, dir string) *etcdraft.Storage {
 	crashed := testenv.MemDir(t) + "/crashed"
-	require.NoError(t, os.CopyFS(crashed, os.DirFS(dir)))
+	require.NoError(t, testenv.CopyLive(crashed, dir))
 	set, groups := open(t, crashed, "group")
 	t.Cleanup(func() { assert.NoError(t, set.Close()) })
 	return groups[0]

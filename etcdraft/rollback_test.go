@@ -40,7 +40,7 @@ func newVoter(t *testing.T) (v voter) {
 	entry.Data = make([]byte, 100<<10) // too much for the first segment
 	require.NoError(t, storage.Append([]*raftpb.Entry{entry}))
 	require.NoError(t, storage.SetHardState(hardState(7, 2, 0)))
-	require.NoError(t, os.CopyFS(v.dir, os.DirFS(live)))
+	require.NoError(t, testenv.CopyLive(v.dir, live))
 	return v
 }
 

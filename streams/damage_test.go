@@ -153,7 +153,7 @@ func TestDamageAtTheEndIsNoOlderVote(t *testing.T) {
 		},
 	} {
 		dir := filepath.Join(root, name)
-		require.NoError(t, errors.Join(os.CopyFS(dir, os.DirFS(filepath.Join(root, "set"))), harm(filepath.Join(dir, last))))
+		require.NoError(t, errors.Join(testenv.CopyLive(dir, filepath.Join(root, "set")), harm(filepath.Join(dir, last))))
 		_, err := streams.Open(dir, nil)
 		assert.ErrorIs(t, err, wal.ErrCorrupt, name)
 		recovery := open(t, dir, &wal.Options{ReadOnly: true}).Recovery()

@@ -99,7 +99,7 @@ func harm(t *rapid.T, dir string, choose chooser) {
 func closeAsIfKilled(t *rapid.T, set *streams.Set, from, to string) {
 	set.Settle()
 	require.NoError(t, set.Log().StartSegment(0)) // which ends the preparing of a segment
-	require.NoError(t, errors.Join(os.CopyFS(to, os.DirFS(from)), set.Close()))
+	require.NoError(t, errors.Join(testenv.CopyLive(to, from), set.Close()))
 	lock := filepath.Join(to, "lock")
 	content, err := os.ReadFile(lock)
 	require.NoError(t, errors.Join(err, os.Rename(filepath.Join(from, "lock"), lock), os.WriteFile(lock, content, 0o600)))

@@ -33,7 +33,7 @@ func afterBufferedCrash(t *testing.T, tests map[string]func(t *testing.T, dir, b
 
 func copyOfLog(t *testing.T, dir string) string {
 	t.Helper()
-	require.NoError(t, os.CopyFS(dir+"-copy", os.DirFS(dir)))
+	require.NoError(t, testenv.CopyLive(dir+"-copy", dir))
 	t.Cleanup(func() { _ = os.RemoveAll(dir + "-copy") })
 	return dir + "-copy"
 }

@@ -69,7 +69,7 @@ func storedLog(t *testing.T, closed bool) (dir string, records [][]byte) {
 		require.NoError(t, err)
 	}
 	crashed := filepath.Join(testenv.MemDir(t), "crashed")
-	require.NoError(t, os.CopyFS(crashed, os.DirFS(dir)))
+	require.NoError(t, testenv.CopyLive(crashed, dir))
 	return crashed, records
 }
 

@@ -108,7 +108,7 @@ func (m *lineOfLogs) newBatch(next uint64) [][]byte {
 
 func (m *lineOfLogs) copyFiles() {
 	c := &copyOfLine{dir: m.newDir(), wrote: maps.Clone(m.wrote), owed: maps.Clone(m.owed)}
-	require.NoError(m.t, os.CopyFS(c.dir, os.DirFS(m.dir)))
+	require.NoError(m.t, testenv.CopyLive(c.dir, m.dir))
 	m.copies = append(m.copies, c)
 }
 

@@ -5,11 +5,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pmemkit/pmem/internal/testkit/testenv"
 	"github.com/pmemkit/pmem/wal"
 )
 
@@ -55,10 +55,8 @@ func TestCommandsOnALogThatMovedWithItsBuffer(t *testing.T) {
 	line := strings.Repeat("x", 40_000) // too large for the ring
 	_, err = log.Append([]byte(line))
 	require.NoError(t, err)
-	// Once the next segment is prepared, nothing changes the files while they are copied.
-	require.Eventually(t, func() bool { return log.Stats().DiskBytes > log.Segments()[0].Size }, time.Minute, time.Millisecond)
 	t.Chdir(t.TempDir())
-	require.NoError(t, os.CopyFS(".", os.DirFS(live)))
+	require.NoError(t, testenv.CopyLive(".", live))
 
 	for _, command := range []string{"append", "dump", "verify", "repair"} {
 		got := pmemwal("", command, "log")
