@@ -51,6 +51,14 @@ func TestEmptySegmentIsSealedWithAUsableIndex(t *testing.T) {
 	assert.Equal(t, Trailer{10, 800, []Entry{{Offset: DataStart}}}, trailer)
 }
 
+func TestIndexTakesNoLogicalOffsetBelowItsLast(t *testing.T) {
+	x := NewIndex(MinSegmentSize)
+	x.Note(Position{Segment: 1, Offset: DataStart, Index: 10, Logical: 5000})
+	x.Note(Position{Segment: 1, Offset: MinSegmentSize / 2, Index: 20, Logical: 4000})
+	at, _, _ := x.Find(1, 20)
+	assert.Equal(t, Position{Segment: 1, Offset: MinSegmentSize / 2, Index: 20, Logical: 5000}, at)
+}
+
 func TestIndexFindsTheNearestRecordAStrideApart(t *testing.T) {
 	e := newEncoder()
 	var starts []Position

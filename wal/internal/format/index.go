@@ -40,6 +40,8 @@ func (x *Index) add(p Position) {
 	t, count := &x.trailer, x.count.Load()
 	if count == 0 {
 		t.BaseIndex, t.BaseLogical = p.Index, p.Logical
+	} else { // a walk that has passed damage counts too few bytes
+		p.Logical = max(p.Logical, t.BaseLogical+uint64(t.Entries[count-1].Logical))
 	}
 	if p.Index-t.BaseIndex > math.MaxUint32 {
 		return

@@ -3,12 +3,12 @@ package pool
 import (
 	"testing"
 
-	"github.com/pmemkit/pmem/wal/internal/format"
-
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pmemkit/pmem/internal/testkit/crashsim"
+	"github.com/pmemkit/pmem/wal/internal/format"
+	"github.com/pmemkit/pmem/wal/internal/medium"
 )
 
 // cycle fills n segments and truncates them, and returns how many free files there then are.
@@ -38,6 +38,26 @@ func TestPoolFollowsRepeatedTruncations(t *testing.T) {
 		}
 		assert.Equal(t, kept, f.cycle(1))
 		f.assertFiles(sizes{f.end.Segment: small}, kept)
+	})
+}
+
+// lagging is a buffer whose records are in the segments up to head.
+type lagging struct {
+	medium.Flusher
+	head format.Position
+}
+
+func (l lagging) Flushed(format.Position) format.Position { return l.head }
+
+func TestAnEstimatedFrontStaysBehindABuffersCheckpoint(t *testing.T) {
+	onBothMedia(t, small, func(t *testing.T, f *fixture) {
+		first := f.fill(2)
+		head, durable := first, first
+		head.Offset, head.Index, head.Logical = first.Offset+64, first.Index+1, first.Logical+64
+		durable.Offset, durable.Index, durable.Logical = first.Offset+128, first.Index+2, first.Logical+128
+		f.flusher, first.Logical = lagging{f.flusher, head}, durable.Logical
+		f.must(f.TruncateFront(first, durable, func(state *format.Control) { state.PriorEpoch = 1 }))
+		assert.Equal(t, head.Logical, f.control.State().First.Logical)
 	})
 }
 

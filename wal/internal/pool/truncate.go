@@ -18,7 +18,8 @@ func (r *Range) TruncateFront(first, durable format.Position, change func(*forma
 		return err
 	}
 	old := r.control.State().First.Segment
-	first.Logical = min(first.Logical, durable.Logical) // after a salvage they are estimates
+	// Past damage they are estimates, and behind a buffer the checkpoint falls short of durable.
+	first.Logical = min(first.Logical, r.flusher.Flushed(durable).Logical)
 	// The control file names the new first index before any segment goes, so a crash in between
 	// leaves extra files, which Open removes, and never a hole.
 	if err := r.Update(durable, func(state *format.Control) {

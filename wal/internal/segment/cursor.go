@@ -27,6 +27,7 @@ type Cursor struct {
 	at      format.Position
 	origin  format.Position // where it was last moved to
 	epoch   uint64          // of the last record passed
+	adrift  bool            // it has passed records that were dropped under it, so at.Logical is too low
 
 	segment *segment // at.Segment's, or nil until entered
 	salt    format.Salt
@@ -73,6 +74,7 @@ func (c *Catalog) Cursor(v *View, at format.Position, options CursorOptions) *Cu
 // MoveTo puts the cursor at a known position of v.
 func (c *Cursor) MoveTo(v *View, at format.Position) {
 	c.view, c.at, c.origin, c.epoch, c.segment, c.reach, c.walked = v, at, at, 0, nil, minWindow, false
+	c.adrift = false
 }
 
 // Renew lets the cursor go on in a later View of the same epoch that still has its next record.

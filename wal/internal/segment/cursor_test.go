@@ -119,3 +119,26 @@ func TestSearchFindsTheCurrentEpochsHeadersPastDamage(t *testing.T) {
 	}))
 	assert.Equal(t, []uint64{21, 23, 24, 24, 25}, found, "a seal has the next record's index")
 }
+
+func TestCursorThatATruncationOvertakesTeachesTheIndexNothing(t *testing.T) {
+	l, source := filled(t, 2, 40), new(stubSource)
+	c := newCatalog(t, l, l.End(), source)
+	cursor := c.Cursor(c.View(), l.Start(30), CursorOptions{})
+	trimmed := *l.State
+	trimmed.First = l.Start(41)
+	source.answer = func(p []byte, offset int64) (int, error) {
+		if sequence := source.reads[len(source.reads)-1].sequence; sequence > 1 {
+			return Stored{c, c.View().segment(sequence)}.ReadAt(p, offset)
+		}
+		c.Trim(&trimmed) // the first segment is dropped and reused during the read
+		clear(p)
+		return len(p), nil
+	}
+	_, err := cursor.walkTo(80, true)
+	require.NoError(t, err)
+	require.Less(t, cursor.Position().Logical, l.Start(80).Logical)
+
+	at, _, err := c.Find(c.View(), 80)
+	require.NoError(t, err)
+	assert.Equal(t, l.Start(80), at)
+}

@@ -147,7 +147,7 @@ func (c *Cursor) walkTo(record uint64, learns bool) (format.Header, error) {
 				}
 				learning = c.segment
 			}
-			if learns && h.Skipped == 0 {
+			if learns && h.Skipped == 0 && !c.adrift {
 				learner.learn(c.at)
 			}
 			if h.Index >= record {

@@ -10,6 +10,7 @@ import (
 // its epoch. If there is none, it moves to the end and returns 0. What it passes adds nothing to the logical offset.
 func (c *Cursor) Resume() (epoch uint64, err error) {
 	from, end, state := c.at, c.view.LastPlace(), c.view.State
+	c.adrift = c.adrift || from.Before(c.catalog.View().State.First)
 	// A wide gap does not say where it begins, but a valid header just before it does.
 	counted := from
 	if h, err := c.Header(); err == nil {
