@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/anishathalye/porcupine v1.3.1
-	github.com/pmemkit/pmem v0.0.0-20270102050234-12c0f8e67d6e
+	github.com/pmemkit/pmem v0.0.0-20270102054010-d4a6369cacea
 	github.com/stretchr/testify v1.12.1
 	go.etcd.io/raft/v3 v3.7.0
 	google.golang.org/protobuf v1.36.11

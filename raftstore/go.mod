@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/hashicorp/raft v1.7.2
-	github.com/pmemkit/pmem v0.0.0-20270102050234-12c0f8e67d6e
+	github.com/pmemkit/pmem v0.0.0-20270102054010-d4a6369cacea
 	github.com/stretchr/testify v1.12.1
 	pgregory.net/rapid v1.3.0
 )

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/ncruces/go-sqlite3 v0.38.0
-	github.com/pmemkit/pmem v0.0.0-20270102050234-12c0f8e67d6e
+	github.com/pmemkit/pmem v0.0.0-20270102054010-d4a6369cacea
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sys v0.50.0
 )

@@ -3,7 +3,7 @@ module github.com/pmemkit/pmem/walmetrics
 go 1.25.0
 
 require (
-	github.com/pmemkit/pmem v0.0.0-20270102050234-12c0f8e67d6e
+	github.com/pmemkit/pmem v0.0.0-20270102054010-d4a6369cacea
 	github.com/prometheus/client_golang v1.23.2
 	github.com/stretchr/testify v1.12.1
 )

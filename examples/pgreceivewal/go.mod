@@ -7,7 +7,7 @@ require (
 	github.com/jackc/pgpassfile v1.0.0
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/pmemkit/pmem v0.0.0-20270102050234-12c0f8e67d6e
+	github.com/pmemkit/pmem v0.0.0-20270102054010-d4a6369cacea
 	github.com/spf13/pflag v1.0.9
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sys v0.47.0
