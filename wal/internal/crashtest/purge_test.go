@@ -117,7 +117,9 @@ func (h *logRun) purge() {
 	h.reach = 0
 	release()
 	lawful := errors.Is(err, context.Canceled) || (pinned || isPacked(h.root)) && h.refused(err) // a segment has to be copied
-	if !lawful {
+	// What is left of a pack may not compress without the rest. Nothing may be lost then, but nothing need be erased.
+	unfit := isPacked(h.root) && err != nil && strings.Contains(err.Error(), "does not fit in its place")
+	if !lawful && !unfit {
 		h.excuse(err)
 	}
 	after := h.expect
