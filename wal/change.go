@@ -41,6 +41,7 @@ func (l *Log) Reset(next uint64) error {
 // Other calls go on meanwhile. Purge needs no disk space, except to replace a file that has a second name, that a
 // backup is reading, or that has a pack which is partly dropped: without room for that it is ErrFull. If damage hides
 // which bytes of a segment are live, it erases the others and returns ErrCorrupt. If it is interrupted, call it again.
+// It also fails, and loses nothing, if what is left of a pack is larger than the whole was: drop the rest of it first.
 func (l *Log) Purge(ctx context.Context) error {
 	return l.change("purge", func(w *writer.Writer) error { return w.Purge(ctx) })
 }
